@@ -1,0 +1,212 @@
+//! Held actions, the people who decide on them, and standing grants.
+
+use super::{
+    Error, Result,
+    decision::Outcome,
+    digest::Digest,
+    event::{Column, Event, Kind, Row, Seq},
+    named_enum,
+    policy::glob::Glob,
+    text::{fold, quote},
+    time::Time,
+};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// A person, and how the gate came to know who they are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Person {
+    pub user: String,
+    pub groups: Vec<String>,
+    pub identified_by: String,
+}
+
+impl Person {
+    pub fn sign(&self, event: &mut Event) {
+        event.actor = Some(self.user.clone());
+        event.put_detail("groups", &self.groups);
+        event.put_detail("identified_by", &self.identified_by);
+    }
+
+    pub fn who_signed(event: &impl Row) -> Self {
+        let groups = event.detail().get("groups").into_iter().flat_map(|groups| groups.items());
+        Self {
+            user: event.text(Column::Actor).unwrap_or_default().to_owned(),
+            groups: groups.map(|group| group.plain().into_owned()).collect(),
+            identified_by: event.detail().text_at("identified_by").unwrap_or_default().into_owned(),
+        }
+    }
+
+    fn is(&self, name: &str) -> bool {
+        fold(self.user.trim()) == fold(name.trim())
+    }
+}
+
+named_enum! {
+    Standing, "status" { Pending = "pending", Approved = "approved", Denied = "denied", Expired = "expired", Released = "released" }
+}
+
+/// A held action, folded from its decision and the events about it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    pub id: String,
+    pub seq: Seq,
+    pub request_hash: Digest,
+    /// The agent and whoever it acts for.
+    pub requesters: Vec<String>,
+    pub approvers: Vec<String>,
+    pub quorum: i64,
+    pub expires_at: Time,
+    pub granted_by: Vec<String>,
+    /// Set by a denial, a release or an expiry notice.
+    pub closed: Option<Standing>,
+}
+
+impl Hold {
+    /// The approval that a decision opens, if any.
+    pub fn opened_by(event: &impl Row) -> Option<Self> {
+        if event.outcome() != Some(Outcome::RequireApproval) || event.kind() != Some(Kind::Decided) || !event.enforced()
+        {
+            return None;
+        }
+        Some(Self {
+            id: event.text(Column::Id)?.to_owned(),
+            seq: event.seq(),
+            request_hash: event.text(Column::RequestHash)?.parse().ok()?,
+            requesters: [Column::Agent, Column::OnBehalfOf]
+                .iter()
+                .filter_map(|column| Some(event.text(*column)?.to_owned()))
+                .collect(),
+            approvers: event.list(Column::Approvers).into_iter().map(str::to_owned).collect(),
+            quorum: event.int(Column::Quorum)?,
+            expires_at: event.time(Column::ExpiresAt)?,
+            granted_by: Vec::new(),
+            closed: None,
+        })
+    }
+
+    /// Takes in an event whose `ref` is this hold.
+    pub fn follow(&mut self, event: &impl Row) {
+        match event.kind() {
+            Some(Kind::Granted) => self.granted_by.extend(event.text(Column::Actor).map(str::to_owned)),
+            Some(Kind::Denied) => self.closed = Some(Standing::Denied),
+            Some(Kind::Expired) => self.closed = Some(Standing::Expired),
+            Some(Kind::Released) => self.closed = Some(Standing::Released),
+            _ => {}
+        }
+    }
+
+    pub fn standing(&self, at: Time) -> Standing {
+        match self.closed {
+            Some(closed) => closed,
+            None if at >= self.expires_at => Standing::Expired,
+            None if self.granted_by.len() as i64 >= self.quorum => Standing::Approved,
+            None => Standing::Pending,
+        }
+    }
+
+    fn check_open(&self, at: Time) -> Result<()> {
+        Err(Error::failed(match self.standing(at) {
+            Standing::Pending | Standing::Approved => return Ok(()),
+            Standing::Expired => format!(
+                "the approval {} expired at {}; the agent must propose the action again",
+                self.id, self.expires_at
+            ),
+            closed => format!("the approval {} was already {closed}; the agent must propose the action again", self.id),
+        }))
+    }
+
+    /// Whether this person is one whose word counts here.
+    pub fn check_person(&self, person: &Person) -> Result<()> {
+        if self.requesters.iter().any(|requester| person.is(requester)) {
+            return Err(Error::failed(format!(
+                "{} cannot decide on their own request; ask another approver",
+                quote(&person.user)
+            )));
+        }
+        let named =
+            |approver: &String| person.is(approver) || person.groups.iter().any(|group| fold(group) == fold(approver));
+        if !self.approvers.is_empty() && !self.approvers.iter().any(named) {
+            let approvers = self.approvers.join(", ");
+            return Err(Error::failed(format!(
+                "{} is not among the approvers ({approvers}), by name or by group",
+                quote(&person.user)
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn check_vote(&self, person: &Person, grants: bool, at: Time) -> Result<()> {
+        self.check_open(at)?;
+        self.check_person(person)?;
+        if grants && self.granted_by.iter().any(|user| person.is(user)) {
+            return Err(Error::failed(format!(
+                "{} has already approved this; a quorum needs different people",
+                quote(&person.user)
+            )));
+        }
+        Ok(())
+    }
+
+    pub fn check_release(&self, at: Time) -> Result<()> {
+        self.check_open(at)?;
+        match self.standing(at) {
+            Standing::Approved => Ok(()),
+            _ => Err(Error::failed(format!(
+                "{} has {} of the {} approvals that it needs; wait for the rest",
+                self.id,
+                self.granted_by.len(),
+                self.quorum
+            ))),
+        }
+    }
+}
+
+/// The keys by which a standing grant can be scoped.
+pub const GRANT_KEYS: [Column; 7] = [
+    Column::Action,
+    Column::Rule,
+    Column::Agent,
+    Column::Session,
+    Column::Target,
+    Column::Environment,
+    Column::Project,
+];
+
+/// One person's approval of all like actions for a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub id: String,
+    pub by: Person,
+    /// A glob for each of some `GRANT_KEYS`.
+    pub scope: BTreeMap<String, String>,
+    pub expires_at: Time,
+}
+
+impl Grant {
+    pub fn made_by(event: &impl Row) -> Option<Self> {
+        let scope = event.detail().get("scope").filter(|_| event.kind() == Some(Kind::Granted))?;
+        Some(Self {
+            id: event.text(Column::Id)?.to_owned(),
+            by: Person::who_signed(event),
+            scope: scope.entries().map(|(key, glob)| (key.into_owned(), glob.plain().into_owned())).collect(),
+            expires_at: event.time(Column::ExpiresAt)?,
+        })
+    }
+
+    /// The grants, by different people, that together meet the hold's quorum.
+    pub fn covering<'a>(grants: &'a [Self], hold: &Hold, decision: &Event) -> Option<Vec<&'a Self>> {
+        let within = |(key, glob): (&String, &String)| {
+            Column::named(key)
+                .and_then(|column| decision.text(column))
+                .is_some_and(|value| Glob::new(glob).matches(value))
+        };
+        let mut found: Vec<&Self> = Vec::new();
+        for grant in grants.iter().filter(|grant| decision.at < grant.expires_at && grant.scope.iter().all(within)) {
+            if hold.check_person(&grant.by).is_ok() && !found.iter().any(|other| other.by.is(&grant.by.user)) {
+                found.push(grant);
+            }
+        }
+        found.get(..hold.quorum as usize).map(<[_]>::to_vec)
+    }
+}

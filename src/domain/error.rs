@@ -1,0 +1,82 @@
+//! One error type, grouped by what the caller does next.
+
+use std::fmt;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The input or the usage is wrong: fix it.
+    Input,
+    /// The thing asked for does not exist.
+    NotFound,
+    /// The work could not be done now: try again, or mend the environment.
+    Failed,
+    /// Stored data is missing, unreadable or inconsistent: investigate.
+    Damaged,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Box::new((kind, message.into())))
+    }
+
+    pub fn input(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Input, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    pub fn damaged(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Damaged, message)
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Puts the place in front of the cause.
+    pub fn at(self, place: impl fmt::Display) -> Self {
+        Self::new(self.kind(), format!("{place}: {self}"))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0.1)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Turns a library's error into ours, saying what was being done. Pass `format_args!` to format only on failure.
+pub trait Context<T>: Sized {
+    fn or_kind(self, kind: ErrorKind, what: impl fmt::Display) -> Result<T>;
+
+    fn or_input(self, what: impl fmt::Display) -> Result<T> {
+        self.or_kind(ErrorKind::Input, what)
+    }
+
+    fn or_failed(self, what: impl fmt::Display) -> Result<T> {
+        self.or_kind(ErrorKind::Failed, what)
+    }
+
+    fn or_damaged(self, what: impl fmt::Display) -> Result<T> {
+        self.or_kind(ErrorKind::Damaged, what)
+    }
+}
+
+impl<T, E: fmt::Display> Context<T> for Result<T, E> {
+    fn or_kind(self, kind: ErrorKind, what: impl fmt::Display) -> Result<T> {
+        self.map_err(|cause| Error::new(kind, format!("{what}: {cause}")))
+    }
+}

@@ -1,0 +1,21 @@
+//! The rules of the product as pure functions: no clock, no randomness, no I/O.
+
+pub mod approval;
+pub mod decimal;
+pub mod decision;
+pub mod digest;
+mod error;
+pub mod event;
+pub mod json;
+mod macros;
+pub mod merkle;
+pub mod message;
+pub mod policy;
+pub mod proposal;
+mod tenant;
+pub mod text;
+pub mod time;
+
+pub use error::{Context, Error, ErrorKind, Result};
+pub(crate) use macros::{named_enum, serde_as_text};
+pub use tenant::Tenant;

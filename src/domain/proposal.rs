@@ -1,0 +1,191 @@
+//! Reads a proposal into the draft of its decision event.
+
+use super::{
+    Error, Result, Tenant,
+    digest::Digest,
+    event::{Cell, Column, Event, Kind, Row, SUBJECT},
+    json::{self, Json, Shape},
+    text,
+    time::Time,
+};
+use jiff::tz::TimeZone;
+
+pub const BYTES_MAX: usize = 256 * 1024;
+
+/// The action by which an agent asks for a person's attention.
+pub const ESCALATE: &str = "escalate";
+
+pub const FIELDS: &[&str] = &[
+    "id",
+    "tenant",
+    "agent",
+    "model",
+    "on_behalf_of",
+    "session",
+    "action",
+    "target",
+    "environment",
+    "project",
+    "args",
+    "context",
+    "model_output",
+    "time",
+];
+
+/// What the door that a proposal came through knows about it.
+#[derive(Clone, Debug, Default)]
+pub struct Door {
+    /// The only tenant that this door serves.
+    pub tenant: Option<Tenant>,
+    /// The zone of times that name none.
+    pub zone: Option<TimeZone>,
+}
+
+/// A valid proposal, unmasked.
+#[derive(Clone, Debug)]
+pub struct Proposal(pub Event);
+
+impl Proposal {
+    pub fn parse(bytes: &[u8], door: &Door) -> Result<Self> {
+        if bytes.len() > BYTES_MAX {
+            return Err(too_large());
+        }
+        let text = str::from_utf8(bytes).map_err(|error| {
+            Error::input(format!("byte {} is not UTF-8; save the text as UTF-8", error.valid_up_to() + 1))
+        })?;
+        let stored = json::compact(text.trim_start_matches('\u{feff}'))?;
+        if Json(&stored).shape() != Shape::Object {
+            return Err(Error::input(r#"a proposal is a JSON object, such as {"agent": "a", "action": "mail.send"}"#));
+        }
+        let mut event = Event::draft(door.tenant.clone().unwrap_or_default(), Kind::Decided.name(), Time(0));
+        for (name, value) in Json(&stored).entries() {
+            if !FIELDS.contains(&&*name) {
+                let fix = match text::nearest(&name, FIELDS.iter().copied()) {
+                    Some(near) => format!("did you mean `{near}`?"),
+                    None => "put other data in `args` or `context`".to_owned(),
+                };
+                return Err(Error::input(format!("unknown field {}; {fix}", text::quote(&name))));
+            }
+            if value.shape() != Shape::Null {
+                read_field(&mut event, &name, value, door)?;
+            }
+        }
+        for column in [Column::Agent, Column::Action] {
+            let name = event.text(column).filter(|name| !name.trim().is_empty());
+            let name =
+                name.ok_or_else(|| Error::input(format!("`{column}` is missing or empty; every proposal needs one")))?;
+            if let Some(c) = name.chars().find(|c| text::is_invisible(*c)) {
+                return Err(Error::input(format!(
+                    "`{column}` holds the invisible character U+{:04X}, which could hide it from a rule; remove it",
+                    c as u32
+                )));
+            }
+        }
+        let args = event.args.as_deref().map_or(Json::NULL, Json);
+        let urgent = args.get("urgent") == Some(Json("true"));
+        // Routing reads these two, so they go where no mask or erasure takes them from replay.
+        if event.action.as_deref() == Some(ESCALATE) {
+            event.category = args.text_at("category").map(Into::into);
+            event.kind = Kind::Escalation.name().to_owned();
+        }
+        if urgent {
+            event.put_detail("urgent", true);
+        }
+        Ok(Self(event))
+    }
+
+    /// The tenant of a request that was refused, if that much can be read from it.
+    pub fn tenant_of(bytes: &[u8]) -> Option<Tenant> {
+        #[derive(serde::Deserialize)]
+        struct Named {
+            tenant: Option<String>,
+        }
+        let object = bytes.trim_ascii_start().starts_with(b"{").then_some(bytes)?;
+        let named: Named = serde_json::from_slice(object).ok()?;
+        named.tenant.map_or(Some(Tenant::default()), |name| Tenant::fleet(&name).ok())
+    }
+
+    /// The `id` of a request that was refused, if that much can be read from it.
+    pub fn id_of(bytes: &[u8]) -> Option<String> {
+        #[derive(serde::Deserialize)]
+        struct Named {
+            id: String,
+        }
+        serde_json::from_slice::<Named>(bytes).ok().map(|named| named.id).filter(|id| id.len() <= NAME_BYTES_MAX)
+    }
+
+    /// SHA-256 of the proposal less `id` and `time`, with its tenant, keys sorted and digits as sent.
+    pub fn digest(&self) -> Digest {
+        use Column::*;
+        let columns = [
+            Action,
+            Agent,
+            Args,
+            Context,
+            Environment,
+            Model,
+            ModelOutput,
+            OnBehalfOf,
+            Project,
+            Session,
+            Target,
+            Tenant,
+        ];
+        let present = columns.into_iter().filter_map(|column| Some((column.name(), (column, self.0.text(column)?))));
+        let mut out = String::with_capacity(self.0.weight());
+        json::write_object(&mut out, present, |(column, value), out| match column {
+            Args | Context => Json(value).write_sorted(out),
+            _ => json::write_text(out, value),
+        });
+        Digest::of(out)
+    }
+
+    /// The proposal that a recorded decision was about, as JSON, without `id` and `time`.
+    pub fn text_of(decision: &impl Row) -> String {
+        let columns =
+            [Column::Tenant].into_iter().chain(SUBJECT).chain([Column::Args, Column::Context, Column::ModelOutput]);
+        let present = columns.filter_map(|column| Some((column.name(), (column, decision.text(column)?))));
+        let mut out = String::new();
+        json::write_object(&mut out, present, |(column, value), out| match column {
+            Column::Args | Column::Context => out.push_str(value),
+            _ => json::write_text(out, value),
+        });
+        out
+    }
+}
+
+/// Names are repeated in answers and held in the chainer's memory.
+const NAME_BYTES_MAX: usize = 1024;
+
+pub fn too_large() -> Error {
+    Error::input(format!(
+        "the proposal is too large: the limit is 256 KiB ({BYTES_MAX} bytes); send a digest or a link in place of bulky data"
+    ))
+}
+
+fn read_field(event: &mut Event, name: &str, value: Json, door: &Door) -> Result<()> {
+    let wrong = |want: &str| Error::input(format!("`{name}` must be {want}"));
+    let text = match (name, value.shape()) {
+        ("args" | "context", Shape::Object) | ("time" | "id" | "session" | "tenant", Shape::Number) => value.0.into(),
+        ("args" | "context", _) => return Err(wrong("a JSON object, as in {\"amount\": 5}")),
+        _ => value.text().ok_or_else(|| wrong("text in double quotes"))?,
+    };
+    match name {
+        "time" => event.proposed_at = Some(Time::parse(&text, door.zone.as_ref())?),
+        "tenant" => {
+            event.tenant = Tenant::fleet(&text)?;
+            if let Some(bound) = door.tenant.as_ref().filter(|bound| **bound != event.tenant) {
+                return Err(Error::input(format!(
+                    "the proposal names the tenant `{}`, but only `{bound}` is taken here; correct `tenant` or leave it out",
+                    event.tenant
+                )));
+            }
+        }
+        "args" | "context" | "model_output" | "target" => event.set(name.parse()?, Cell::Text(&text))?,
+        _ if text.len() > NAME_BYTES_MAX => return Err(wrong(&format!("at most {NAME_BYTES_MAX} bytes long"))),
+        // An empty id would make every such request a retry of the first.
+        "id" => event.request_id = Some(text.into_owned()).filter(|id| !id.is_empty()),
+        _ => event.set(name.parse()?, Cell::Text(&text))?,
+    }
+    Ok(())
+}
