@@ -1,0 +1,156 @@
+//! Records on the topics: Avro's single-object encoding, with the schemas in schemas/.
+
+use crate::domain::{
+    Context, Error, Result, Tenant,
+    event::Event,
+    json,
+    message::{Answer, Decision, Place, Status, Submission},
+    time::Time,
+};
+use apache_avro::{Schema, rabin::Rabin, reader::datum::GenericDatumReader, writer::datum::GenericDatumWriter};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::sync::LazyLock;
+
+pub const MAGIC: [u8; 2] = [0xC3, 0x01];
+
+pub struct Codec {
+    name: &'static str,
+    header: Vec<u8>,
+    writer: GenericDatumWriter<'static>,
+    reader: GenericDatumReader<'static>,
+}
+
+impl Codec {
+    fn new(name: &'static str, schema: &str) -> Self {
+        // A length in a hostile record must not reserve more than a record can hold.
+        apache_avro::util::max_allocation_bytes(16 << 20);
+        let schema = Box::leak(Box::new(Schema::parse_str(schema).expect("the schemas are part of the build")));
+        Self {
+            name,
+            header: [&MAGIC[..], &schema.fingerprint::<Rabin>().bytes].concat(),
+            writer: GenericDatumWriter::builder(schema).human_readable(false).build().expect("the schema stands alone"),
+            reader: GenericDatumReader::builder(schema).human_readable(false).build().expect("the schema stands alone"),
+        }
+    }
+}
+
+pub trait Record: Serialize + DeserializeOwned {
+    fn codec() -> &'static Codec;
+
+    fn encode(&self) -> Result<Vec<u8>> {
+        let codec = Self::codec();
+        let mut out = Vec::with_capacity(1024);
+        out.extend(&codec.header);
+        codec.writer.write_ser(&mut out, self).or_failed(format_args!("cannot encode a record as {}", codec.name))?;
+        Ok(out)
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        let Codec { name, header, reader, .. } = Self::codec();
+        let mut datum = bytes.strip_prefix(&header[..]).ok_or_else(|| {
+            Error::damaged(format!("the record lacks the Avro single-object header of schemas/{name}; encode it with that schema, or upgrade precedent"))
+        })?;
+        // The library's message may quote the record, which may hold a value to mask.
+        let record = reader.read_deser(&mut datum).ok().filter(|_| datum.is_empty());
+        record.ok_or_else(|| Error::damaged(format!("the record does not fit schemas/{name}")))
+    }
+}
+
+macro_rules! records {
+    ($($type:ty = $file:literal,)+) => {$(
+        impl Record for $type {
+            fn codec() -> &'static Codec {
+                static CODEC: LazyLock<Codec> = LazyLock::new(|| Codec::new($file, include_str!(concat!("../../schemas/", $file))));
+                &CODEC
+            }
+        }
+    )+};
+}
+
+records! {
+    Request = "request.avsc",
+    Submission = "submission.avsc",
+    Event = "event.avsc",
+    FleetAnswer = "answer.avsc",
+    Rejected = "rejected.avsc",
+    Reply = "reply.avsc",
+    Setting = "setting.avsc",
+    State = "state.avsc",
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Request {
+    pub id: Option<String>,
+    pub tenant: Option<String>,
+    pub agent: String,
+    pub model: Option<String>,
+    pub on_behalf_of: Option<String>,
+    pub session: Option<String>,
+    pub action: String,
+    pub target: Option<String>,
+    pub environment: Option<String>,
+    pub project: Option<String>,
+    pub args: Option<String>,
+    pub context: Option<String>,
+    pub model_output: Option<String>,
+    pub time: Option<Time>,
+}
+
+impl Request {
+    /// The same proposal as JSON, so that both forms pass one set of checks.
+    pub fn into_json(mut self) -> Result<String> {
+        let inputs = [("args", self.args.take()), ("context", self.context.take())];
+        let mut text = serde_json::to_string(&self).or_input("the request cannot be read")?;
+        for (name, input) in inputs {
+            let stored = json::compact(input.as_deref().unwrap_or("null"))
+                .map_err(|error| error.at(format_args!("in `{name}`")))?;
+            // Quotes inside strings are escaped, so this text can only be the key itself; the last is ours.
+            let hole = format!(",\"{name}\":null");
+            let at = text.rfind(&hole).unwrap_or_default() + hole.len();
+            text.replace_range(at - "null".len()..at, &stored);
+        }
+        Ok(text)
+    }
+}
+
+/// What an agent reads on the answers topic.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FleetAnswer {
+    pub request: Place,
+    pub id: Option<String>,
+    pub tenant: Option<Tenant>,
+    #[serde(with = "serde_bytes")]
+    pub correlation: Vec<u8>,
+    pub status: Status,
+    pub decision: Option<Decision>,
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rejected {
+    pub request: Place,
+    pub tenant: Option<Tenant>,
+    pub cause: String,
+    pub recorded_at: Time,
+    #[serde(with = "serde_bytes")]
+    pub record: Vec<u8>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Reply {
+    #[serde(with = "serde_bytes")]
+    pub correlation: Vec<u8>,
+    pub answer: Answer,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Setting {
+    pub value: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct State {
+    pub generation: i64,
+    #[serde(with = "serde_bytes")]
+    pub bytes: Vec<u8>,
+}

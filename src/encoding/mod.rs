@@ -1,0 +1,11 @@
+//! Domain values to bytes and back. Nothing here opens a file or a socket.
+
+pub mod avro;
+pub mod batch;
+pub mod chain;
+pub mod checkpoint;
+pub mod csv;
+pub mod event_json;
+pub mod ocsf;
+pub mod parquet;
+pub mod yaml;
