@@ -1,0 +1,302 @@
+//! Named objects in a folder or a bucket. A put that returns is durable; one that fails may still have landed.
+
+use crate::domain::{Context, Error, Result};
+use crate::storage::{files, runtime};
+use bytes::Bytes;
+use futures::TryStreamExt;
+use object_store::{
+    BackoffConfig, ClientOptions, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    azure::MicrosoftAzureBuilder,
+    gcp::GoogleCloudStorageBuilder,
+    path::Path as Key,
+    prefix::PrefixStore,
+};
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    ops::Range,
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+#[derive(Clone)]
+pub struct Store {
+    pub url: String,
+    place: Place,
+}
+
+#[derive(Clone)]
+enum Place {
+    Folder(PathBuf),
+    Bucket(Arc<dyn ObjectStore>),
+}
+
+/// An object as it was listed. `version` changes when it is replaced.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    pub name: String,
+    pub size: u64,
+    version: Option<String>,
+}
+
+/// Where a folder's puts are staged. Readers of Parquet pass over names with a leading dot.
+const STAGING: &str = ".staging";
+
+impl Store {
+    /// A folder, or a `file://`, `s3://`, `gs://` or `az://` URL. `settings` are variables such as AWS_REGION.
+    pub fn open(url: &str, settings: &[(String, String)]) -> Result<Self> {
+        let bad = |why: &dyn std::fmt::Display| Error::input(format!("cannot use {url}: {why}"));
+        if !url.contains("://") {
+            return Ok(Self::folder(Path::new(url)));
+        }
+        let parsed = url::Url::parse(url).map_err(|error| bad(&error))?;
+        let retry =
+            RetryConfig { backoff: BackoffConfig::default(), max_retries: 4, retry_timeout: Duration::from_secs(60) };
+        let options =
+            ClientOptions::new().with_timeout(Duration::from_secs(120)).with_connect_timeout(Duration::from_secs(5));
+        let given = |prefix: &'static str| {
+            settings
+                .iter()
+                .filter(move |(name, _)| name.starts_with(prefix))
+                .map(|(name, value)| (name.to_ascii_lowercase(), value))
+        };
+        macro_rules! configured {
+            ($builder:ty, $prefix:literal) => {
+                given($prefix).filter_map(|(name, value)| Some((name.parse().ok()?, value))).fold(
+                    <$builder>::new().with_url(url).with_retry(retry).with_client_options(options),
+                    |builder, (key, value)| builder.with_config(key, value),
+                )
+            };
+        }
+        let bucket: object_store::Result<Box<dyn ObjectStore>> = match parsed.scheme() {
+            "file" => {
+                return Ok(Self::folder(&parsed.to_file_path().map_err(|()| bad(&"write file:///absolute/path"))?));
+            }
+            "s3" | "s3a" => {
+                let builder = configured!(AmazonS3Builder, "AWS_");
+                let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).unwrap_or_default();
+                // With no keys the client would ask the cloud's metadata service, which a server of one's own never wants.
+                let has_keys = given("AWS_").any(|(name, _)| {
+                    ["access_key", "token_file", "container_", "skip_signature"].iter().any(|part| name.contains(part))
+                });
+                if !endpoint.is_empty() && !endpoint.contains(".amazonaws.com") && !has_keys {
+                    return Err(bad(
+                        &"an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+                    ));
+                }
+                builder.with_allow_http(endpoint.starts_with("http://")).build().map(|store| Box::new(store) as _)
+            }
+            "gs" => configured!(GoogleCloudStorageBuilder, "GOOGLE_").build().map(|store| Box::new(store) as _),
+            "az" | "azure" | "abfs" | "abfss" => {
+                configured!(MicrosoftAzureBuilder, "AZURE_").build().map(|store| Box::new(store) as _)
+            }
+            _ => return Err(bad(&"give a folder, or a URL that starts with file://, s3://, gs:// or az://")),
+        };
+        let prefix = Key::from_url_path(parsed.path()).map_err(|error| bad(&error))?;
+        Ok(Self::bucket(
+            url.trim_end_matches('/'),
+            Arc::new(PrefixStore::new(bucket.map_err(|error| bad(&error))?, prefix)),
+        ))
+    }
+
+    pub fn folder(path: &Path) -> Self {
+        Self { url: path.display().to_string(), place: Place::Folder(path.to_owned()) }
+    }
+
+    pub fn bucket(url: &str, bucket: Arc<dyn ObjectStore>) -> Self {
+        Self { url: url.to_owned(), place: Place::Bucket(bucket) }
+    }
+
+    /// Tells buckets apart. All folders count as one, since a folder may be moved or spelt in many ways.
+    pub fn identity(&self) -> &str {
+        if let Place::Bucket(_) = self.place { &self.url } else { "" }
+    }
+
+    fn trouble(&self, verb: &str, name: &str, cause: impl std::fmt::Display) -> Error {
+        Error::failed(format!(
+            "cannot {verb} {}/{name}: {cause}; check the address, the credentials and the free space",
+            self.url
+        ))
+    }
+
+    /// Every object under a folder's name, in order of name.
+    pub fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        let mut found = Vec::new();
+        match &self.place {
+            Place::Folder(root) => {
+                walk(root, folder, &mut found).map_err(|error| self.trouble("list", folder, error))?
+            }
+            Place::Bucket(bucket) => {
+                let listed: Vec<_> = runtime()
+                    .block_on(bucket.list(Some(&folder.into())).try_collect())
+                    .map_err(|error| self.trouble("list", folder, error))?;
+                found.extend(listed.into_iter().map(|meta| Object {
+                    name: meta.location.into(),
+                    size: meta.size,
+                    version: meta.e_tag,
+                }));
+            }
+        }
+        found.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(found)
+    }
+
+    /// The names of the folders directly under one.
+    pub fn folders(&self, folder: &str) -> Result<Vec<String>> {
+        match &self.place {
+            Place::Folder(root) => {
+                Ok(entries(&root.join(folder)).map_err(|error| self.trouble("list", folder, error))?)
+            }
+            Place::Bucket(bucket) => {
+                let listed = runtime()
+                    .block_on(bucket.list_with_delimiter(Some(&folder.into())))
+                    .map_err(|error| self.trouble("list", folder, error))?;
+                Ok(listed.common_prefixes.iter().filter_map(|prefix| Some(prefix.filename()?.to_owned())).collect())
+            }
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Result<Option<Bytes>> {
+        match &self.place {
+            Place::Folder(root) => match fs::read(root.join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+                read => read.map(|bytes| Some(bytes.into())).map_err(|error| self.trouble("read", name, error)),
+            },
+            Place::Bucket(bucket) => {
+                match runtime().block_on(async { bucket.get(&name.into()).await?.bytes().await }) {
+                    Err(object_store::Error::NotFound { .. }) => Ok(None),
+                    read => read.map(Some).map_err(|error| self.trouble("read", name, error)),
+                }
+            }
+        }
+    }
+
+    pub fn get_json<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        self.get(name)?
+            .map(|bytes| serde_json::from_slice(&bytes).or_damaged(format_args!("{}/{name} is unreadable", self.url)))
+            .transpose()
+    }
+
+    /// Parts of an object, or an error if it is no longer the one that was listed.
+    pub fn read(&self, object: &Object, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        if ranges.iter().any(|range| range.start > range.end || range.end > object.size) {
+            return Err(Error::damaged(format!("{}/{} points past its own end", self.url, object.name)));
+        }
+        match &self.place {
+            Place::Folder(root) => {
+                let read = || {
+                    let file = File::open(root.join(&object.name))?;
+                    if Some(version(&file.metadata()?)) != object.version {
+                        return Err(io::Error::other("it was replaced meanwhile"));
+                    }
+                    let part = |range: &Range<u64>| {
+                        let mut bytes = vec![0; (range.end - range.start) as usize];
+                        file.read_exact_at(&mut bytes, range.start).map(|()| bytes.into())
+                    };
+                    ranges.iter().map(part).collect::<io::Result<_>>()
+                };
+                read().map_err(|error| self.trouble("read", &object.name, error))
+            }
+            Place::Bucket(bucket) => {
+                let key = &Key::from(&*object.name);
+                let part = |range: Range<u64>| async move {
+                    let options = GetOptions {
+                        range: Some(range.into()),
+                        if_match: object.version.clone(),
+                        ..GetOptions::default()
+                    };
+                    bucket.get_opts(key, options).await?.bytes().await
+                };
+                runtime()
+                    .block_on(object_store::coalesce_ranges(ranges, part, 1 << 18))
+                    .map_err(|error| self.trouble("read", &object.name, error))
+            }
+        }
+    }
+
+    /// Writes an object unless the name is taken, perhaps by an earlier try of the caller's own.
+    pub fn create(&self, name: &str, bytes: impl Into<Bytes>) -> Result<bool> {
+        self.write(name, bytes.into(), PutMode::Create)
+    }
+
+    pub fn put(&self, name: &str, bytes: impl Into<Bytes>) -> Result<()> {
+        self.write(name, bytes.into(), PutMode::Overwrite).map(drop)
+    }
+
+    /// Replaces an object, unless it has changed since it was listed.
+    pub fn replace(&self, object: &Object, bytes: impl Into<Bytes>) -> Result<bool> {
+        self.write(
+            &object.name,
+            bytes.into(),
+            PutMode::Update(UpdateVersion { e_tag: object.version.clone(), version: None }),
+        )
+    }
+
+    fn write(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {
+        match &self.place {
+            Place::Folder(root) => {
+                let _alone = files::lock(&root.join(".lock"))?;
+                let write = || {
+                    let path = root.join(name);
+                    if matches!(&mode, PutMode::Update(seen) if seen.e_tag != fs::metadata(&path).ok().as_ref().map(version))
+                    {
+                        return Ok(false);
+                    }
+                    // With the lock held, whatever is staged was left by a crash, and may hold a payload to erase.
+                    entries(&root.join(STAGING))?
+                        .iter()
+                        .try_for_each(|left| fs::remove_file(root.join(STAGING).join(left)))?;
+                    let mut staged = files::staged(&root.join(STAGING), false)?;
+                    staged.write_all(&bytes)?;
+                    files::publish(staged, &path, mode != PutMode::Create)
+                };
+                write().map_err(|error: io::Error| self.trouble("write", name, error))
+            }
+            Place::Bucket(bucket) => match runtime().block_on(bucket.put_opts(&name.into(), bytes.into(), mode.into()))
+            {
+                Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
+                put => put.map(|_| true).map_err(|error| self.trouble("write", name, error)),
+            },
+        }
+    }
+
+    pub fn delete(&self, name: &str) -> Result<()> {
+        match &self.place {
+            Place::Folder(root) => match fs::remove_file(root.join(name)) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.trouble("delete", name, error)),
+                _ => Ok(()),
+            },
+            Place::Bucket(bucket) => match runtime().block_on(bucket.delete(&name.into())) {
+                Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+                Err(error) => Err(self.trouble("delete", name, error)),
+            },
+        }
+    }
+}
+
+fn version(metadata: &fs::Metadata) -> String {
+    format!("{}-{}.{}-{}", metadata.ino(), metadata.mtime(), metadata.mtime_nsec(), metadata.len())
+}
+
+fn entries(folder: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => read?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
+    }
+}
+
+fn walk(root: &Path, folder: &str, found: &mut Vec<Object>) -> io::Result<()> {
+    for entry in entries(&root.join(folder))?.iter().filter(|entry| !entry.starts_with('.')) {
+        let name = if folder.is_empty() { entry.clone() } else { format!("{folder}/{entry}") };
+        match fs::metadata(root.join(&name)) {
+            Ok(metadata) if metadata.is_dir() => walk(root, &name, found)?,
+            Ok(metadata) => found.push(Object { name, size: metadata.len(), version: Some(version(&metadata)) }),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! The secrets in `<data>/keys`. None of them enters the archive.
+
+use super::files;
+use crate::domain::{
+    Context, Error, Result,
+    digest::{Digest, RequestKey},
+};
+use crate::encoding::checkpoint::{PrivateKey, PublicKey};
+use std::path::{Path, PathBuf};
+
+pub fn random() -> Result<Digest> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).or_failed("the system gives no random bytes")?;
+    Ok(Digest(bytes))
+}
+
+#[derive(Clone)]
+pub struct Keys {
+    folder: PathBuf,
+}
+
+const SIGNING: &str = "checkpoint.key";
+const RETIRED: &str = "retired.pub";
+
+impl Keys {
+    pub fn of(data: &Path) -> Self {
+        Self { folder: data.join("keys") }
+    }
+
+    /// The file's text, made on first use. Of two processes that race, both get the winner's.
+    fn made_once(&self, name: &str, make: impl FnOnce() -> Result<String>) -> Result<String> {
+        let path = self.folder.join(name);
+        if !path.exists() {
+            files::write_secret(&path, format!("{}\n", make()?).as_bytes(), false)?;
+        }
+        Ok(files::read_if_there(&path)?.unwrap_or_default())
+    }
+
+    fn unreadable(&self, name: &str) -> Error {
+        Error::damaged(format!("{} holds no valid key; restore it from a backup", self.folder.join(name).display()))
+    }
+
+    pub fn request_key(&self) -> Result<RequestKey> {
+        let text = self.made_once("request.key", || Ok(random()?.to_string()))?;
+        text.trim().parse().map(RequestKey).map_err(|_| self.unreadable("request.key"))
+    }
+
+    pub fn signing_key(&self) -> Result<PrivateKey> {
+        let text = self.made_once(SIGNING, || {
+            Ok(PrivateKey::new(&format!("precedent.local/{:.12}", random()?), &random()?.0).reveal())
+        })?;
+        PrivateKey::parse(&text).ok_or_else(|| self.unreadable(SIGNING))
+    }
+
+    /// Where the last tree that was signed for a chain of an archive is kept.
+    pub fn signed_path(&self, archive: &str, tenant: &crate::domain::Tenant) -> PathBuf {
+        self.folder.join("signed").join(format!("{:.12}", Digest::of(archive))).join(format!("{tenant}.json"))
+    }
+
+    /// The public halves of the signing key and of those before it. It makes no key.
+    pub fn trusted(&self) -> Result<Vec<PublicKey>> {
+        let retired = files::read_if_there(&self.folder.join(RETIRED))?.unwrap_or_default();
+        let mut keys = retired.lines().map(str::parse).collect::<Result<Vec<_>>>()?;
+        if self.folder.join(SIGNING).exists() {
+            keys.push(self.signing_key()?.public());
+        }
+        Ok(keys)
+    }
+
+    /// Replaces the signing key. Old checkpoints stay valid, since its public half stays trusted.
+    pub fn rotate(&self) -> Result<PublicKey> {
+        let _alone = files::lock(&self.folder.join(".lock"))?;
+        let name = self.signing_key()?.public().name;
+        let retired: String = self.trusted()?.iter().map(|key| format!("{key}\n")).collect();
+        files::write_secret(&self.folder.join(RETIRED), retired.as_bytes(), true)?;
+        let key = PrivateKey::new(&name, &random()?.0);
+        files::write_secret(&self.folder.join(SIGNING), format!("{}\n", key.reveal()).as_bytes(), true)?;
+        Ok(key.public())
+    }
+}

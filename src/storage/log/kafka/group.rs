@@ -1,0 +1,124 @@
+//! Consumer groups: sharing partitions among the processes of a stage.
+
+use super::{
+    Kafka, Topic,
+    client::{self, Context},
+};
+use crate::domain::Result;
+use crate::storage::Stop;
+use rdkafka::{
+    Offset, TopicPartitionList,
+    consumer::{BaseConsumer, Consumer},
+    message::BorrowedMessage,
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+pub struct Member {
+    consumer: Option<BaseConsumer<Context>>,
+    kafka: Kafka,
+}
+
+impl Member {
+    fn join(kafka: &Kafka, stage: &str, topics: &str, start: &str) -> Result<Self> {
+        let consumer = client::consumer(&kafka.address, stage, |config| {
+            config.set("partition.assignment.strategy", "cooperative-sticky").set("auto.offset.reset", start);
+            // Only offsets that were stored by hand are committed.
+            config.set("enable.auto.commit", "true").set("auto.commit.interval.ms", "1000");
+            config.set("topic.metadata.refresh.interval.ms", "3000");
+        })?;
+        consumer.subscribe(&[topics]).map_err(|error| consumer.context().explain(&kafka.address, error))?;
+        Ok(Self { consumer: Some(consumer), kafka: kafka.clone() })
+    }
+
+    /// Takes a share of every requests topic, those made later too.
+    pub fn of_requests(kafka: &Kafka) -> Result<Self> {
+        let pattern = format!("^{}(\\..+)?$", kafka.address.topic(Topic::Requests).replace('.', "\\."));
+        Self::join(kafka, "evaluator", &pattern, "earliest")
+    }
+
+    fn consumer(&self) -> &BaseConsumer<Context> {
+        self.consumer.as_ref().expect("it is taken only on drop")
+    }
+
+    pub fn poll(&self, wait: Duration) -> Result<Option<BorrowedMessage<'_>>> {
+        match self.consumer().poll(wait) {
+            Some(Err(error)) if client::is_lasting(&error) => {
+                Err(self.consumer().context().explain(&self.kafka.address, error))
+            }
+            polled => Ok(polled.and_then(Result::ok)),
+        }
+    }
+
+    /// Marks offsets as done. One of a partition that has moved is dropped, and its records are repeated.
+    pub fn done(&self, next_offsets: &BTreeMap<(String, i32), i64>) {
+        for ((topic, partition), offset) in next_offsets {
+            let mut list = TopicPartitionList::new();
+            drop(
+                list.add_partition_offset(topic, *partition, Offset::Offset(*offset))
+                    .and_then(|()| self.consumer().store_offsets(&list)),
+            );
+        }
+    }
+
+    /// The partitions that are this member's now. They are paused, since their workers read them.
+    fn share(&self) -> Result<BTreeSet<i32>> {
+        self.poll(Duration::from_millis(50))?;
+        let assigned = self.consumer().assignment().unwrap_or_default();
+        drop(self.consumer().pause(&assigned));
+        Ok(assigned.elements().iter().map(|element| element.partition()).collect())
+    }
+}
+
+impl Drop for Member {
+    fn drop(&mut self) {
+        // Leaving the group hands the partitions over at once, so it is worth a short wait.
+        client::close(self.consumer.take(), Duration::from_secs(3));
+    }
+}
+
+/// Runs `work` until it is asked to stop, starting it again after a failure.
+pub fn keep_running(what: &str, stop: &Stop, mut work: impl FnMut() -> Result<()>) {
+    while let Err(error) = work() {
+        tracing::warn!("{what} starts again after a failure: {error}");
+        if !stop.pause(Duration::from_secs(1)) {
+            return;
+        }
+    }
+}
+
+/// Runs a worker for each partition that falls to this process. The group only spreads the work: a worker that
+/// outlives its turn must be harmless by itself.
+pub fn for_own_partitions(
+    kafka: &Kafka,
+    stage: &str,
+    topic: Topic,
+    stop: &Stop,
+    work: impl Fn(i32, &Stop) -> Result<()> + Sync,
+) -> Result<()> {
+    let member = Member::join(kafka, stage, &kafka.address.topic(topic), "latest")?;
+    std::thread::scope(|scope| {
+        let mut workers: BTreeMap<i32, Stop> = BTreeMap::new();
+        loop {
+            let share = if stop.requested() { Ok(BTreeSet::new()) } else { member.share() };
+            let mine = share.clone().unwrap_or_default();
+            workers.extract_if(.., |partition, _| !mine.contains(partition)).for_each(|(_, worker)| worker.request());
+            if share.is_err() || (stop.requested() && workers.is_empty()) {
+                return share.map(drop);
+            }
+            for partition in mine {
+                workers.entry(partition).or_insert_with(|| {
+                    let (stop, work) = (Stop::default(), &work);
+                    let own = stop.clone();
+                    tracing::info!(stage, partition, "taking over");
+                    scope.spawn(move || {
+                        keep_running(&format!("the {stage} of partition {partition}"), &own, || work(partition, &own))
+                    });
+                    stop
+                });
+            }
+        }
+    })
+}

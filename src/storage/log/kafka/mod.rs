@@ -1,0 +1,178 @@
+//! The log on Kafka. docs/kafka.md lists the topics and says how the stages keep their promises.
+
+mod client;
+mod config;
+pub mod group;
+mod native;
+pub mod state;
+mod submit;
+mod tail;
+mod topics;
+
+pub use client::{Reader, Writer};
+pub use native::header;
+pub use rdkafka::{Message, message::BorrowedMessage};
+pub use tail::Mark;
+pub use topics::{Topic, TopicPlan};
+
+use super::{Log, Sequencer, Tail};
+use crate::domain::{
+    Error, Result, Tenant,
+    digest::RequestKey,
+    message::{Answer, Submission},
+};
+use crate::storage::{archive::Archive, lock};
+use rdkafka::{
+    ClientConfig,
+    consumer::{BaseConsumer, Consumer},
+};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+/// How to reach a cluster.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub brokers: String,
+    /// The first part of every topic, group and transaction name.
+    pub prefix: String,
+    /// librdkafka properties, such as those for TLS and SASL.
+    pub properties: Vec<(String, String)>,
+    /// How long to wait for the cluster, and for an answer.
+    pub timeout: Duration,
+}
+
+impl Address {
+    fn config(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config
+            .set("client.id", "precedent")
+            .set("socket.nagle.disable", "true")
+            .set("reconnect.backoff.max.ms", "1000");
+        config.extend(self.properties.iter().cloned());
+        config.set("bootstrap.servers", &self.brokers).set("allow.auto.create.topics", "false");
+        config
+    }
+
+    pub fn name(&self, part: &str) -> String {
+        format!("{}.{part}", self.prefix)
+    }
+
+    pub fn topic(&self, topic: Topic) -> String {
+        self.name(topic.name())
+    }
+}
+
+/// A connection to a cluster whose topics exist.
+#[derive(Clone)]
+pub struct Kafka(Arc<Shared>);
+
+pub struct Shared {
+    pub address: Address,
+    pub partitions: i32,
+    /// It sees past open transactions, so its high watermarks are the true ones.
+    probe: BaseConsumer<client::Context>,
+    config: Mutex<Option<config::Config>>,
+    submitter: Mutex<Option<Arc<submit::Submitter>>>,
+}
+
+impl std::ops::Deref for Kafka {
+    type Target = Shared;
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Kafka {
+    pub fn connect(address: &Address) -> Result<Self> {
+        let probe = client::probe(address)?;
+        let count = |topic| topics::partitions(&probe, address, &address.topic(topic));
+        let missing = |topic| {
+            Error::failed(format!(
+                "the topic {} does not exist on {}; run `precedent topics create`",
+                address.topic(topic),
+                address.brokers
+            ))
+        };
+        let partitions = count(Topic::Decisions)?.ok_or_else(|| missing(Topic::Decisions))?;
+        for topic in [Topic::Audit, Topic::State] {
+            let found = count(topic)?.ok_or_else(|| missing(topic))?;
+            if found != partitions {
+                return Err(topics::recounted(&address.topic(topic), found, partitions));
+            }
+        }
+        Ok(Self(Arc::new(Shared {
+            address: address.clone(),
+            partitions,
+            probe,
+            config: Mutex::new(None),
+            submitter: Mutex::new(None),
+        })))
+    }
+
+    pub fn partition_of(&self, tenant: &Tenant) -> i32 {
+        super::memory::partition_of(tenant, self.partitions)
+    }
+
+    /// The first offset that is kept, and the one after the last that was written.
+    pub fn offsets(&self, topic: Topic, partition: i32) -> Result<(i64, i64)> {
+        let fetched = self.probe.fetch_watermarks(&self.address.topic(topic), partition, self.address.timeout);
+        fetched.map_err(|error| self.probe.context().explain(&self.address, error))
+    }
+
+    /// `None` if there is no such topic.
+    pub fn partitions_in(&self, topic: &str) -> Result<Option<i32>> {
+        topics::partitions(&self.probe, &self.address, topic)
+    }
+
+    /// Tells a topic from an earlier one of the same name.
+    pub fn topic_id(&self, topic: &str) -> Result<String> {
+        native::topic_id(self.probe.client(), topic, self.address.timeout)
+    }
+
+    /// Whether any process runs this stage.
+    pub fn is_running(&self, stage: &str) -> Result<bool> {
+        let groups = self.probe.fetch_group_list(Some(&self.address.name(stage)), self.address.timeout);
+        let groups = groups.map_err(|error| self.probe.context().explain(&self.address, error))?;
+        Ok(groups.groups().iter().any(|group| !matches!(group.state(), "Empty" | "Dead")))
+    }
+
+    fn config<T>(&self, read: impl FnOnce(&mut config::Config) -> Result<T>) -> Result<T> {
+        match &mut *lock(&self.config) {
+            Some(config) => read(config),
+            empty => read(empty.insert(config::Config::load(self)?)),
+        }
+    }
+
+    /// Every policy document now in force.
+    pub fn documents(&self) -> Result<Vec<Arc<str>>> {
+        self.config(|config| Ok(config.documents()))
+    }
+}
+
+impl Log for Kafka {
+    fn submit(&self, batch: Vec<Submission>, _: &Sequencer) -> Result<Vec<Answer>> {
+        let submitter = match &mut *lock(&self.submitter) {
+            Some(submitter) => submitter.clone(),
+            empty => empty.insert(Arc::new(submit::Submitter::start(self)?)).clone(),
+        };
+        submitter.submit(self, batch)
+    }
+
+    fn policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
+        self.config(|config| config.policy(tenant))
+    }
+
+    fn refresh(&self) -> Result<()> {
+        self.config(|config| config.catch_up(self))
+    }
+
+    fn request_key(&self) -> Result<RequestKey> {
+        self.config(|config| Ok(config.request_key()))
+    }
+
+    fn tail(&self, archive: &Archive, only: Option<&Tenant>) -> Result<Tail> {
+        tail::open(self, archive, only)
+    }
+}

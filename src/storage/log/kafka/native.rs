@@ -1,0 +1,61 @@
+//! Two things that the safe client lacks. This is the only unsafe code in the crate.
+#![allow(unsafe_code)]
+
+use crate::domain::{Context, Error, Result};
+use rdkafka::{
+    ClientContext,
+    bindings::{self as rd, rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR as FINE},
+    client::Client,
+    message::BorrowedMessage,
+};
+use std::{
+    ffi::{CStr, CString},
+    ptr,
+    time::Duration,
+};
+
+/// The last header of this name. The safe client panics on a key that is not UTF-8, which any producer can send.
+pub fn header<'a>(message: &'a BorrowedMessage, name: &CStr) -> Option<&'a [u8]> {
+    let (mut headers, mut value, mut size) = (ptr::null_mut(), ptr::null(), 0);
+    // SAFETY: the message owns its headers and their values, and outlives the slice.
+    unsafe {
+        let found = rd::rd_kafka_message_headers(message.ptr(), &mut headers) == FINE
+            && rd::rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut size) == FINE;
+        (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size))
+    }
+}
+
+pub(super) fn topic_id<C: ClientContext>(client: &Client<C>, topic: &str, timeout: Duration) -> Result<String> {
+    let name = CString::new(topic).or_input("a topic's name holds a zero byte")?;
+    // SAFETY: each object is made here, checked before it is read, and destroyed once, after its last use.
+    let id = unsafe {
+        let (names, queue) = (
+            rd::rd_kafka_TopicCollection_of_topic_names(&mut name.as_ptr(), 1),
+            rd::rd_kafka_queue_new(client.native_ptr()),
+        );
+        rd::rd_kafka_DescribeTopics(client.native_ptr(), names, ptr::null(), queue);
+        let (event, mut id) = (rd::rd_kafka_queue_poll(queue, timeout.as_millis() as i32), None);
+        if !event.is_null() && rd::rd_kafka_event_error(event) == FINE {
+            let mut count = 0;
+            let topics =
+                rd::rd_kafka_DescribeTopics_result_topics(rd::rd_kafka_event_DescribeTopics_result(event), &mut count);
+            if count == 1 && rd::rd_kafka_TopicDescription_error(*topics).is_null() {
+                let uuid = rd::rd_kafka_TopicDescription_topic_id(*topics);
+                id = Some(format!(
+                    "{:016x}{:016x}",
+                    rd::rd_kafka_Uuid_most_significant_bits(uuid),
+                    rd::rd_kafka_Uuid_least_significant_bits(uuid)
+                ));
+            }
+        }
+        rd::rd_kafka_event_destroy(event);
+        rd::rd_kafka_queue_destroy(queue);
+        rd::rd_kafka_TopicCollection_destroy(names);
+        id
+    };
+    id.ok_or_else(|| {
+        Error::failed(format!(
+            "cannot describe the topic {topic}; check that the cluster is up and that this account may describe it"
+        ))
+    })
+}

@@ -1,0 +1,283 @@
+//! One chainer partition's output and durable state: events, answers, position and snapshots, in one transaction.
+
+use super::{Kafka, Mark, Reader, Topic, Writer, submit};
+use crate::domain::{
+    Context, Error, Result, Tenant,
+    event::{Event, Kind, Row},
+    message::{Answer, Origin, Status},
+    time::Time,
+};
+use crate::encoding::avro::{FleetAnswer, Record, Rejected, Reply, Setting, State};
+use crate::storage::log::{Ledger, memory::MemoryLedger};
+use rdkafka::Message;
+use serde::{Deserialize, Serialize};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::{Duration, Instant},
+};
+
+const PIECE_BYTES: usize = 512 << 10;
+/// A snapshot follows once the tail has this many events, and as many as the snapshot has entries.
+const TAIL_EVENTS_LEAST: u64 = 20_000;
+/// An idle tail is folded into a snapshot long before retention could take it.
+const TAIL_AGE_MAX: Duration = Duration::from_secs(600);
+
+/// Written in every transaction. It outlives the consumer group's offsets, which expire.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Position {
+    /// The next offset to read on the decisions topic.
+    pub next: i64,
+    /// Earlier offsets that still wait for their tenant's limits to be seeded.
+    pub parked: BTreeSet<i64>,
+    /// The last offset taken from each requests partition, by `<topic id>/<partition>`.
+    pub sources: BTreeMap<String, i64>,
+    snapshot: Snapshot,
+    /// The events since the snapshot.
+    tail_events: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Snapshot {
+    generation: i64,
+    pieces: usize,
+    /// Offsets at or before the snapshot on the state topic, and its tail on the audit topic.
+    state_offset: i64,
+    audit_offset: i64,
+}
+
+/// An answer and whom it is for.
+pub struct Outgoing {
+    pub origin: Origin,
+    pub tenant: Tenant,
+    pub request_id: Option<String>,
+    pub recorded_at: Time,
+    pub answer: Answer,
+}
+
+pub struct Partition {
+    kafka: Kafka,
+    number: i32,
+    writer: Writer,
+    pub position: Position,
+    /// The answers topic that serves each requests topic.
+    answer_topics: BTreeMap<String, String>,
+    snapshot_taken: Instant,
+    /// The default policy in the last snapshot.
+    default_policy: Option<String>,
+}
+
+impl Partition {
+    /// Fences the previous writer, and only then reads where it stopped.
+    pub fn take_over(kafka: &Kafka, number: i32) -> Result<Self> {
+        let writer = Writer::transactional(&kafka.address, &format!("chainer.{number}"))?;
+        let ((first, end), mut reader) = (kafka.offsets(Topic::State, number)?, Reader::new(&kafka.address, "reader")?);
+        let (mut last, mut start, mut span) = (None, end, 4);
+        while last.is_none() && start > first {
+            (start, span) = ((end - span).max(first), span * 16);
+            reader.seek(Topic::State, number, start)?;
+            reader.read_to(end, |message| {
+                if message.key() == Some(b"position") {
+                    last = Some(State::decode(message.payload().unwrap_or_default())?.bytes);
+                }
+                Ok(true)
+            })?;
+        }
+        let position = last
+            .map(|bytes| serde_json::from_slice(&bytes).or_damaged("the chainer's position is unreadable"))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Self {
+            kafka: kafka.clone(),
+            number,
+            writer,
+            position,
+            answer_topics: BTreeMap::new(),
+            snapshot_taken: Instant::now(),
+            default_policy: None,
+        })
+    }
+
+    /// The snapshot with its tail folded in by `fold`, which says whether an event was new to it. `None` if there is
+    /// no snapshot, or retention has taken part of the tail.
+    pub fn restore(
+        &mut self,
+        mut fold: impl FnMut(&mut MemoryLedger, Event) -> Result<bool>,
+    ) -> Result<Option<MemoryLedger>> {
+        let (Snapshot { generation, pieces, state_offset, audit_offset }, kafka) =
+            (self.position.snapshot, &self.kafka);
+        if pieces == 0 {
+            return Ok(None);
+        }
+        let (mut bytes, mut found, mut reader) =
+            (Vec::new(), 0, kafka.reader("reader", Topic::State, self.number, state_offset)?);
+        reader.read_to(kafka.offsets(Topic::State, self.number)?.1, |message| {
+            if message.key() == Some(format!("snapshot/{found}").as_bytes())
+                && let Some(payload) = message.payload()
+            {
+                let piece = State::decode(payload)?;
+                if piece.generation == generation {
+                    bytes.extend(piece.bytes);
+                    found += 1;
+                }
+            }
+            Ok(found < pieces)
+        })?;
+        if found < pieces {
+            return Ok(None);
+        }
+        let (mut ledger, mut folded, (first, end)) =
+            (MemoryLedger::restore(&bytes)?, 0, kafka.offsets(Topic::Audit, self.number)?);
+        if self.position.tail_events > 0 {
+            reader.seek(Topic::Audit, self.number, audit_offset.max(first))?;
+            reader.read_to(end, |message| {
+                if let Ok(event) = Mark::event_in(message.payload()) {
+                    folded += u64::from(fold(&mut ledger, event)?);
+                }
+                Ok(folded < self.position.tail_events)
+            })?;
+        }
+        self.default_policy = ledger.default_policy()?;
+        Ok(Some(ledger).filter(|_| folded == self.position.tail_events))
+    }
+
+    /// Whether a commit is due though nothing has happened.
+    pub fn wants_snapshot(&self) -> bool {
+        self.position.tail_events > 0 && self.snapshot_taken.elapsed() > TAIL_AGE_MAX
+    }
+
+    /// Commits the ledger's new events with their answers. `rebuilt` state is snapshotted and its policies republished.
+    pub fn commit(&mut self, ledger: &mut MemoryLedger, outgoing: &[Outgoing], rebuilt: bool) -> Result<()> {
+        let events = std::mem::take(&mut ledger.events);
+        let activated = events
+            .iter()
+            .filter(|event| Row::kind(*event) == Some(Kind::PolicyActivated))
+            .map(|event| event.tenant.clone());
+        let changed: BTreeSet<_> =
+            activated.chain(ledger.heads().filter(|_| rebuilt).map(|(tenant, _)| tenant.clone())).collect();
+        self.position.tail_events += events.len() as u64;
+        // A tail is folded under one policy and from whole payloads, so neither may change within it.
+        let due = rebuilt
+            || !changed.is_empty()
+            || ledger.default_policy()? != self.default_policy
+            || events.iter().any(|event| Row::kind(event) == Some(Kind::Erased))
+            || self.wants_snapshot()
+            || (self.position.tail_events >= TAIL_EVENTS_LEAST && self.position.tail_events >= ledger.size() as u64);
+        let (old_pieces, snapshot) =
+            (self.position.snapshot.pieces, if due { self.snapshot(ledger)? } else { Vec::new() });
+        for place in outgoing.iter().filter_map(|outgoing| outgoing.origin.place.as_ref()) {
+            self.find_answer_topic(&place.topic)?;
+        }
+        let (address, here) = (&self.kafka.address, Some(self.number));
+        let put_state = |key: &str, bytes: Option<&[u8]>| {
+            let value = bytes
+                .map(|bytes| State { generation: self.position.snapshot.generation, bytes: bytes.to_vec() }.encode())
+                .transpose()?;
+            self.writer.send(&address.topic(Topic::State), here, key, value.as_deref(), &[])
+        };
+        self.writer.transact(|| {
+            let audit = address.topic(Topic::Audit);
+            for event in &events {
+                self.writer.send(
+                    &audit,
+                    here,
+                    &format!("{}/{}", event.tenant, event.seq),
+                    Some(&event.encode()?),
+                    &[],
+                )?;
+            }
+            for tenant in &changed {
+                let head = ledger.book(tenant)?.head().clone();
+                let document =
+                    head.policy.filter(|_| head.own_policy).map(|hash| ledger.document(&hash)).transpose()?.flatten();
+                let value = document.map(|value| Setting { value }.encode()).transpose()?;
+                self.writer.send(
+                    &address.topic(Topic::Config),
+                    Some(0),
+                    &format!("policy/{tenant}"),
+                    value.as_deref(),
+                    &[],
+                )?;
+            }
+            outgoing.iter().try_for_each(|outgoing| self.answer(outgoing))?;
+            for index in 0..if due { old_pieces.max(self.position.snapshot.pieces) } else { 0 } {
+                put_state(&format!("snapshot/{index}"), snapshot.chunks(PIECE_BYTES).nth(index))?;
+            }
+            put_state("position", Some(&serde_json::to_vec(&self.position).or_failed("cannot write the position")?))
+        })
+    }
+
+    fn snapshot(&mut self, ledger: &mut MemoryLedger) -> Result<Vec<u8>> {
+        let (bytes, end) = (ledger.snapshot()?, |topic| Ok::<_, Error>(self.kafka.offsets(topic, self.number)?.1));
+        let (generation, pieces) = (self.position.snapshot.generation + 1, bytes.len().div_ceil(PIECE_BYTES));
+        self.position.snapshot =
+            Snapshot { generation, pieces, state_offset: end(Topic::State)?, audit_offset: end(Topic::Audit)? };
+        (self.position.tail_events, self.snapshot_taken, self.default_policy) =
+            (0, Instant::now(), ledger.default_policy()?);
+        Ok(bytes)
+    }
+
+    /// A write to a missing topic would fail the transaction for every tenant, so one is made, or the shared one serves.
+    fn find_answer_topic(&mut self, requests: &str) -> Result<()> {
+        if self.answer_topics.contains_key(requests) {
+            return Ok(());
+        }
+        let address = &self.kafka.address;
+        let shared = address.topic(Topic::Answers);
+        let mut topic = requests.replacen(&address.topic(Topic::Requests), &shared, 1);
+        if self.kafka.partitions_in(&topic)?.is_none()
+            && let Err(error) = address.create(&[(topic.clone(), Topic::Answers)], 1, -1)
+        {
+            tracing::warn!("answering {requests} on {shared}: {error}");
+            topic = shared;
+        }
+        self.answer_topics.insert(requests.to_owned(), topic);
+        Ok(())
+    }
+
+    fn answer(&self, Outgoing { origin, tenant, request_id, recorded_at, answer }: &Outgoing) -> Result<()> {
+        let (address, correlation) = (&self.kafka.address, origin.correlation.clone());
+        let Some(place) = &origin.place else {
+            let partition = submit::reply_partition(&correlation, self.kafka.partitions);
+            return self.writer.send(
+                &address.topic(Topic::Replies),
+                Some(partition),
+                "",
+                Some(&Reply { correlation, answer: answer.clone() }.encode()?),
+                &[],
+            );
+        };
+        let (key, tenant) = (tenant.as_str(), Some(tenant.clone()).filter(|tenant| !tenant.is_defaults()));
+        let Answer { status, decision, error, .. } = answer.clone();
+        if status == Status::Refused {
+            let cause = error.clone().unwrap_or_default();
+            let rejected = Rejected {
+                request: place.clone(),
+                tenant: tenant.clone(),
+                cause,
+                recorded_at: *recorded_at,
+                record: origin.record.clone(),
+            };
+            self.writer.send(
+                &address.topic(Topic::Rejected),
+                None,
+                key,
+                Some(&rejected.encode()?),
+                &[("cause", rejected.cause.as_bytes())],
+            )?;
+        }
+        let mut headers = vec![("status", status.name().as_bytes())];
+        headers.extend(decision.as_ref().map(|decision| ("outcome", decision.outcome.name().as_bytes())));
+        headers.extend(Some(("correlation", &origin.correlation[..])).filter(|_| !correlation.is_empty()));
+        let value = FleetAnswer {
+            request: place.clone(),
+            id: request_id.clone(),
+            tenant,
+            correlation,
+            status,
+            decision,
+            error,
+        }
+        .encode()?;
+        self.writer.send(&self.answer_topics[&place.topic], None, key, Some(&value), &headers)
+    }
+}

@@ -1,0 +1,74 @@
+//! The state that the chainer works on, inside one transaction.
+
+use crate::domain::{
+    Result, Tenant,
+    approval::{Grant, Hold},
+    decision::{MemoryTally, Tally},
+    digest::{Digest, Key},
+    event::{Event, Seq},
+    message::Decision,
+    time::{DAY, Time},
+};
+use crate::encoding::chain::Tip;
+use serde::{Deserialize, Serialize};
+
+/// A request's id is remembered for this many of its tenant's events.
+pub const RETRY_HORIZON: Seq = 100_000;
+
+/// A lapsed hold is kept this long, for its expiry notice.
+pub const HOLD_GRACE: i64 = DAY;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Head {
+    pub tip: Tip,
+    /// The `at` of the last event that keeps time.
+    pub clock: Time,
+    /// The hash of the version in force.
+    pub policy: Option<String>,
+    /// False while the tenant follows the default policy.
+    pub own_policy: bool,
+    pub grants: Vec<Grant>,
+}
+
+/// The first answer to a request, for its retries.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recalled {
+    pub request_hash: Digest,
+    pub decision: Decision,
+}
+
+pub trait Ledger {
+    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn Book>;
+
+    /// Whether this ledger holds the tenant's chain. On Kafka, each holds a share.
+    fn owns(&self, tenant: &Tenant) -> bool;
+
+    /// The hash of the default policy.
+    fn default_policy(&mut self) -> Result<Option<String>>;
+
+    fn set_default_policy(&mut self, hash: &str) -> Result<()>;
+
+    fn document(&mut self, hash: &str) -> Result<Option<String>>;
+
+    fn put_document(&mut self, hash: &str, document: &str) -> Result<()>;
+
+    /// Queues an event to be written with the transaction.
+    fn append(&mut self, event: Event) -> Result<()>;
+}
+
+/// One tenant's state. A book may forget ids past `RETRY_HORIZON` and holds past `HOLD_GRACE` whenever it likes.
+pub trait Book: Tally {
+    fn head(&mut self) -> &mut Head;
+
+    fn recall(&mut self, id: Key) -> Result<Option<Recalled>>;
+
+    fn remember(&mut self, id: Key, answer: Recalled) -> Result<()>;
+
+    fn hold(&mut self, id: &str) -> Result<Option<Hold>>;
+
+    /// Stores a hold, or drops it if it is closed.
+    fn put_hold(&mut self, hold: Hold) -> Result<()>;
+
+    /// Drops the counters of all trackers but those kept, and adds the seeded ones.
+    fn retrack(&mut self, keep: &[Key], seeded: &MemoryTally) -> Result<()>;
+}

@@ -1,0 +1,225 @@
+//! The chainer's state as keyed rows, so that no command has to load it.
+
+use super::Sql;
+use crate::domain::{
+    Context, Result, Tenant,
+    approval::Hold,
+    decision::{MemoryTally, Sum, Tally},
+    digest::Key,
+    event::Event,
+    policy::tracker::Tracker,
+    time::Time,
+};
+use crate::encoding::event_json;
+use crate::storage::log::{Book, HOLD_GRACE, Head, Ledger, RETRY_HORIZON, Recalled};
+use rusqlite::{Connection, OptionalExtension, Params, params, types::FromSql};
+use serde::{Serialize, de::DeserializeOwned};
+use std::collections::BTreeMap;
+
+/// What has aged out is deleted each time a chain passes a multiple of this.
+const SWEEP_EVERY: i64 = 32_768;
+
+pub(super) struct SqliteLedger<'a> {
+    rows: Rows<'a>,
+    books: BTreeMap<Tenant, SqliteBook<'a>>,
+    default_policy: Option<Option<String>>,
+}
+
+struct SqliteBook<'a> {
+    rows: Rows<'a>,
+    tenant: Tenant,
+    head: Head,
+    /// The head as the transaction found it.
+    stored: Head,
+    /// The window of each tracker that was added to.
+    windows: BTreeMap<Key, i64>,
+}
+
+#[derive(Clone, Copy)]
+struct Rows<'a>(&'a Connection);
+
+impl Rows<'_> {
+    fn run(self, sql: &str, values: impl Params) -> Result<()> {
+        self.0.prepare_cached(sql).and_then(|mut statement| statement.execute(values)).map(drop).sql()
+    }
+
+    fn one<T: FromSql>(self, sql: &str, values: impl Params) -> Result<Option<T>> {
+        self.0
+            .prepare_cached(sql)
+            .and_then(|mut statement| statement.query_row(values, |row| row.get(0)).optional())
+            .sql()
+    }
+
+    fn json<T: DeserializeOwned>(self, sql: &str, values: impl Params) -> Result<Option<T>> {
+        self.one::<String>(sql, values)?.map(|text| from_json(&text)).transpose()
+    }
+}
+
+pub(super) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json::from_str(text).or_damaged("a row of log.db in the data folder is unreadable")
+}
+
+fn to_json(value: &impl Serialize) -> Result<String> {
+    serde_json::to_string(value).or_failed("cannot write a row")
+}
+
+impl<'a> SqliteLedger<'a> {
+    pub fn new(connection: &'a Connection) -> Self {
+        Self { rows: Rows(connection), books: BTreeMap::new(), default_policy: None }
+    }
+
+    /// Writes the heads back.
+    pub fn finish(self) -> Result<()> {
+        for book in self.books.values().filter(|book| book.head != book.stored) {
+            let (tenant, head) = (book.tenant.as_str(), &book.head);
+            self.rows.run("REPLACE INTO heads VALUES (?, ?)", (tenant, to_json(head)?))?;
+            if head.tip.seq / SWEEP_EVERY > book.stored.tip.seq / SWEEP_EVERY {
+                self.rows.run(
+                    "DELETE FROM answers WHERE +tenant = ? AND seq <= ?",
+                    (tenant, head.tip.seq - RETRY_HORIZON),
+                )?;
+                self.rows.run(
+                    "DELETE FROM holds WHERE tenant = ? AND expires_at <= ?",
+                    (tenant, head.clock.minus(HOLD_GRACE).0),
+                )?;
+            }
+            // Each tracker is swept four times a window, by whichever transaction crosses the mark.
+            for (tracker, window) in &book.windows {
+                let (step, name) = (window / 4 + 1, format!("swept/{tenant}/{tracker}"));
+                let swept = self.rows.one::<String>("SELECT value FROM settings WHERE name = ?", [&name])?;
+                if swept.as_deref() != Some(&(head.clock.0 / step).to_string()) {
+                    self.rows.run(
+                        "DELETE FROM counters WHERE tenant = ? AND tracker = ? AND at <= ?",
+                        (tenant, tracker.0, head.clock.minus(*window).0),
+                    )?;
+                    self.rows.run("REPLACE INTO settings VALUES (?, ?)", (name, (head.clock.0 / step).to_string()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Ledger for SqliteLedger<'_> {
+    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn Book> {
+        if !self.books.contains_key(tenant) {
+            let head: Head =
+                self.rows.json("SELECT head FROM heads WHERE tenant = ?", [tenant.as_str()])?.unwrap_or_default();
+            let book = SqliteBook {
+                rows: self.rows,
+                tenant: tenant.clone(),
+                stored: head.clone(),
+                head,
+                windows: BTreeMap::new(),
+            };
+            self.books.insert(tenant.clone(), book);
+        }
+        Ok(self.books.get_mut(tenant).expect("it was just put there"))
+    }
+
+    fn owns(&self, _: &Tenant) -> bool {
+        true
+    }
+
+    fn default_policy(&mut self) -> Result<Option<String>> {
+        if self.default_policy.is_none() {
+            self.default_policy = Some(self.rows.one("SELECT value FROM settings WHERE name = 'default_policy'", [])?);
+        }
+        Ok(self.default_policy.clone().flatten())
+    }
+
+    fn set_default_policy(&mut self, hash: &str) -> Result<()> {
+        self.default_policy = None;
+        self.rows.run("REPLACE INTO settings VALUES ('default_policy', ?)", [hash])
+    }
+
+    fn document(&mut self, hash: &str) -> Result<Option<String>> {
+        self.rows.one("SELECT document FROM documents WHERE hash = ?", [hash])
+    }
+
+    fn put_document(&mut self, hash: &str, document: &str) -> Result<()> {
+        self.rows.run("INSERT OR IGNORE INTO documents VALUES (?, ?)", [hash, document])
+    }
+
+    fn append(&mut self, event: Event) -> Result<()> {
+        self.rows.run(
+            "INSERT INTO events VALUES (?, ?, ?, ?)",
+            (event.tenant.as_str(), event.seq, &event.kind, event_json::line(&event)),
+        )
+    }
+}
+
+impl SqliteBook<'_> {
+    /// A row holds the key's running total before and after its millisecond, so any window is two look-ups.
+    fn add_to(&self, tracker: Key, key: Key, at: Time, sum: Sum) -> Result<()> {
+        let before = self.last_total(tracker, key)?;
+        let sql = "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET after = excluded.after";
+        self.rows.run(
+            sql,
+            params![self.tenant.as_str(), tracker.0, key.0, at.0, before.to_bytes(), (before + sum).to_bytes()],
+        )
+    }
+
+    fn last_total(&self, tracker: Key, key: Key) -> Result<Sum> {
+        let sql = "SELECT after FROM counters WHERE tenant = ? AND tracker = ? AND key = ? ORDER BY at DESC LIMIT 1";
+        Ok(self
+            .rows
+            .one(sql, (self.tenant.as_str(), tracker.0, key.0))?
+            .map_or_else(Sum::default, |bytes| Sum::from_bytes(&bytes)))
+    }
+}
+
+// The tenant's clock never goes back, so no row is later than the `at` that is asked about.
+impl Tally for SqliteBook<'_> {
+    fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
+        let sql =
+            "SELECT before FROM counters WHERE tenant = ? AND tracker = ? AND key = ? AND at > ? ORDER BY at LIMIT 1";
+        match self.rows.one(sql, (self.tenant.as_str(), tracker.id.0, key.0, at.minus(tracker.window.0).0))? {
+            Some(before) => Ok(self.last_total(tracker.id, key)? - Sum::from_bytes(&before)),
+            None => Ok(Sum::default()),
+        }
+    }
+
+    fn add(&mut self, tracker: &Tracker, key: Key, at: Time, sum: Sum) -> Result<()> {
+        self.windows.insert(tracker.id, tracker.window.0);
+        self.add_to(tracker.id, key, at, sum)
+    }
+}
+
+impl Book for SqliteBook<'_> {
+    fn head(&mut self) -> &mut Head {
+        &mut self.head
+    }
+
+    fn recall(&mut self, id: Key) -> Result<Option<Recalled>> {
+        self.rows.json("SELECT answer FROM answers WHERE tenant = ? AND id = ?", (self.tenant.as_str(), id.0))
+    }
+
+    fn remember(&mut self, id: Key, answer: Recalled) -> Result<()> {
+        self.rows.run(
+            "REPLACE INTO answers VALUES (?, ?, ?, ?)",
+            (self.tenant.as_str(), answer.decision.seq, id.0, to_json(&answer)?),
+        )
+    }
+
+    fn hold(&mut self, id: &str) -> Result<Option<Hold>> {
+        self.rows.json("SELECT hold FROM holds WHERE tenant = ? AND id = ?", [self.tenant.as_str(), id])
+    }
+
+    fn put_hold(&mut self, hold: Hold) -> Result<()> {
+        match hold.closed {
+            Some(_) => self.rows.run("DELETE FROM holds WHERE tenant = ? AND id = ?", [self.tenant.as_str(), &hold.id]),
+            None => self.rows.run(
+                "REPLACE INTO holds VALUES (?, ?, ?, ?)",
+                (self.tenant.as_str(), &hold.id, hold.expires_at.0, to_json(&hold)?),
+            ),
+        }
+    }
+
+    fn retrack(&mut self, keep: &[Key], seeded: &MemoryTally) -> Result<()> {
+        let sql =
+            "DELETE FROM counters WHERE tenant = ? AND lower(hex(tracker)) NOT IN (SELECT value FROM json_each(?))";
+        self.rows.run(sql, (self.tenant.as_str(), to_json(&keep)?))?;
+        seeded.entries().try_for_each(|(tracker, key, at, sum)| self.add_to(tracker, key, at, sum))
+    }
+}
