@@ -1,3 +1,4 @@
 pub mod domain;
 pub mod encoding;
+pub mod jobs;
 pub mod storage;

@@ -1,0 +1,145 @@
+//! State as a function of the events. Going live, restoring and rebuilding all use these folds.
+
+use crate::domain::{
+    Result, Tenant,
+    approval::{Grant, Hold},
+    decision::{MemoryTally, Outcome, count_recorded},
+    digest::Key,
+    event::{Column, Event, INPUTS, Kind, Row, Seq},
+    message::Decision,
+    policy::tracker::Tracker,
+    time::Time,
+};
+use crate::encoding::chain::{self, Tip};
+use crate::jobs::{policies::Compiled, replay::columns_of};
+use crate::storage::{
+    log::{Book, Ledger, RETRY_HORIZON, Recalled},
+    trail::{Query, Trail},
+};
+use std::sync::Arc;
+
+/// Takes a linked event into everything but the counters.
+pub(super) fn fold(book: &mut dyn Book, event: &Event) -> Result<()> {
+    let (kind, head) = (Row::kind(event), book.head());
+    head.tip = Tip::of(event);
+    if kind.is_some_and(Kind::keeps_time) {
+        head.clock = head.clock.max(event.at);
+        let withdrawn = event.r#ref.as_ref().filter(|_| kind == Some(Kind::Denied));
+        head.grants.retain(|grant| grant.expires_at > event.at && Some(&grant.id) != withdrawn);
+        head.grants.extend(Grant::made_by(event));
+    }
+    let id = event.request_id.as_ref().map(Key::of);
+    match kind {
+        Some(Kind::PolicyActivated) => {
+            (head.policy, head.own_policy) = (event.policy_hash.clone(), !event.flag("inherited"))
+        }
+        Some(Kind::Decided | Kind::Escalation) => {
+            let request_hash = event.request_hash.as_deref().and_then(|hash| hash.parse().ok());
+            if let (Some(id), Some(request_hash), Some(decision)) = (id, request_hash, Decision::of(event)) {
+                book.remember(id, Recalled { request_hash, decision })?;
+            }
+            // History is not waiting for anyone.
+            if let Some(hold) = Hold::opened_by(event).filter(|_| !event.flag("history")) {
+                book.put_hold(hold)?;
+            }
+        }
+        Some(Kind::Granted | Kind::Denied | Kind::Expired | Kind::Released) => {
+            if let Some(mut hold) = event.r#ref.as_deref().map(|id| book.hold(id)).transpose()?.flatten() {
+                hold.follow(event);
+                book.put_hold(hold)?;
+            }
+            // A standing grant's release is part of the first answer.
+            if let Some(id) = id.filter(|_| Row::detail(event).get("grants").is_some())
+                && let Some(mut first) = book.recall(id)?
+            {
+                first.decision.released = Some(event.id.clone());
+                book.remember(id, first)?;
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Takes in an event of a snapshot's tail, counters too. Gives false unless it is the next of its chain.
+pub fn fold_recorded(ledger: &mut dyn Ledger, compiled: &Compiled, event: &Event) -> Result<bool> {
+    let head = ledger.book(&event.tenant)?.head();
+    let Some(hash) = head.policy.clone().filter(|_| chain::check_place(event, head.tip).is_ok()) else {
+        return Ok(false);
+    };
+    let policy = compiled.stored(ledger, &hash)?;
+    let book = ledger.book(&event.tenant)?;
+    count_recorded(&policy.trackers, event, book)?;
+    fold(book, event).map(|()| true)
+}
+
+/// Trackers that must start from what a chain has recorded.
+pub struct Seeding {
+    pub tenant: Tenant,
+    pub trackers: Vec<Arc<Tracker>>,
+    /// Nothing will be decided at an earlier time.
+    pub clock: Time,
+    pub last: Seq,
+}
+
+impl Seeding {
+    pub fn query(&self) -> Query {
+        let window = self.trackers.iter().map(|tracker| tracker.window.0).max().unwrap_or(0);
+        Query { since: self.clock.minus(window), ..Query::of(&columns_of(&self.trackers)).seqs(1, self.last) }
+    }
+
+    pub fn run(&self, trail: &Trail) -> Result<MemoryTally> {
+        let mut tally = MemoryTally::default();
+        if !self.trackers.is_empty() {
+            trail.rows(&self.tenant, &self.query(), |row| {
+                count_recorded(&self.trackers, row, &mut tally).map(|()| true)
+            })?;
+        }
+        Ok(tally)
+    }
+}
+
+/// Fills an empty ledger from the trail alone, as after the loss of a cluster or a data folder.
+pub fn rebuild(ledger: &mut dyn Ledger, trail: &Trail, compiled: &Compiled) -> Result<()> {
+    for tenant in trail.tenants()? {
+        if tenant.is_defaults()
+            && let Some(hash) = trail.event(&tenant, trail.length(&tenant)?)?.policy_hash
+        {
+            ledger.put_document(&hash, &trail.policy(&hash)?)?;
+            ledger.set_default_policy(&hash)?;
+        }
+        if !ledger.owns(&tenant) {
+            continue;
+        }
+        tracing::info!(%tenant, "rebuilding the chainer's state from the trail");
+        let (book, last) = (ledger.book(&tenant)?, trail.length(&tenant)?);
+        // Only the newest ids and the events about approvals leave more than a tip and a clock behind.
+        let matters = |row: &dyn Row| {
+            row.seq() > last - RETRY_HORIZON
+                || row.kind() != Some(Kind::Decided)
+                || row.outcome() == Some(Outcome::RequireApproval)
+        };
+        let columns: Vec<_> =
+            Column::ALL.iter().copied().filter(|column| INPUTS.iter().all(|(input, _)| input != column)).collect();
+        trail.rows(&tenant, &Query::of(&columns), |row| {
+            match matters(row) {
+                true => fold(book, &Event::from_row(row)?)?,
+                false => book.head().clock = row.at(),
+            }
+            Ok(true)
+        })?;
+        let head = book.head().clone();
+        let Some(hash) = &head.policy else { continue };
+        let policy = compiled.of(&trail.policy(hash)?)?;
+        let seeded = Seeding {
+            tenant: tenant.clone(),
+            trackers: policy.trackers.clone(),
+            clock: head.clock,
+            last: head.tip.seq,
+        }
+        .run(trail)?;
+        ledger.put_document(hash, &policy.document)?;
+        ledger.book(&tenant)?.retrack(&[], &seeded)?;
+    }
+    Ok(())
+}

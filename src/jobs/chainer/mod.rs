@@ -1,0 +1,123 @@
+//! The chainer: submissions to links. It reads no clock, so a successor or a zombie computes the same bytes.
+
+mod fold;
+pub mod service;
+mod step;
+
+pub use fold::{Seeding, fold_recorded, rebuild};
+pub use step::conflict;
+
+use super::policies::Compiled;
+use crate::domain::{
+    Result, Tenant,
+    decision::MemoryTally,
+    digest::RequestKey,
+    event::Row,
+    message::{Answer, Intent, Status, Submission},
+    policy::{self, Policy},
+};
+use crate::storage::{log::Ledger, trail::Trail};
+use std::{collections::VecDeque, sync::Arc};
+use step::Step;
+
+pub struct Chainer<'a> {
+    pub compiled: &'a Compiled,
+    pub key: RequestKey,
+}
+
+impl Chainer<'_> {
+    /// Answers from the front of the queue within one transaction. Seeding reads the trail, which does not show
+    /// this transaction's events, so a submission that needs it must come first in one.
+    pub fn run_queue(
+        &self,
+        ledger: &mut dyn Ledger,
+        queue: &mut VecDeque<Submission>,
+        trail: impl Fn(&Tenant) -> Result<Trail>,
+    ) -> Result<Vec<Answer>> {
+        let mut answers = Vec::new();
+        while let Some(submission) = queue.pop_front() {
+            let seeded = match self.seeding(ledger, &submission)? {
+                None => Ok(MemoryTally::default()),
+                Some(seeding) if answers.is_empty() => trail(&seeding.tenant).and_then(|trail| seeding.run(&trail)),
+                Some(_) => {
+                    queue.push_front(submission);
+                    break;
+                }
+            };
+            answers.push(self.step(ledger, submission, seeded)?);
+        }
+        Ok(answers)
+    }
+
+    /// The policy that will be in force for a submission. An `Err` inside is a document that does not compile.
+    fn next_policy(&self, ledger: &mut dyn Ledger, submission: &Submission) -> Result<Result<Arc<Policy>>> {
+        let draft = &submission.draft;
+        let head = ledger.book(&draft.tenant)?.head();
+        let hash = match submission.intent {
+            Intent::Activate | Intent::SetDefault => {
+                return Ok(self.compiled.of(&Row::detail(draft).text_at("document").unwrap_or_default()));
+            }
+            _ if head.own_policy && submission.intent != Intent::Inherit => head.policy.clone(),
+            _ => ledger.default_policy()?,
+        };
+        hash.map_or_else(|| self.compiled.of(policy::EMPTY), |hash| self.compiled.stored(ledger, &hash)).map(Ok)
+    }
+
+    /// What must be counted from the trail before this submission can be taken.
+    pub fn seeding(&self, ledger: &mut dyn Ledger, submission: &Submission) -> Result<Option<Seeding>> {
+        let (tenant, Ok(next)) = (&submission.draft.tenant, self.next_policy(ledger, submission)?) else {
+            return Ok(None);
+        };
+        let head = ledger.book(tenant)?.head();
+        let Some(hash) = head.policy.as_ref().filter(|hash| **hash != next.hash && !tenant.is_defaults()).cloned()
+        else {
+            return Ok(None);
+        };
+        let (clock, last) = (head.clock, head.tip.seq);
+        let current = self.compiled.stored(ledger, &hash)?;
+        let trackers: Vec<_> =
+            next.trackers.iter().filter(|new| current.trackers.iter().all(|old| old.id != new.id)).cloned().collect();
+        Ok((!trackers.is_empty()).then(|| Seeding { tenant: tenant.clone(), trackers, clock, last }))
+    }
+
+    /// Takes one submission. `seeded` is the result of its `seeding`. An `Err` spoils the whole transaction.
+    pub fn step(&self, ledger: &mut dyn Ledger, submission: Submission, seeded: Result<MemoryTally>) -> Result<Answer> {
+        let (policy, seeded) = match (self.next_policy(ledger, &submission)?, seeded) {
+            (Ok(policy), Ok(seeded)) => (policy, seeded),
+            (Err(error), _) => return Ok(Answer::declined(Status::Refused, error)),
+            (_, Err(error)) => {
+                return Ok(Answer::declined(
+                    Status::Retry,
+                    format!("the new limits cannot be counted from the trail: {error}"),
+                ));
+            }
+        };
+        let Submission { intent, known_tenant_only, wants_event, finding, draft, .. } = submission;
+        let tenant = draft.tenant.clone();
+        let is_unknown = known_tenant_only && ledger.book(&tenant)?.head().tip.seq == 0;
+        let mut step = Step { chainer: self, ledger, policy, seeded, wants_event };
+        match intent {
+            Intent::Refuse => {
+                let answer = Answer::declined(Status::Refused, draft.reason.as_deref().unwrap_or_default());
+                if is_unknown || tenant.is_defaults() { Ok(answer) } else { step.record(draft).map(|_| answer) }
+            }
+            Intent::SetDefault => step.set_default(draft),
+            _ if tenant.is_defaults() => {
+                Ok(Answer::declined(Status::Refused, "the chain `_default` holds the default policy and nothing else"))
+            }
+            _ if is_unknown => Ok(Answer::declined(
+                Status::Refused,
+                format!(
+                    "the tenant `{tenant}` is unknown; correct its name, or add it with `precedent tenant add {tenant}`"
+                ),
+            )),
+            Intent::Activate | Intent::Inherit => {
+                step.activate(draft, intent == Intent::Activate).map(Answer::recorded)
+            }
+            Intent::Decide | Intent::Ingest => step.decide(draft, finding, intent == Intent::Ingest),
+            Intent::Review => step.review(draft),
+            Intent::Release => step.release(draft, finding),
+            Intent::Record => step.record(draft),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+# The policy that the demo's week is recorded under.
+version: 1
+default: allow
+
+rules:
+  - id: large-transfer
+    match: {action: payments.transfer}
+    when:
+      args.amount: {gt: 1000}
+    outcome: require_approval
+    approvers: [finance]
+    decision: two-pairs-of-eyes
+    reason: Transfers over 1,000 need a second pair of eyes.
+
+  - id: daily-budget
+    match: {action: payments.*}
+    limit: {sum: args.amount, max: 30000, per: [agent], window: 24h}
+    outcome: block
+    reason: The agent has spent its budget for the day.
+
+  - id: outside-mail
+    match: {action: mail.send}
+    unless:
+      args.to: {every: {glob: "*@corp.example"}}
+    outcome: warn
+    reason: This mail leaves the company.
+
+  - id: no-force-push
+    match: {action: shell.exec}
+    when:
+      args.command: {runs: [git push --force, git push -f]}
+    outcome: block
+    reason: Agents do not rewrite shared history.
+
+  - id: no-recursive-delete
+    match: {action: shell.exec}
+    when:
+      args.command: {runs: [rm -r]}
+    outcome: block
+    reason: Recursive delete is not an agent action.
+
+risk:
+  keywords: {password: 45, export: 30, production: 25}
+  threshold: 70
+  outcome: require_approval
+  category: security
+
+escalate:
+  always: [hostile_tone]
+
+decisions:
+  - id: two-pairs-of-eyes
+    statement: A person confirms every transfer over 1,000.
+    approver: finance-lead
+    source: {kind: chat, url: "https://chat.example.com/archives/finance/p1042"}
+
+record:
+  mask: [args.card.number]

@@ -1,0 +1,111 @@
+//! Erasure: inputs go, the chain stays. It is recorded first, so that a crash leaves it to be finished.
+
+use super::{Workspace, selection::Selection};
+use crate::domain::{
+    Error, Result, Tenant,
+    approval::Person,
+    event::{Column, Event, INPUTS, Kind, Row, Runs, Seq},
+    message::{Intent, Submission},
+    time::{DAY, Span, Time},
+};
+use crate::storage::{
+    now,
+    trail::{Query, Trail},
+};
+use std::collections::{BTreeMap, HashSet};
+
+/// Six calendar months, the least that the EU AI Act asks of logs.
+pub const DEFAULT_FLOOR: Span = Span(184 * DAY);
+
+/// The runs that one event names at most, which bounds its size.
+const RUNS_MAX: usize = 10_000;
+
+pub type Plan = BTreeMap<Tenant, Runs>;
+
+pub fn check_floor(before: Time, floor: Span) -> Result<()> {
+    match now().minus(floor.0) {
+        latest if before > latest => Err(Error::input(format!(
+            "records must be kept for {floor}, so nothing from after {latest} can be erased by age; choose an earlier time, or lower --retention-floor"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// The selected events that still have an input, with their releases, receipts and comments. `seqs` narrows it.
+pub fn plan(trail: &Trail, selection: &Selection, seqs: Option<&[Seq]>, by_age: bool) -> Result<Plan> {
+    let mut plan = Plan::new();
+    for tenant in selection.tenants(trail)? {
+        let (mut runs, mut chosen, mut asked) = (
+            Runs::default(),
+            HashSet::new(),
+            selection.query(&[Column::Detail, Column::Args, Column::Context, Column::ModelOutput]),
+        );
+        // What is about a chosen event may come much later. By age, it waits for its own turn.
+        asked.until = if by_age { asked.until } else { Time(i64::MAX) };
+        trail.rows(&tenant, &asked, |row| {
+            let is_own = selection.takes(row) && seqs.is_none_or(|seqs| seqs.contains(&row.seq()));
+            if is_own && !by_age {
+                chosen.insert(row.seq());
+            }
+            let is_about =
+                || row.detail().get("seq").and_then(|seq| seq.integer()).is_some_and(|seq| chosen.contains(&seq));
+            if (is_own || is_about()) && INPUTS.iter().any(|(input, _)| row.text(*input).is_some()) {
+                runs.push(row.seq());
+            }
+            Ok(true)
+        })?;
+        plan.extend(Some((tenant, runs)).filter(|(_, runs)| !runs.0.is_empty()));
+    }
+    Ok(plan)
+}
+
+/// Records the erasures. From then on every reader hides those inputs, and the next archiving removes them.
+pub fn record(workspace: &Workspace, plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Event>> {
+    if reason.trim().is_empty() || reason.len() > 2000 {
+        return Err(Error::input("an erasure needs a reason of up to 2,000 characters, such as a ticket's number"));
+    }
+    let draft = |(tenant, runs): (&Tenant, &[(Seq, Seq)])| {
+        let mut draft =
+            Event { reason: Some(reason.to_owned()), ..Event::draft(tenant.clone(), Kind::Erased.name(), now()) };
+        by.sign(&mut draft);
+        draft.put_detail("count", Runs(runs.to_vec()).count());
+        draft.put_detail("seqs", runs);
+        Submission::new(Intent::Record, draft)
+    };
+    let batch: Vec<_> = plan
+        .iter()
+        .flat_map(|(tenant, runs)| runs.0.chunks(RUNS_MAX).map(move |runs| (tenant, runs)))
+        .map(draft)
+        .collect();
+    if batch.is_empty() {
+        Ok(Vec::new())
+    } else {
+        workspace.submit(batch)?.into_iter().map(|answer| answer.into_event()).collect()
+    }
+}
+
+/// Erases a tenant's inputs that are older than `age`, by whole days, so that each file is rewritten once.
+pub fn apply_retention(workspace: &Workspace, tenant: &Tenant, age: Span) -> Result<u64> {
+    let (trail, until) = (workspace.trail_of(Some(tenant))?, Time(now().minus(age.0).day() * DAY));
+    // Older days were seen to by an earlier run, as far as the last one's reason tells.
+    let reason = |until: Time| format!("retention: older than {}", until.date());
+    let query = Query { since: now().minus(30 * DAY), ..Query::of(&[Column::Kind, Column::Reason]) };
+    let done = |row: &dyn Row| {
+        Time::parse_bound(
+            row.text(Column::Reason)
+                .filter(|_| row.kind() == Some(Kind::Erased))?
+                .strip_prefix("retention: older than ")?,
+            until,
+        )
+        .ok()
+    };
+    let since = trail.pick(tenant, &query, |row| done(row))?.pop().map(|since| since.min(until));
+    let plan = plan(
+        &trail,
+        &Selection { tenant: Some(tenant.clone()), since, until: Some(until), ..Selection::default() },
+        None,
+        true,
+    )?;
+    let by = Person { user: "precedent".to_owned(), groups: Vec::new(), identified_by: "retention".to_owned() };
+    record(workspace, &plan, &reason(until), &by).map(|_| plan.values().map(Runs::count).sum())
+}

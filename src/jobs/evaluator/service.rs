@@ -1,0 +1,152 @@
+//! The evaluator on Kafka: the requests topics to the decisions topic.
+
+use super::{prepare, refusal};
+use crate::domain::{
+    Error, Result, Tenant,
+    message::{Origin, Place, Submission},
+    proposal::{self, Door, Proposal},
+};
+use crate::encoding::avro::{MAGIC, Record, Request};
+use crate::jobs::Workspace;
+use crate::storage::{
+    Stop,
+    log::kafka::{BorrowedMessage, Kafka, Message, Topic, Writer, group, header},
+    now,
+};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+const BATCH_RECORDS_MAX: usize = 2000;
+const CORRELATION_BYTES_MAX: usize = 1024;
+/// A topic that is made again gets a new id, and its offsets start over.
+const TOPIC_ID_AGE_MAX: Duration = Duration::from_secs(30);
+
+pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
+    workspace.request_key()?;
+    group::keep_running("the evaluator", stop, || {
+        let (member, writer, decisions) = (
+            group::Member::of_requests(kafka)?,
+            Writer::gapless(&kafka.address)?,
+            kafka.address.topic(Topic::Decisions),
+        );
+        let mut evaluator = Evaluator { workspace, kafka, sources: BTreeMap::new() };
+        while !stop.requested() {
+            let (mut done, mut wait) = (BTreeMap::new(), Duration::from_millis(100));
+            for _ in 0..BATCH_RECORDS_MAX {
+                let Some(message) = member.poll(std::mem::take(&mut wait))? else { break };
+                let submission = evaluator.submission(&message)?;
+                let tenant = &submission.draft.tenant;
+                writer.send(
+                    &decisions,
+                    Some(kafka.partition_of(tenant)),
+                    tenant.as_str(),
+                    Some(&submission.encode()?),
+                    &[],
+                )?;
+                done.insert((message.topic().to_owned(), message.partition()), message.offset() + 1);
+            }
+            writer.drain()?;
+            member.done(&done);
+        }
+        Ok(())
+    });
+    Ok(())
+}
+
+struct Evaluator<'a> {
+    workspace: &'a Workspace,
+    kafka: &'a Kafka,
+    sources: BTreeMap<String, Source>,
+}
+
+/// What is known of a requests topic.
+struct Source {
+    id: String,
+    checked: Instant,
+    last_offsets: BTreeMap<i32, i64>,
+}
+
+impl Evaluator<'_> {
+    fn place(&mut self, message: &BorrowedMessage) -> Result<Place> {
+        let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
+        let is_fresh = |source: &Source| {
+            source.checked.elapsed() < TOPIC_ID_AGE_MAX
+                && source.last_offsets.get(&partition).is_some_and(|last| *last < offset)
+        };
+        if !self.sources.get(topic).is_some_and(is_fresh) {
+            let last_offsets = self.sources.remove(topic).map(|source| source.last_offsets).unwrap_or_default();
+            self.sources.insert(
+                topic.to_owned(),
+                Source { id: self.kafka.topic_id(topic)?, checked: Instant::now(), last_offsets },
+            );
+        }
+        let source = self.sources.get_mut(topic).expect("it was just put there");
+        source.last_offsets.insert(partition, offset);
+        Ok(Place { topic: topic.to_owned(), topic_id: source.id.clone(), partition, offset })
+    }
+
+    fn submission(&mut self, message: &BorrowedMessage) -> Result<Submission> {
+        let correlation = [c"correlation", c"correlation-id", c"correlation_id"]
+            .iter()
+            .find_map(|name| header(message, name))
+            .unwrap_or_default();
+        let mut origin = Origin {
+            place: Some(self.place(message)?),
+            correlation: correlation[..correlation.len().min(CORRELATION_BYTES_MAX)].to_vec(),
+            record: Vec::new(),
+        };
+        let payload = message.payload().unwrap_or_default();
+        let suffix = message
+            .topic()
+            .strip_prefix(&self.kafka.address.topic(Topic::Requests))
+            .and_then(|rest| rest.strip_prefix('.'));
+        let (bound, text) = (suffix.map(Tenant::fleet).transpose(), as_json(payload));
+        let parsed = bound
+            .clone()
+            .and_then(|tenant| Proposal::parse(text.as_ref().map_err(Error::clone)?, &Door { tenant, zone: None }));
+        let submission = match parsed {
+            Ok(proposal) => {
+                prepare(&*self.workspace.policy(&proposal.0.tenant)?, proposal, &self.workspace.request_key()?, now())
+            }
+            Err(cause) => {
+                // Nothing can be masked in a record that cannot be read, so it is kept only if nothing has to be.
+                self.workspace.log().policy(&Tenant::defaults())?;
+                let policies = self
+                    .kafka
+                    .documents()?
+                    .iter()
+                    .map(|document| self.workspace.compiled.of(document))
+                    .collect::<Result<Vec<_>>>()?;
+                if !policies.iter().any(|policy| policy.record.withholds()) {
+                    origin.record = payload[..payload.len().min(proposal::BYTES_MAX)].to_vec();
+                }
+                refusal(
+                    text.as_deref().unwrap_or_default(),
+                    bound.unwrap_or_else(|_| Some(Tenant::defaults())).as_ref(),
+                    &cause,
+                    now(),
+                )
+            }
+        };
+        Ok(Submission {
+            origin: Some(origin),
+            wants_event: false,
+            known_tenant_only: self.workspace.settings.refuse_unknown_tenants,
+            ..submission
+        })
+    }
+}
+
+fn as_json(payload: &[u8]) -> Result<Cow<'_, [u8]>> {
+    match payload {
+        [] => Err(Error::input("the record is empty; send a proposal as JSON or Avro")),
+        [0, _, _, _, _, ..] => Err(Error::input(
+            "the record has a schema registry's frame; send JSON, or Avro in the single-object encoding",
+        )),
+        _ if payload.starts_with(&MAGIC) => Ok(Request::decode(payload)?.into_json()?.into_bytes().into()),
+        _ => Ok(payload.into()),
+    }
+}

@@ -1,0 +1,74 @@
+//! The gate for callers in this process: a proposal in, a recorded answer out.
+
+use super::{Workspace, evaluator};
+use crate::domain::{
+    Error, Result,
+    event::Event,
+    message::{Answer, Status, Submission},
+    proposal::{Door, Proposal},
+};
+use crate::storage::now;
+
+/// How often a request is sent again because the policy changed under it.
+const TRIES_MAX: usize = 4;
+
+impl Workspace {
+    pub fn evaluate(&self, proposal: Proposal) -> Result<Submission> {
+        let policy = self.policy(&proposal.0.tenant)?;
+        let submission = evaluator::prepare(&policy, proposal, &self.request_key()?, now());
+        Ok(Submission { known_tenant_only: self.settings.refuse_unknown_tenants, ..submission })
+    }
+
+    /// Submits what `make` gives for each item, making it anew for those that are told to retry.
+    pub fn submit_fresh<T>(&self, items: &[T], make: impl Fn(&T) -> Result<Submission>) -> Result<Vec<Answer>> {
+        self.prepare()?;
+        let mut answers = self.submit(items.iter().map(&make).collect::<Result<_>>()?)?;
+        for _ in 1..TRIES_MAX {
+            let again: Vec<_> = (0..items.len()).filter(|index| answers[*index].status == Status::Retry).collect();
+            if again.is_empty() {
+                break;
+            }
+            self.log().refresh()?;
+            let batch = again.iter().map(|index| make(&items[*index])).collect::<Result<_>>()?;
+            again.into_iter().zip(self.submit(batch)?).for_each(|(index, answer)| answers[index] = answer);
+        }
+        Ok(answers)
+    }
+
+    /// Decides live proposals in order.
+    pub fn decide_all(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
+        self.submit_fresh(proposals, |proposal| self.evaluate(proposal.clone()))
+    }
+
+    /// Reads a live request. One that is invalid is recorded as refused, if its tenant can be told.
+    pub fn admit(&self, bytes: &[u8], door: &Door) -> Result<Proposal> {
+        Proposal::parse(bytes, door).inspect_err(|cause| {
+            let refusal = evaluator::refusal(bytes, door.tenant.as_ref(), cause, now());
+            if !refusal.draft.tenant.is_defaults() {
+                let refusal = Submission { known_tenant_only: self.settings.refuse_unknown_tenants, ..refusal };
+                drop(
+                    self.submit_one(refusal)
+                        .inspect_err(|error| tracing::warn!("the refusal is not recorded: {error}")),
+                );
+            }
+        })
+    }
+
+    /// Decides one proposal. The answer has a decision and its event, also for a retry.
+    pub fn decide(&self, proposal: Proposal) -> Result<Answer> {
+        let answer = self.decide_all(std::slice::from_ref(&proposal))?.remove(0);
+        self.completed(&proposal.0, answer)
+    }
+
+    /// Turns a refusal into an error, and fetches the event of a retry.
+    pub fn completed(&self, draft: &Event, mut answer: Answer) -> Result<Answer> {
+        match (&answer.decision, &answer.event, &answer.error) {
+            (_, _, Some(why)) if answer.status == Status::Refused => return Err(Error::input(why)),
+            (Some(first), None, _) => {
+                answer.event = Some(self.trail_of(Some(&draft.tenant))?.event(&draft.tenant, first.seq)?)
+            }
+            _ => {}
+        }
+        answer.accepted()
+    }
+}

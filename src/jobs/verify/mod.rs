@@ -1,0 +1,281 @@
+//! Recomputes chains and roots, and names the first fault of each chain.
+
+mod file;
+
+pub use file::{Extract, file, is_export};
+
+use super::{Progress, checkpoints};
+use crate::domain::{
+    Error, ErrorKind, Result, Tenant,
+    digest::Digest,
+    event::{Column, INPUTS, Kind, Row, Runs, Seq},
+    merkle::Tree,
+};
+use crate::encoding::{
+    batch::Batch,
+    chain::{self, Fault, Tip},
+    checkpoint::{Checkpoint, PublicKey},
+};
+use crate::storage::trail::{Query, Trail};
+use serde::Serialize;
+use std::collections::BTreeSet;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Verification {
+    pub intact: bool,
+    pub events: u64,
+    /// Events whose inputs are gone, each with a record of its erasure.
+    pub erased: u64,
+    pub chains: Vec<ChainState>,
+    pub breaks: Vec<Break>,
+    /// Set when a bundle was checked against nothing but the key that it carries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub self_signed_by: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ChainState {
+    pub tenant: Tenant,
+    pub seq: Seq,
+    pub hash: Digest,
+    /// How far a checkpoint that was handed in vouches for the chain. What lies past that could have been cut off.
+    pub proven: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Break {
+    pub tenant: Tenant,
+    pub seq: Seq,
+    /// The hash on the event that stands there, if one does.
+    pub hash: Option<String>,
+    pub cause: Fault,
+    pub detail: String,
+}
+
+/// What an event shows by itself, which can be worked out on any core.
+struct Inspected {
+    hash: Result<Digest, Fault>,
+    lacks_input: bool,
+}
+
+fn inspect(event: &impl Row, tenant: &Tenant, scratch: &mut String) -> Inspected {
+    Inspected {
+        hash: chain::check(event, tenant, scratch),
+        lacks_input: INPUTS.iter().any(|(input, hash)| event.lacks(*input, *hash)),
+    }
+}
+
+/// One chain, followed link by link.
+struct Walk {
+    tenant: Tenant,
+    tip: Tip,
+    events: u64,
+    lacking: Runs,
+    erased: Runs,
+    policies: BTreeSet<String>,
+    tree: Tree,
+    /// Those still ahead, the nearest last, each with whether it was handed in.
+    checkpoints: Vec<(Checkpoint, bool)>,
+    proven: u64,
+    broken: Option<Break>,
+}
+
+impl Walk {
+    fn new(tenant: &Tenant, given: &[Checkpoint], archived: &[Checkpoint]) -> Self {
+        let all = given
+            .iter()
+            .map(|checkpoint| (checkpoint, true))
+            .chain(archived.iter().map(|checkpoint| (checkpoint, false)));
+        let mut checkpoints: Vec<_> = all
+            .filter(|(checkpoint, _)| checkpoint.tenant == *tenant && checkpoint.size > 0)
+            .map(|(checkpoint, given)| (checkpoint.clone(), given))
+            .collect();
+        checkpoints.sort_by_key(|(checkpoint, _)| std::cmp::Reverse(checkpoint.size));
+        let (lacking, erased, policies, tree) = Default::default();
+        Self {
+            tenant: tenant.clone(),
+            tip: Tip::default(),
+            events: 0,
+            lacking,
+            erased,
+            policies,
+            tree,
+            checkpoints,
+            proven: 0,
+            broken: None,
+        }
+    }
+
+    fn fail(&mut self, seq: Seq, hash: Option<&str>, cause: Fault, detail: impl ToString) {
+        self.broken.get_or_insert_with(|| Break {
+            tenant: self.tenant.clone(),
+            seq,
+            hash: hash.map(str::to_owned),
+            cause,
+            detail: detail.to_string(),
+        });
+    }
+
+    /// Gives whether the chain still holds.
+    fn take(&mut self, event: &impl Row, inspected: &Inspected) -> bool {
+        let place = chain::check_place(event, self.tip);
+        let hash = match if place == Err(Fault::Link) {
+            Err(Fault::Link)
+        } else {
+            inspected.hash.and_then(|hash| place.map(|()| hash))
+        } {
+            Ok(hash) => hash,
+            Err(fault) => {
+                let detail = match fault {
+                    Fault::Sequence => format!("event #{} stands here", event.seq()),
+                    Fault::Link => "it does not link to the event before it".to_owned(),
+                    Fault::Payload => "an input was changed".to_owned(),
+                    _ => "a field was changed".to_owned(),
+                };
+                self.fail(self.tip.seq + 1, event.text(Column::Hash), fault, detail);
+                return false;
+            }
+        };
+        (self.tip, self.events) = (Tip { seq: self.tip.seq + 1, hash }, self.events + 1);
+        if inspected.lacks_input {
+            self.lacking.push(self.tip.seq);
+        }
+        match event.kind() {
+            Some(Kind::Erased) => self.erased.join(&Runs::erased_by(event)),
+            Some(Kind::PolicyActivated) => self.policies.extend(event.text(Column::PolicyHash).map(str::to_owned)),
+            _ => {}
+        }
+        if !self.checkpoints.is_empty() {
+            self.tree.push(&hash.0);
+        }
+        while let Some((checkpoint, given)) =
+            self.checkpoints.pop_if(|(checkpoint, _)| checkpoint.size == self.tree.size)
+        {
+            if checkpoint.root != self.tree.root() {
+                self.fail(
+                    self.tip.seq,
+                    event.text(Column::Hash),
+                    Fault::Checkpoint,
+                    "the events up to here are not those that the checkpoint signs: history was rewritten",
+                );
+            } else if given {
+                self.proven = checkpoint.size;
+            }
+        }
+        self.broken.is_none()
+    }
+
+    fn finish(mut self, verification: &mut Verification) {
+        if let Some(size) = self.checkpoints.first().map(|(checkpoint, _)| checkpoint.size) {
+            self.fail(
+                self.tip.seq + 1,
+                None,
+                Fault::Truncated,
+                format!("a signed checkpoint covers {size} events, but the chain ends at #{}", self.tip.seq),
+            );
+        }
+        if let Some(seq) = self.lacking.first_outside(&self.erased) {
+            self.fail(seq, None, Fault::PayloadMissing, "an input is gone, and no erasure is recorded for it");
+        }
+        verification.events += self.events;
+        verification.erased += self.lacking.count();
+        verification.chains.push(ChainState {
+            tenant: self.tenant,
+            seq: self.tip.seq,
+            hash: self.tip.hash,
+            proven: self.proven,
+        });
+        verification.breaks.extend(self.broken);
+        verification.intact = verification.breaks.is_empty();
+    }
+}
+
+/// What a chain is checked against, besides itself.
+#[derive(Default)]
+pub struct Anchors {
+    pub checkpoints: Vec<Checkpoint>,
+    pub keys: Vec<PublicKey>,
+}
+
+impl Anchors {
+    /// The chains that must be there, once the checkpoints' signatures have passed.
+    fn tenants(&self) -> Result<BTreeSet<Tenant>> {
+        self.checkpoints
+            .iter()
+            .map(|checkpoint| checkpoint.check(&self.keys).map(|()| checkpoint.tenant.clone()))
+            .collect()
+    }
+}
+
+pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
+    // Whoever can cut a chain can delete these too, so they can show a fault but never prove the end.
+    let mut archived = checkpoints::archived(&trail.archive)?;
+    archived.retain(|checkpoint| checkpoint.check(&anchors.keys).is_ok());
+    let mut tenants = anchors.tenants()?;
+    tenants.extend(trail.tenants()?.into_iter().chain(archived.iter().map(|checkpoint| checkpoint.tenant.clone())));
+    if let Some(only) = only {
+        let known: Vec<_> = tenants.iter().map(Tenant::as_str).collect();
+        tenants = [tenants
+            .get(only)
+            .cloned()
+            .ok_or_else(|| Error::not_found(crate::domain::text::unknown("tenant", only.as_str(), &known)))?]
+        .into();
+    }
+    let mut verification = Verification { intact: true, ..Verification::default() };
+    for tenant in &tenants {
+        let (mut walk, head) = (
+            Walk::new(tenant, &anchors.checkpoints, &archived),
+            trail.tail.tips.get(tenant).copied().unwrap_or_default(),
+        );
+        let inspect_all = |batch: &Batch| {
+            let mut scratch = String::new();
+            batch.rows().map(|row| inspect(&row, tenant, &mut scratch)).collect::<Vec<_>>()
+        };
+        let scanned =
+            trail.scan(tenant, &Query { thorough: true, ..Query::whole() }, inspect_all, |batch, inspected| {
+                for (row, inspected) in batch.rows().zip(&inspected) {
+                    if walk.take(&row, inspected) && walk.tip.seq == head.seq && walk.tip != head {
+                        walk.fail(
+                            head.seq,
+                            row.text(Column::Hash),
+                            Fault::Checkpoint,
+                            "the log ended this chain with another event: history was rewritten",
+                        );
+                    }
+                    if walk.broken.is_some() {
+                        return Ok(false);
+                    }
+                }
+                progress.advance(batch.len() as u64).map(|()| true)
+            });
+        let stored = |_| {
+            walk.policies
+                .iter()
+                .try_for_each(|hash| trail.policy(hash).map(drop).map_err(|error| error.at("from event #1")))
+        };
+        match scanned.and_then(stored) {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                // A fault of a whole file names its first event; any other lies just past what was read.
+                let message = error.to_string();
+                let named = message
+                    .strip_prefix("from event #")
+                    .and_then(|rest| rest.split_once(": "))
+                    .and_then(|(seq, rest)| Some((seq.parse().ok()?, rest)));
+                let (seq, detail) = named.unwrap_or((walk.tip.seq + 1, &message));
+                walk.fail(
+                    seq,
+                    None,
+                    if detail.contains("missing from") || detail.contains("stands where") {
+                        Fault::Sequence
+                    } else {
+                        Fault::Unreadable
+                    },
+                    detail,
+                );
+            }
+            other => other?,
+        }
+        walk.finish(&mut verification);
+    }
+    Ok(verification)
+}
