@@ -1,0 +1,265 @@
+//! Flags that several commands share.
+
+use crate::domain::{
+    Error, Result, Tenant,
+    approval::Person,
+    decision::Outcome,
+    event::Column,
+    time::{Span, Time},
+};
+use crate::jobs::{
+    Settings, Workspace,
+    policies::{self, PolicyFile},
+    replay::Candidate,
+    selection::Selection,
+};
+use crate::storage::{Stop, log::kafka::Address, now, runtime, trail::Trail};
+use clap::{Args, builder::BoolishValueParser};
+use std::{
+    io::IsTerminal,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+#[derive(Args, Clone)]
+pub struct Global {
+    /// The folder for the embedded log, its archive, and keys
+    #[arg(long, global = true, env = "PRECEDENT_DATA", default_value = ".precedent", value_name = "DIR")]
+    pub data: PathBuf,
+    /// Use Kafka at these brokers in place of the embedded log
+    #[arg(long, global = true, env = "PRECEDENT_KAFKA", value_name = "BROKERS")]
+    pub kafka: Option<String>,
+    /// A folder, or an s3://, gs:// or az:// URL [default: <data>/archive]
+    #[arg(long, global = true, env = "PRECEDENT_ARCHIVE", value_name = "URL")]
+    pub archive: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true, env = "PRECEDENT_JSON", value_parser = BoolishValueParser::new())]
+    pub json: bool,
+    /// A YAML file of settings [default: precedent.config.yaml, if there is one]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A librdkafka property, such as security.protocol=SASL_SSL; one a line in the variable
+    #[arg(long, short = 'X', global = true, env = "PRECEDENT_KAFKA_PROPERTY", hide_env_values = true, value_delimiter = '\n', value_parser = pair, value_name = "KEY=VALUE", hide_short_help = true)]
+    kafka_property: Vec<(String, String)>,
+    /// The first part of every topic's name
+    #[arg(long, global = true, env = "PRECEDENT_TOPIC_PREFIX", default_value = "precedent", value_parser = prefix, value_name = "NAME", hide_short_help = true)]
+    topic_prefix: String,
+    /// How long to wait for Kafka, and for the chainer's answer
+    #[arg(
+        long,
+        global = true,
+        env = "PRECEDENT_TIMEOUT",
+        default_value = "20s",
+        value_name = "SPAN",
+        hide_short_help = true
+    )]
+    pub timeout: Span,
+    /// Refuse proposals for tenants that have no chain yet
+    #[arg(long, global = true, env = "PRECEDENT_REFUSE_UNKNOWN_TENANTS", value_parser = BoolishValueParser::new(), hide_short_help = true)]
+    refuse_unknown_tenants: bool,
+    /// What to log, such as info or precedent=debug [default: warn; info for services]
+    #[arg(long, global = true, env = "PRECEDENT_LOG", value_name = "FILTER", hide_short_help = true)]
+    log: Option<String>,
+}
+
+pub fn pair(text: &str) -> Result<(String, String)> {
+    text.split_once('=')
+        .map(|(key, value)| (key.trim().to_owned(), value.to_owned()))
+        .ok_or_else(|| Error::input("write it as KEY=VALUE"))
+}
+
+fn prefix(text: &str) -> Result<String> {
+    Tenant::fleet(text).map(|_| text.to_owned()).map_err(|_| Error::input("use letters, digits, `.`, `_` and `-`"))
+}
+
+impl Global {
+    pub fn address(&self) -> Option<Address> {
+        let brokers = self.kafka.clone().filter(|brokers| !brokers.trim().is_empty())?;
+        let timeout = Duration::from_millis(self.timeout.0 as u64);
+        Some(Address { brokers, prefix: self.topic_prefix.clone(), properties: self.kafka_property.clone(), timeout })
+    }
+
+    pub fn need_address(&self) -> Result<Address> {
+        self.address().ok_or_else(|| {
+            Error::input(
+                "this is for Kafka; give --kafka BROKERS or set PRECEDENT_KAFKA. The embedded log needs no set-up",
+            )
+        })
+    }
+
+    pub fn settings(&self) -> Settings {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Settings {
+            data: self.data.clone(),
+            kafka: self.address(),
+            archive: self.archive.clone().filter(|url| !url.is_empty()),
+            credentials: variables
+                .filter(|(name, _)| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|prefix| name.starts_with(prefix)))
+                .collect(),
+            refuse_unknown_tenants: self.refuse_unknown_tenants,
+            stand_in: true,
+        }
+    }
+
+    pub fn workspace(&self) -> Result<Workspace> {
+        Workspace::open(self.settings())
+    }
+
+    /// The trail, for a command that only reads. An empty one is nearly always the wrong folder, so that is said.
+    pub fn trail(&self) -> Result<Trail> {
+        let trail = self.workspace()?.trail()?;
+        if trail.tenants()?.is_empty() {
+            super::output::complain(
+                "note",
+                &format!("nothing is recorded in {}; check --data, --kafka and --archive", trail.archive.store.url),
+            );
+        }
+        Ok(trail)
+    }
+
+    pub fn start_logging(&self, is_service: bool) {
+        let filter = self.log.as_deref().unwrap_or(if is_service { "warn,precedent=info" } else { "warn" });
+        let logs = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(std::io::stderr)
+            .with_ansi(std::io::stderr().is_terminal());
+        if is_service && (self.json || !std::io::stderr().is_terminal()) {
+            logs.json().flatten_event(true).init()
+        } else {
+            logs.with_target(false).init()
+        }
+    }
+}
+
+/// A stop that the first SIGINT or SIGTERM requests. A second one ends the process.
+pub fn stop_on_signal() -> Stop {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (stop, _inside) = (Stop::default(), runtime().enter());
+    for mut signals in
+        [SignalKind::interrupt(), SignalKind::terminate()].into_iter().filter_map(|kind| signal(kind).ok())
+    {
+        let stop = stop.clone();
+        runtime().spawn(async move {
+            signals.recv().await;
+            stop.request();
+            signals.recv().await;
+            std::process::exit(1);
+        });
+    }
+    stop
+}
+
+pub fn bound(text: &str) -> Result<Time> {
+    Time::parse_bound(text, now())
+}
+
+/// Whose events, and from when.
+#[derive(Args, Clone, Default)]
+pub struct Range {
+    /// Only this tenant
+    #[arg(long)]
+    pub tenant: Option<Tenant>,
+    /// From this time, date (UTC) or span ago, such as 7d; included
+    #[arg(long, value_parser = bound, value_name = "TIME")]
+    pub since: Option<Time>,
+    /// Up to this time; not included
+    #[arg(long, value_parser = bound, value_name = "TIME")]
+    pub until: Option<Time>,
+}
+
+impl Range {
+    pub fn selection(&self) -> Selection {
+        Selection { tenant: self.tenant.clone(), since: self.since, until: self.until, ..Selection::default() }
+    }
+}
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    #[command(flatten)]
+    pub range: Range,
+    /// Only this session
+    #[arg(long)]
+    pub session: Option<String>,
+    /// Only agents that match this glob
+    #[arg(long, value_name = "GLOB")]
+    agent: Option<String>,
+    /// Only projects that match this glob
+    #[arg(long, value_name = "GLOB")]
+    project: Option<String>,
+    /// Only actions that match this glob
+    #[arg(long, value_name = "GLOB")]
+    action: Option<String>,
+    /// Only kinds of event that match this glob, such as 'approval.*'
+    #[arg(long, value_name = "GLOB")]
+    kind: Option<String>,
+    /// Only decisions that were recorded with this outcome
+    #[arg(long)]
+    outcome: Option<Outcome>,
+    /// Only decisions in which this rule fired or decided
+    #[arg(long)]
+    rule: Option<String>,
+    /// A condition of the policy language, such as 'args.amount: {gt: 500}'
+    #[arg(long = "where", value_name = "CONDITION")]
+    condition: Option<String>,
+}
+
+impl Filters {
+    pub fn selection(&self) -> Result<Selection> {
+        let filter = self.condition.as_deref().map(policies::filter).transpose()?.map(Arc::new);
+        let selection = Selection {
+            session: self.session.clone(),
+            outcome: self.outcome,
+            rule: self.rule.clone(),
+            filter,
+            ..self.range.selection()
+        };
+        let globs = [
+            (Column::Agent, &self.agent),
+            (Column::Project, &self.project),
+            (Column::Action, &self.action),
+            (Column::Kind, &self.kind),
+        ];
+        Ok(globs.into_iter().fold(selection, |selection, (column, glob)| selection.matching(column, glob.as_deref())))
+    }
+}
+
+/// The person at the keyboard.
+#[derive(Args, Clone, Default)]
+pub struct Who {
+    /// The name to record [default: the system's user name]
+    #[arg(long = "as", visible_alias = "user", env = "PRECEDENT_USER", value_name = "USER")]
+    user: Option<String>,
+    /// A group that this person is in
+    #[arg(long = "group", env = "PRECEDENT_GROUPS", value_delimiter = ',', value_name = "GROUP")]
+    groups: Vec<String>,
+}
+
+impl Who {
+    pub fn person(&self) -> Person {
+        let login = ["USER", "LOGNAME"]
+            .iter()
+            .find_map(|name| std::env::var(name).ok())
+            .unwrap_or_else(|| "unknown".to_owned());
+        let identified_by = if self.user.is_some() {
+            format!("command line, stated by the system user {login}")
+        } else {
+            "command line, system user".to_owned()
+        };
+        Person { user: self.user.clone().unwrap_or(login), groups: self.groups.clone(), identified_by }
+    }
+}
+
+/// A policy as people name one: a file, the start of a version's hash, or `current`.
+pub fn candidate(name: &str, trail: impl FnOnce() -> Result<Trail>) -> Result<Candidate> {
+    let is_hash = name.trim_start_matches("sha256:").bytes().all(|byte| byte.is_ascii_hexdigit());
+    match name {
+        "current" if !Path::new(name).is_file() => Ok(Candidate::Current),
+        _ if is_hash && !Path::new(name).is_file() => Ok(Candidate::Policy(Arc::new(
+            crate::domain::policy::Policy::from_document(&policies::resolve(&trail()?, name)?)?,
+        ))),
+        _ => Ok(Candidate::Policy(PolicyFile::load(Path::new(name))?.policy)),
+    }
+}

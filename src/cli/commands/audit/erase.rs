@@ -1,0 +1,77 @@
+//! `audit erase`.
+
+use crate::cli::{
+    args::{self, Filters, Global, Who},
+    output::{self, Bar},
+};
+use crate::domain::{
+    Error, Result,
+    event::Runs,
+    text::counted,
+    time::{Span, Time},
+};
+use crate::jobs::{audit, erase};
+use serde_json::json;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// One event, by any name that `explain` takes
+    #[arg(long, value_name = "ID")]
+    event: Option<String>,
+    /// Everything older than this time, date or span
+    #[arg(long, value_parser = args::bound, value_name = "TIME", conflicts_with = "until")]
+    before: Option<Time>,
+    /// Why; it stays in the trail, so keep personal data out of it
+    #[arg(long)]
+    reason: String,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+    /// Say what would be erased, and stop
+    #[arg(long)]
+    dry_run: bool,
+    /// Nothing younger is erased by age
+    #[arg(long, env = "PRECEDENT_RETENTION_FLOOR", default_value_t = erase::DEFAULT_FLOOR, value_name = "SPAN")]
+    retention_floor: Span,
+    #[command(flatten)]
+    who: Who,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<()> {
+    let (workspace, mut selection) = (global.workspace()?, args.filters.selection()?);
+    let by_age = !selection.is_narrow() && args.event.is_none();
+    selection.until = selection.until.or(args.before);
+    match args.before.or(selection.until.filter(|_| by_age)) {
+        Some(before) => erase::check_floor(before, args.retention_floor)?,
+        None if by_age => {
+            return Err(Error::input("say what to erase: --session, --agent, --event, --where or --before"));
+        }
+        None => {}
+    }
+    let trail = workspace.trail()?;
+    let event =
+        args.event.as_deref().map(|name| audit::find_one(&trail, selection.tenant.as_ref(), name)).transpose()?;
+    selection.tenant = event.as_ref().map(|event| event.tenant.clone()).or(selection.tenant);
+    let plan = erase::plan(&trail, &selection, event.as_ref().map(|event| std::slice::from_ref(&event.seq)), by_age)?;
+    drop(trail);
+    let count: u64 = plan.values().map(Runs::count).sum();
+    let what = format!("the inputs of {} in {}", counted(count, "event"), counted(plan.len() as u64, "chain"));
+    if args.dry_run {
+        return output::tell(global.json, &json!({"would_erase": count}), || format!("This would erase {what}."));
+    }
+    match (count > 0 && !args.yes, output::is_interactive()) {
+        (true, true) => output::confirm(&format!("Erase {what}? It cannot be undone."))?,
+        (true, false) => return Err(Error::input(format!("this would erase {what} for good; give --yes to go on"))),
+        (false, _) => {}
+    }
+    let records = erase::record(&workspace, &plan, &args.reason, &args.who.person())?;
+    // It also finishes an erasure that was recorded and then cut short.
+    workspace.archive_all(&Bar::new("erasing", None))?;
+    let ids: Vec<_> = records.iter().map(|event| &*event.id).collect();
+    output::tell(global.json, &json!({"erased": count, "events": ids}), || match count {
+        0 => "Nothing that matches has inputs left to erase.".to_owned(),
+        _ => format!("Erased {what}; recorded as {}.", ids.join(", ")),
+    })
+}

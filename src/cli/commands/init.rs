@@ -1,0 +1,42 @@
+use crate::cli::{Exit, args::Global, output};
+use crate::domain::{Error, Result, named_enum};
+use serde_json::json;
+use std::path::PathBuf;
+
+named_enum! {
+    Starter, "starter" { Coding = "coding", Payments = "payments", Mail = "mail" }
+}
+
+const STARTERS: [&str; 3] = [
+    include_str!("../starters/coding.yaml"),
+    include_str!("../starters/payments.yaml"),
+    include_str!("../starters/mail.yaml"),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// coding (a coding agent), payments, or mail (mail and data leaving the company)
+    #[arg(default_value = "coding")]
+    starter: Starter,
+    /// Where to write it; - is standard output
+    #[arg(long, default_value = "policy.yaml", value_name = "FILE")]
+    out: PathBuf,
+    /// Replace the file if it is there
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(global: &Global, Args { starter, out, force }: Args) -> Result<Exit> {
+    let name = out.display().to_string();
+    if out.is_file() && !force {
+        return Err(Error::input(format!("{name} is there already; give --out with another name, or --force")));
+    }
+    output::write_text(Some(&out), STARTERS[starter as usize])?;
+    if name != "-" {
+        let text = || {
+            format!("Wrote {name}. Edit it, then:\n  precedent policy check {name}\n  precedent policy apply {name}")
+        };
+        output::tell(global.json, &json!({"file": name, "starter": starter}), text)?;
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,86 @@
+//! One file for each subcommand, named as it is typed.
+
+mod approvals;
+mod archive;
+mod audit;
+mod decide;
+mod demo;
+mod explain;
+mod ingest;
+mod init;
+mod policy;
+mod receipt;
+mod record;
+mod replay;
+mod run;
+mod tenant;
+mod topics;
+
+use super::{Exit, args::Global};
+use crate::domain::Result;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {
+    /// Run a made-up week through the gate, then replay it against a changed policy
+    Demo(demo::Args),
+    /// Write a commented starter policy
+    Init(init::Args),
+    /// Check, test, apply and compare policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Put one proposal through the gate
+    Decide(decide::Args),
+    /// Put history through the gate, in order of time
+    Ingest(ingest::Args),
+    /// Show what a policy would have decided differently
+    Replay(replay::Args),
+    /// Say why a decision was made, and what came of it
+    #[command(visible_alias = "trace")]
+    Explain(explain::Args),
+    /// List, verify, prove, export and erase events
+    Audit(audit::Args),
+    /// Decide on held actions, and release them
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// Record what a tool gave back
+    Receipt(receipt::Args),
+    /// Record a session's outcome, or a decision made elsewhere
+    #[command(subcommand)]
+    Record(record::Command),
+    /// List and add tenants
+    #[command(subcommand)]
+    Tenant(tenant::Command),
+    /// Archive now whatever is recorded and not yet archived
+    Archive(archive::Args),
+    /// Run a stage as a service
+    Run(run::Args),
+    /// Set up Kafka's topics
+    #[command(subcommand)]
+    Topics(topics::Command),
+}
+
+impl Command {
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Run(_))
+    }
+
+    pub fn run(self, global: &Global) -> Result<Exit> {
+        match self {
+            Self::Demo(args) => demo::run(global, args),
+            Self::Init(args) => init::run(global, args),
+            Self::Policy(command) => policy::run(global, command),
+            Self::Decide(args) => decide::run(global, args),
+            Self::Ingest(args) => ingest::run(global, args),
+            Self::Replay(args) => replay::run(global, args),
+            Self::Explain(args) => explain::run(global, args),
+            Self::Audit(args) => audit::run(global, args),
+            Self::Approvals(command) => approvals::run(global, command),
+            Self::Receipt(args) => receipt::run(global, args),
+            Self::Record(command) => record::run(global, command),
+            Self::Tenant(command) => tenant::run(global, command),
+            Self::Archive(args) => archive::run(global, args),
+            Self::Run(args) => run::run(global, args),
+            Self::Topics(command) => topics::run(global, command),
+        }
+    }
+}

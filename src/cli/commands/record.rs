@@ -1,0 +1,55 @@
+use super::{decide, receipt::BodyArgs};
+use crate::cli::{Exit, args::Global, output};
+use crate::domain::{
+    Result, Tenant,
+    proposal::{Door, Proposal},
+};
+use crate::encoding::event_json;
+use std::path::PathBuf;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Record how a session ended
+    Session {
+        session: String,
+        #[command(flatten)]
+        body: BodyArgs,
+        /// In a word, such as completed or failed
+        #[arg(long)]
+        outcome: String,
+        /// It was handed to a person
+        #[arg(long)]
+        escalated: bool,
+        #[arg(long)]
+        agent: Option<String>,
+        #[arg(long, default_value = "default", value_parser = Tenant::fleet)]
+        tenant: Tenant,
+    },
+    /// Record a decision that something else made
+    External {
+        /// Its kind, such as external.triage
+        kind: String,
+        /// What it was about, in the form of a proposal
+        #[arg(default_value = "-")]
+        file: PathBuf,
+        /// What was decided, in a word
+        #[arg(long)]
+        outcome: Option<String>,
+    },
+}
+
+pub fn run(global: &Global, command: Command) -> Result<Exit> {
+    let workspace = global.workspace()?;
+    let event = match command {
+        Command::Session { session, body, outcome, escalated, agent, tenant } => {
+            workspace.end_session(&tenant, &session, agent.as_deref(), &outcome, escalated, body.read()?)?
+        }
+        Command::External { kind, file, outcome } => workspace.record_external(
+            &kind,
+            Proposal::parse(&decide::read(&file)?, &Door::default())?,
+            outcome.as_deref(),
+        )?,
+    };
+    output::tell(global.json, &event_json::raw(&event), || format!("Recorded {} ({}).", event.kind, event.id))
+        .map(|()| Exit::Done)
+}

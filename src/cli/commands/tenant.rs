@@ -1,0 +1,56 @@
+use crate::cli::{
+    Exit,
+    args::{Global, Who},
+    output::{self, row},
+};
+use crate::domain::{Result, Tenant, text::grouped};
+use crate::jobs::policies;
+use serde_json::json;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the tenants, and the policy that each is under
+    List,
+    /// Start a tenant's chain under the default policy
+    Add {
+        #[arg(value_parser = Tenant::fleet)]
+        name: Tenant,
+        #[command(flatten)]
+        who: Who,
+    },
+}
+
+pub fn run(global: &Global, command: Command) -> Result<Exit> {
+    match command {
+        Command::List => {
+            let tenants = policies::tenants(&global.trail()?)?;
+            let line = |state: &policies::TenantState| {
+                row![
+                    state.tenant,
+                    grouped(state.events as u64),
+                    &state.policy_hash[..12],
+                    if state.own_policy { "its own" } else { "the default" }
+                ]
+            };
+            let rows: Vec<_> =
+                [row!["TENANT", "EVENTS", "POLICY", ""]].into_iter().chain(tenants.iter().map(line)).collect();
+            output::tell(global.json, &json!({"tenants": tenants}), || output::table(0, &rows))?;
+        }
+        Command::Add { name, who } => {
+            let workspace = global.workspace()?;
+            let is_new = workspace.trail_of(Some(&name))?.length(&name)? == 0;
+            if is_new {
+                workspace.inherit(&name, &who.person(), true)?;
+            }
+            let text = || {
+                if is_new {
+                    format!("Added {name}, under the default policy.")
+                } else {
+                    format!("{name} is there already.")
+                }
+            };
+            output::tell(global.json, &json!({"tenant": name, "added": is_new}), text)?;
+        }
+    }
+    Ok(Exit::Done)
+}

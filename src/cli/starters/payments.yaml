@@ -1,0 +1,53 @@
+# A starter for agents that move money. Rename the actions and arguments to match your tools;
+# `precedent audit --count-by action` shows what your agents really send.
+version: 1
+default: block          # whatever no rule allows
+
+lists:
+  # `precedent audit --action payments.transfer --count-by args.to` shows who has been paid so far.
+  payees: [DE89370400440532013000]
+
+rules:
+  - id: everyday-work
+    match: {action: [payments.*, "*.read", "*.get*", "*.list*"]}
+    outcome: allow
+
+  - id: unreadable-amount
+    match: {action: [payments.transfer, payments.refund]}
+    unless:
+      args.amount: {gt: 0}
+    outcome: block
+    reason: A payment needs a plain, positive amount.
+
+  - id: large-payment
+    match: {action: [payments.transfer, payments.refund]}
+    when:
+      args.amount: {gt: 1000}
+    outcome: require_approval
+    approvers: [finance]   # users or groups; add `quorum: 2` to need two of them
+    expires: 4h
+    reason: Payments over 1,000 need a second pair of eyes.
+
+  - id: new-payee
+    match: {action: payments.transfer}
+    unless:
+      args.to: {list: payees}
+    outcome: require_approval
+    approvers: [finance]
+    reason: This payee is not on the list.
+
+  - id: daily-budget
+    match: {action: [payments.transfer, payments.refund]}
+    limit: {sum: args.amount, max: 20000, per: [agent], window: 24h}
+    outcome: block
+    reason: The agent has spent its budget for the day.
+
+  - id: keeps-trying
+    match: {action: payments.*}
+    after: {match: {action: payments.*}, outcomes: [block], within: 1h}
+    outcome: require_approval
+    category: security     # mailed at once, not in the digest
+    reason: This session has already had a payment blocked.
+
+record:
+  mask: [args.card.*, args.password]   # rules read these, but they are never stored
