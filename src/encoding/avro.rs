@@ -115,6 +115,7 @@ impl Request {
 
 /// What an agent reads on the answers topic.
 #[derive(Debug, Serialize, Deserialize)]
+#[serde(rename = "Answer")]
 pub struct FleetAnswer {
     pub request: Place,
     pub id: Option<String>,

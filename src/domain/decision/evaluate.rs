@@ -17,6 +17,9 @@ pub struct Finding {
     pub hits: Vec<Hit>,
     /// What the action adds to each tracker, should it count.
     pub counts: Vec<Count>,
+    /// The action is an example that names no time, so `during` is undetermined. The gate always knows the time.
+    #[serde(skip)]
+    pub untimed: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

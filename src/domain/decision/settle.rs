@@ -30,7 +30,9 @@ pub fn resolve(policy: &Policy, finding: &Finding, at: Time, tally: &mut dyn Tal
     let mut truths = Vec::new();
     for hit in &finding.hits {
         let (rule, mut truth) = (policy.rule(hit.rule), hit.truth);
-        if !rule.during.is_empty() && !rule.during.iter().any(|window| window.holds(at)) {
+        if !rule.during.is_empty() && finding.untimed {
+            truth = truth.and(Truth::UNDETERMINED);
+        } else if !rule.during.is_empty() && !rule.during.iter().any(|window| window.holds(at)) {
             continue;
         }
         let mut above = |tracker: u32, key, amount: Amount, max: Amount| -> Result<Truth> {

@@ -220,7 +220,9 @@ impl<'a> Compiler<'a> {
                     return Err(item.expected("a value, `{field: NAME}` or `{list: NAME}`"));
                 }
                 Value::Null => {
-                    return Err(item.spot.problem("a value is missing here; to test for null, write `{exists: false}`"));
+                    return Err(item
+                        .spot
+                        .problem("a value is missing here; to test for null, write `{exists: false}`"));
                 }
                 _ => literals.push(item),
             }

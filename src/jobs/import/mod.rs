@@ -125,6 +125,12 @@ pub fn read(path: &Path, mut input: Input, options: &Options, sink: Sink) -> Res
     let format = match (options.format, &database) {
         (Some(format), _) => format,
         (None, Some(database)) if database.has_table("events")? => Format::Memnox,
+        (None, Some(database)) if !database.has_table("audit_events")? => {
+            return Err(Error::input(format!(
+                "{} is no audit log of ShadowAudit or Memnox; give ShadowAudit's approvals.db as --payloads",
+                input.name
+            )));
+        }
         (None, Some(_)) => Format::ShadowAudit,
         (None, None) if crate::jobs::verify::is_export(&mut input)? => {
             return Err(Error::input(format!(

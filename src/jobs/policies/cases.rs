@@ -3,7 +3,7 @@
 use super::Diagnostic;
 use crate::domain::{
     Result, Tenant,
-    decision::{MemoryTally, Outcome, evaluate, settle},
+    decision::{Finding, MemoryTally, Outcome, evaluate, settle},
     event::{Column, Event, Row},
     json::{self, Json},
     policy::{
@@ -34,10 +34,8 @@ impl<'a> Sandbox<'a> {
     pub fn decide(&mut self, Proposal(mut draft): Proposal) -> Result<Event> {
         self.clock = draft.proposed_at.unwrap_or(self.clock);
         draft.at = self.clock;
-        let (finding, tally) = (
-            evaluate(self.policy, &draft),
-            self.tallies.entry(draft.tenant.clone()).or_insert_with(MemoryTally::unordered),
-        );
+        let finding = Finding { untimed: draft.proposed_at.is_none(), ..evaluate(self.policy, &draft) };
+        let tally = self.tallies.entry(draft.tenant.clone()).or_insert_with(MemoryTally::unordered);
         settle(self.policy, &finding, draft.at, tally)?.record(self.policy, finding.score, &mut draft);
         self.policy.record.apply(&mut draft);
         Ok(draft)
@@ -116,7 +114,8 @@ pub fn write(policy: &Policy, decision: &Event) -> Result<Option<String>> {
     ] {
         call.slot(key).into_iter().for_each(|slot| slot.value = value.clone());
     }
-    let alone = Sandbox::new(policy, decision.at).decide(Proposal(Event { proposed_at: None, ..decision.clone() }))?;
+    let alone = Sandbox::new(policy, decision.at)
+        .decide(Proposal(Event { proposed_at: Some(decision.at), ..decision.clone() }))?;
     if evaluate(policy, decision).is_partial() || (alone.outcome, &alone.rule) != (decision.outcome, &decision.rule) {
         return Ok(None);
     }

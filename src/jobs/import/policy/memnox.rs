@@ -32,7 +32,7 @@ const DAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 
 struct Rule<'a> {
     id: &'a str,
-    /// Globs for the rule index. `when` has the exact test where these are not.
+    /// They are tested in `when`, since Memnox trims the action first.
     actions: Vec<String>,
     when: Vec<Value>,
     during: Vec<Value>,
@@ -53,7 +53,7 @@ pub(super) fn translate(root: &Node, notes: &mut Notes) -> Checked<Value> {
     let mut out = Vec::new();
     for rule in &rules {
         let base = |id: &str, outcome: Outcome| {
-            json!({"id": id, "description": rule.description, "match": tidy(json!({"action": rule.actions})), "when": all_of(rule.when.clone()),
+            json!({"id": id, "description": rule.description, "when": all_of(rule.when.clone()),
                 "during": rule.during, "outcome": outcome, "mode": rule.observe.then_some("observe")})
         };
         let mut own = base(rule.id, rule.outcome);
@@ -80,15 +80,7 @@ pub(super) fn translate(root: &Node, notes: &mut Notes) -> Checked<Value> {
             timed.iter().for_each(|other| {
                 notes.rule(rule.id, &format!("past its rate limit it blocks what {} would only hold", quote(other.id)))
             });
-            let held = |other: &&Rule| {
-                all_of(
-                    [json!({"action": {"glob": other.actions}})]
-                        .into_iter()
-                        .filter(|_| !other.actions.is_empty())
-                        .chain(other.when.clone())
-                        .collect(),
-                )
-            };
+            let held = |other: &&Rule| all_of(other.when.clone());
             limiter["unless"] = tidy(json!({"any": holds.iter().map(held).collect::<Vec<_>>()}));
             out.push(tidy(limiter));
         }
@@ -124,10 +116,8 @@ fn globs(patterns: &[String]) -> Option<Value> {
 fn conditions(keys: &Node) -> Checked<Vec<Value>> {
     let mut when = Vec::new();
     for (key, field) in GLOBBED {
-        let Some(test) = globs(&keys.texts(key)?).filter(|test| key != "actions" || test.get("regex").is_some()) else {
-            continue;
-        };
-        let mut test = if ["agents", "roles", "actions"].contains(&key) { test } else { json!({"trimmed": test}) };
+        let Some(test) = globs(&keys.texts(key)?) else { continue };
+        let mut test = if ["agents", "roles"].contains(&key) { test } else { json!({"trimmed": test}) };
         if field.contains("context.") {
             test["exists"] = json!(true);
         }
