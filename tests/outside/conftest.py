@@ -1,0 +1,23 @@
+"""Fixtures for the tests that use the binary from outside. PRECEDENT_BIN names the binary."""
+
+import pytest
+from gate import Gate
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    with Gate(tmp_path / "embedded") as gate:
+        yield gate
+
+
+@pytest.fixture
+def kafka(tmp_path):
+    """Fresh topics and a fresh archive prefix, with no service running. It fails if there is no stack."""
+    with Gate.on_kafka(tmp_path / "kafka") as gate:
+        yield gate
+
+
+@pytest.fixture(params=["embedded", "kafka"])
+def gate(request):
+    """Each log in turn."""
+    return request.getfixturevalue(request.param)
