@@ -84,7 +84,13 @@ class Gate:
         """Runs a command to its end. `status` is the exit status it must have, or None for any."""
         command = [str(BINARY), *map(str, args)]
         done = subprocess.run(
-            command, input=stdin.encode(), capture_output=True, cwd=self.folder, env=self.env, timeout=PATIENCE
+            command,
+            check=False,
+            input=stdin.encode(),
+            capture_output=True,
+            cwd=self.folder,
+            env=self.env,
+            timeout=PATIENCE,
         )
         done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
         assert status in (None, done.returncode), f"{args} gave {done.returncode}:\n{done.stdout}{done.stderr}"
