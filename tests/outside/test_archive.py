@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.dataset as ds
@@ -178,3 +179,27 @@ def test_no_flipped_byte_changes_an_event_unnoticed(copy):
             assert 12 <= int(done.stdout.split("#")[1].split()[0].rstrip(":")) <= 21, f"byte {place}"
             noticed += 1
     assert noticed >= 10
+
+
+def test_overlapping_files_must_agree(copy):
+    overlap = second_day(copy).with_name(f"{15:020}.parquet")
+    overlap.write_bytes(second_day(copy).read_bytes())
+    rewrite(overlap, lambda rows: [rows.pop(0) for _ in range(3)])
+    assert copy.json("audit", "verify")["events"] == EVENTS
+    rewrite(overlap, lambda rows: rows[1].update(outcome="allow"))
+    assert [fault[:2] for fault in breaks(copy)] == [("acme", 16)]
+
+
+def test_a_planted_file_is_found(copy):
+    """Whoever queries the folder would count its rows, whatever its name."""
+    planted = second_day(copy).with_name("extra.parquet")
+    planted.write_bytes(second_day(copy).read_bytes())
+    rewrite(planted, lambda rows: rows[4].update(outcome="allow"))
+    done = copy.run("audit", "verify", status=1)
+    assert "extra.parquet" in done.stdout + done.stderr
+
+
+def test_an_edited_policy_file_is_found(copy):
+    (path,) = Path(copy.archive).glob("policies/*.json")
+    path.write_bytes(path.read_bytes().replace(b"1000", b"9000"))
+    assert breaks(copy, "--tenant", "acme") == [("acme", 1, "unreadable")]

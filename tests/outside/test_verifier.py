@@ -44,6 +44,7 @@ def verdict(text):
 
 
 def test_it_recomputes_every_hash(gate):
+    gate.start("run", "all")
     export = record_every_shape(gate)
     assert verdict(export) == (0, "10 events verified")
     assert f'"args":{NUMBERS}' in export
