@@ -207,6 +207,21 @@ pub struct Filters {
 }
 
 impl Filters {
+    /// The filters other than tenant and time, as text.
+    pub fn spelt(&self) -> String {
+        serde_json::json!([
+            self.session,
+            self.agent,
+            self.project,
+            self.action,
+            self.kind,
+            self.outcome,
+            self.rule,
+            self.condition
+        ])
+        .to_string()
+    }
+
     pub fn selection(&self) -> Result<Selection> {
         let filter = self.condition.as_deref().map(policies::filter).transpose()?.map(Arc::new);
         let selection = Selection {

@@ -63,7 +63,11 @@ fn values(node: &Node) -> Checked<Vec<&'static str>> {
 
 fn apply(command: Command, settings: &BTreeMap<String, Vec<&'static str>>) -> Command {
     let set = |arg: Arg| match key(&arg).and_then(|key| settings.get(&key)) {
-        Some(values) => arg.default_values(values.iter().copied()).hide_default_value(true),
+        Some(values) => {
+            // A value may be a secret, so help must not show it.
+            let takes_values = arg.get_action().takes_values();
+            arg.default_values(values.iter().copied()).hide_default_value(takes_values)
+        }
         None => arg,
     };
     command.mut_args(set).mut_subcommands(|sub| apply(sub, settings))

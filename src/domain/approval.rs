@@ -51,6 +51,7 @@ named_enum! {
 pub struct Hold {
     pub id: String,
     pub seq: Seq,
+    pub at: Time,
     pub request_hash: Digest,
     /// The agent and whoever it acts for.
     pub requesters: Vec<String>,
@@ -72,6 +73,7 @@ impl Hold {
         Some(Self {
             id: event.text(Column::Id)?.to_owned(),
             seq: event.seq(),
+            at: event.at(),
             request_hash: event.text(Column::RequestHash)?.parse().ok()?,
             requesters: [Column::Agent, Column::OnBehalfOf]
                 .iter()

@@ -324,7 +324,8 @@ impl Event {
     /// About how many bytes the event takes, for bounding batches.
     pub fn weight(&self) -> usize {
         let texts = [&self.args, &self.context, &self.model_output, &self.detail, &self.target, &self.reason];
-        1024 + texts.into_iter().flatten().map(String::len).sum::<usize>()
+        let paths = self.withheld.iter().flatten().map(|(path, _)| path.len() + 16);
+        1024 + paths.sum::<usize>() + texts.into_iter().flatten().map(String::len).sum::<usize>()
     }
 }
 

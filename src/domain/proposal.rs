@@ -83,9 +83,9 @@ impl Proposal {
         }
         let args = event.args.as_deref().map_or(Json::NULL, Json);
         let urgent = args.get("urgent") == Some(Json("true"));
-        // Routing reads these two, so they go where no mask or erasure takes them from replay.
+        // Routing reads these two, so they go where no erasure takes them from replay.
         if event.action.as_deref() == Some(ESCALATE) {
-            event.category = args.text_at("category").map(Into::into);
+            event.category = args.text_at("category").filter(|name| name.len() <= NAME_BYTES_MAX).map(Into::into);
             event.kind = Kind::Escalation.name().to_owned();
         }
         if urgent {

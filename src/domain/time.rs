@@ -44,7 +44,9 @@ impl Time {
                         .to_ambiguous_timestamp(local)
                         .unambiguous()
                         .map_err(|_| bad("falls in a change of the clocks, so it needs an offset"))?,
-                    (Ok(_), None) => return Err(bad("has no time zone, so it is ambiguous")),
+                    (Ok(_), None) => {
+                        return Err(bad("has no time zone, so it is ambiguous (`ingest` takes one as --zone)"));
+                    }
                     (Err(_), _) => jiff::fmt::rfc2822::DateTimeParser::new()
                         .parse_timestamp(given.trim())
                         .map_err(|_| bad("cannot be read"))?,

@@ -24,10 +24,14 @@ impl Codec {
     fn new(name: &'static str, schema: &str) -> Self {
         // A length in a hostile record must not reserve more than a record can hold.
         apache_avro::util::max_allocation_bytes(16 << 20);
+        // The library leaves a logical type's braces in its canonical form. The specification, and other libraries, do not.
+        let plain =
+            Schema::parse_str(&schema.replace(r#"{"type": "long", "logicalType": "timestamp-millis"}"#, r#""long""#));
+        let fingerprint = plain.expect("the schemas are part of the build").fingerprint::<Rabin>().bytes;
         let schema = Box::leak(Box::new(Schema::parse_str(schema).expect("the schemas are part of the build")));
         Self {
             name,
-            header: [&MAGIC[..], &schema.fingerprint::<Rabin>().bytes].concat(),
+            header: [&MAGIC[..], &fingerprint].concat(),
             writer: GenericDatumWriter::builder(schema).human_readable(false).build().expect("the schema stands alone"),
             reader: GenericDatumReader::builder(schema).human_readable(false).build().expect("the schema stands alone"),
         }

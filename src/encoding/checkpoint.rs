@@ -184,7 +184,7 @@ impl Proof {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        let text = text.trim_start().replace("\r\n", "\n");
+        let text = text.trim_start().lines().map(|line| format!("{}\n", line.trim_end())).collect::<String>();
         let read = || {
             let (head, note) = text.strip_prefix(PROOF_HEADER)?.split_once("\n\n")?;
             let mut lines = head.lines();

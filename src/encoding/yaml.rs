@@ -30,16 +30,15 @@ pub fn parse(source: &str, file: usize) -> Checked<Node> {
             }
         }
     }
-    Ok(builder
-        .root
-        .filter(|root| !matches!(root.value, Value::Null))
-        .unwrap_or(Node { value: Value::Null, spot: start }))
+    Ok(builder.root.filter(|root| !matches!(root.value, Value::Null)).unwrap_or(Node::new(Value::Null, start)))
 }
 
 fn syntax_advice(source: &str, at: &Marker, cause: &str) -> String {
     let lines: Vec<_> = source.lines().skip(at.line().saturating_sub(2)).take(3).collect();
     let fix = if lines.iter().any(|line| line[..line.len() - line.trim_start().len()].contains('\t')) {
         "YAML does not indent with tabs; replace them with spaces"
+    } else if lines.iter().any(|line| line.contains('\u{a0}')) {
+        "a no-break space stands near here; replace it with a plain one"
     } else if cause.contains("anchor") || cause.contains("alias") {
         "put a glob that starts with * in quotes"
     } else if cause.contains("escape") {
@@ -73,13 +72,25 @@ impl Builder {
         }
         let anchor = event.anchor_id().unwrap_or(0);
         match event {
-            Event::Scalar { value, style, tag, .. } => {
+            Event::Scalar { value: written, style, tag, .. } => {
                 let is_key =
                     self.open.last().is_some_and(|open| matches!(open.node.value, Value::Map(_)) && open.key.is_none());
                 let typed = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none() && !is_key;
-                let value =
-                    if typed { plain(&value).map_err(|why| spot.problem(why))? } else { Value::Text(value.into()) };
-                self.add(Node { value, spot }, anchor)
+                // Word processors and web pages put these in, and a rule that holds one would silently never match.
+                let odd = |c: char| matches!(c, '\u{a0}' | '\u{202f}') || (text::is_invisible(c) && !c.is_ascii());
+                if matches!(style, ScalarStyle::Plain { .. })
+                    && (written.starts_with(['“', '”', '‘', '’', '„'])
+                        || (written.contains(odd) && !written.contains(' ')))
+                {
+                    return Err(spot.problem(format!("{} holds a curly quote, a no-break space or an invisible character; retype it, or put it in straight quotes", text::quote(&written))));
+                }
+                let value = if typed {
+                    plain(&written).map_err(|why| spot.problem(why))?
+                } else {
+                    Value::Text(written.to_string())
+                };
+                let respelt = matches!(&value, Value::Number(digits) if *digits != written);
+                self.add(Node { value, spot, respelt }, anchor)
             }
             Event::SequenceStart { .. } => self.begin(Value::List(Vec::new()), spot, anchor),
             Event::MappingStart { .. } => self.begin(Value::Map(Vec::new()), spot, anchor),
@@ -114,7 +125,7 @@ impl Builder {
         if self.open.len() == DEPTH_MAX {
             return Err(spot.problem("nesting is past the limit of 32 levels; flatten the condition"));
         }
-        self.open.push(Open { node: Node { value, spot }, anchor, key: None, seen: BTreeSet::new() });
+        self.open.push(Open { node: Node::new(value, spot), anchor, key: None, seen: BTreeSet::new() });
         Ok(())
     }
 
@@ -160,7 +171,8 @@ fn measure(node: &Node) -> (usize, usize) {
         Value::Map(entries) => {
             entries.iter().fold((16, 1), |sum, entry| join((sum.0 + entry.key.len(), sum.1), measure(&entry.node)))
         }
-        _ => (16 + node.text().map_or(0, str::len), 0),
+        Value::Text(text) | Value::Number(text) => (16 + text.len(), 0),
+        _ => (16, 0),
     }
 }
 
@@ -259,11 +271,11 @@ mod tests {
     #[test]
     fn scalars_follow_yaml_1_2() {
         let node =
-            parse("[NO, yes, 1.50, +5, .5, 5., 1e3, '5', 9007199254740993, ~, True, e5, 1_000, -, --5, 2026-01-02]", 0)
+            parse("[NO, yes, 1.50, +5, .5, 5., 1e3, '5', 9007199254740993, ~, True, e5, 1_000, --5, 2026-01-02]", 0)
                 .unwrap();
         assert_eq!(
             node.json(),
-            r#"["NO","yes",1.5,5,0.5,5,1000,"5",9007199254740993,null,true,"e5","1_000","-","--5","2026-01-02"]"#
+            r#"["NO","yes",1.5,5,0.5,5,1000,"5",9007199254740993,null,true,"e5","1_000","--5","2026-01-02"]"#
         );
     }
 

@@ -278,7 +278,12 @@ fn settling(test: &Test, part: &str, negated: bool, reader: &Reader, found: &mut
         Test::Not(test) => settling(test, &format!("{part} not"), !negated, reader, found),
         Test::Field(field, _, written) => {
             let condition = format!("{part} {}: {}", field.name, yaml::flow(&Node::from_json(Json(written))));
-            found.push(check(condition, reader.read(field).describe(), if negated { !truth } else { truth }));
+            let value = reader.read(field).describe();
+            found.push(check(
+                condition,
+                if field.column.is_none() { value.replace('"', "") } else { value },
+                if negated { !truth } else { truth },
+            ));
         }
         _ => {}
     }

@@ -52,7 +52,7 @@ impl Workspace {
             draft.withheld = Some([("args".to_owned(), Cause::NotStored.to_string())].into());
         }
         self.prepare()?;
-        self.policy(&draft.tenant)?.record.apply(&mut draft);
+        self.policy(&draft.tenant)?.withhold(&mut draft);
         self.submit_one(Submission {
             known_tenant_only: self.settings.refuse_unknown_tenants,
             ..Submission::new(Intent::Record, draft)

@@ -123,6 +123,7 @@ impl Workspace {
                 log.create(|ledger| chainer::rebuild(ledger, &trail, &self.compiled)).map(|()| None)?
             }
             Backend::Kafka(kafka) if self.settings.stand_in && !kafka.is_running("chainer")? => {
+                kafka.request_key()?;
                 tracing::info!("no chainer is running, so this command stands in for one");
                 let (stop, kafka, archive) = (Stop::default(), kafka.clone(), self.archive.clone());
                 let own = stop.clone();

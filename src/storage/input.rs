@@ -27,6 +27,11 @@ impl Input {
         Self::new(&path.display().to_string(), Counted(file, progress))
     }
 
+    /// Several files as one, each opened when its turn comes.
+    pub fn joined(name: &str, paths: Vec<std::path::PathBuf>) -> Result<Self> {
+        Self::new(name, Joined(None, paths.into_iter()))
+    }
+
     pub fn new(name: &str, bytes: impl Read + Send + 'static) -> Result<Self> {
         let mut input = Self { name: name.to_owned(), reader: buffered(bytes) };
         if input.peek(2)? == [0x1f, 0x8b] {
@@ -93,6 +98,19 @@ const BOM: [u8; 3] = [0xef, 0xbb, 0xbf];
 
 fn buffered(bytes: impl Read + Send + 'static) -> Box<dyn BufRead + Send> {
     Box::new(BufReader::with_capacity(1 << 16, bytes))
+}
+
+struct Joined(Option<File>, std::vec::IntoIter<std::path::PathBuf>);
+
+impl Read for Joined {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        loop {
+            match (self.0.as_mut().map_or(Ok(0), |file| file.read(into))?, self.1.len()) {
+                (0, 1..) => self.0 = self.1.next().map(File::open).transpose()?,
+                (count, _) => return Ok(count),
+            }
+        }
+    }
 }
 
 struct Counted<R, F>(R, F);

@@ -109,9 +109,8 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
                 comment.as_deref(),
             )?;
             let text = format!(
-                "Granted until {}. To end it sooner: precedent approvals deny {}",
-                event.expires_at.unwrap_or_default(),
-                event.id
+                "Granted until {}; `approvals deny` with its id ends it sooner.",
+                event.expires_at.unwrap_or_default()
             );
             (event, text)
         }

@@ -2,6 +2,7 @@ use crate::cli::{Exit, args::Global, output, views};
 use crate::domain::{
     Error, Result, Tenant,
     decision::Outcome,
+    message::Status,
     proposal::{self, Door},
 };
 use crate::encoding::event_json;
@@ -14,7 +15,7 @@ pub struct Args {
     /// The proposal, as JSON
     #[arg(default_value = "-")]
     file: PathBuf,
-    /// The tenant, for a proposal that names none
+    /// The tenant; a proposal that names another is refused
     #[arg(long)]
     tenant: Option<Tenant>,
 }
@@ -39,7 +40,14 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let answer = workspace.decide(workspace.admit(&bytes, &Door { tenant: args.tenant, zone: None })?)?;
     let (decision, event) =
         answer.decision.zip(answer.event).ok_or_else(|| Error::failed("the chainer answered with no decision"))?;
-    output::tell(global.json, &event_json::raw(&event), || views::events::decision(&event, &decision))?;
+    output::tell(global.json, &event_json::raw(&event), || match answer.status {
+        Status::Duplicate => format!(
+            "{}\nThis is a retry, so it gets the first answer again; `precedent explain {}` shows what came of it.",
+            views::events::verdict(&event),
+            event.id
+        ),
+        _ => views::events::decision(&event, &decision),
+    })?;
     output::flush()?;
     if let Backend::Embedded(log) = &workspace.backend
         && log.backlog().is_ok_and(|waiting| waiting >= BACKLOG_MAX)

@@ -23,7 +23,7 @@ pub struct Args {
     /// Files of proposals or of another tool's history; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// The tenant, for records that name none
+    /// The tenant; a record that names another is refused
     #[arg(long)]
     tenant: Option<Tenant>,
     /// The agent, where another tool's history names none
@@ -106,6 +106,9 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
             grouped(summary.rejected)
         )
     })?;
+    if summary.read == 0 {
+        output::complain("warning", "the input holds no records");
+    }
     if summary.without_policy {
         output::complain(
             "note",

@@ -72,6 +72,12 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let workspace = Workspace::embedded(folder.path())?;
     workspace.activate(None, &Policy::from_document(UNGATED)?, &Person::default(), |_| {})?;
     let (summary, _) = ingest::load(&workspace, &[path.to_owned()], &args.source.options(), true)?;
+    if summary.read == 0 {
+        return Err(Error::input(format!(
+            "{} is empty; give an export, proposals or another tool's history",
+            path.display()
+        )));
+    }
     let exit = replay(global, &args, &workspace.trail()?, &selection, &candidates)?;
     Ok(if summary.rejected > 0 { Exit::BadInput } else { exit })
 }
@@ -167,6 +173,11 @@ fn replay(
                 || views::replay::side_by_side(title, &names, &reports),
             )?;
         }
+    }
+    if !args.fail_on.is_empty() && reports[0].total == 0 {
+        return Err(Error::not_found(
+            "there was no decision to replay, so --fail-on proves nothing; check the file, --data, --archive and the range",
+        ));
     }
     let count = |what: FailOn, report: &Report| {
         [report.loosened, report.changed_count, report.not_replayed.count][what as usize]

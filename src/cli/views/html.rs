@@ -49,21 +49,25 @@ pub fn tiles(tiles: &[(String, &str, bool)]) -> String {
 
 /// The first row is the header.
 pub fn table(rows: &[Vec<String>]) -> String {
-    let cells = |tag: &str, row: &Vec<String>| {
-        row.iter()
-            .map(|cell| {
-                format!("<{tag}{}>{}</{tag}>", if cell.len() > 48 { " class=\"long\"" } else { "" }, escape(cell))
-            })
-            .collect::<String>()
+    let Some((header, body)) = rows.split_first().filter(|(_, body)| !body.is_empty()) else {
+        return "<p class=\"soft\">None.</p>".to_owned();
     };
-    match rows {
-        [header, body @ ..] if !body.is_empty() => format!(
-            "<table><tr>{}</tr>{}</table>",
-            cells("th", header),
-            body.iter().map(|row| format!("<tr>{}</tr>\n", cells("td", row))).collect::<String>()
-        ),
-        _ => "<p class=\"soft\">None.</p>".to_owned(),
-    }
+    // On a phone, a wide table's rows are stacked, each cell beside its label.
+    let cell = |(cell, label): (&String, &String)| {
+        format!(
+            "<td data-label=\"{}\"{}>{}</td>",
+            escape(label),
+            if cell.len() > 48 { " class=\"long\"" } else { "" },
+            escape(cell)
+        )
+    };
+    let head: String = header.iter().map(|label| format!("<th>{}</th>", escape(label))).collect();
+    let body: String =
+        body.iter().map(|row| format!("<tr>{}</tr>\n", row.iter().zip(header).map(cell).collect::<String>())).collect();
+    format!(
+        "<table{}><thead><tr>{head}</tr></thead>{body}</table>",
+        if header.len() > 4 { " class=\"wide\"" } else { "" }
+    )
 }
 
 pub fn folded(summary: &str, inner: &str) -> String {

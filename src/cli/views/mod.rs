@@ -31,7 +31,7 @@ pub fn verification(verification: &Verification) -> String {
     }));
     let unproven: u64 = verification.chains.iter().map(|chain| chain.seq as u64 - chain.proven).sum();
     lines.push(match verification.chains.iter().any(|chain| chain.proven > 0) {
-        false => "The end is unproven: with no checkpoint to hand, a cut or rewritten tail would not show. Keep one from `precedent audit checkpoint`, and give it as --checkpoint.".to_owned(),
+        false => "The end is unproven: with no checkpoint to hand, a cut or rewritten tail would not show. Keep one from `precedent audit checkpoint`, and give it to `precedent audit verify --checkpoint`.".to_owned(),
         true if unproven > 0 => format!("The signed checkpoints hold. {} came after them, so that end is unproven.", counted(unproven, "event")),
         true => "The signed checkpoints hold, and cover every event.".to_owned(),
     });

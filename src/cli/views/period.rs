@@ -29,8 +29,8 @@ pub fn page(period: &Period) -> String {
         "Audit report",
         &format!(
             "From {} to {}. Made at {}.",
-            bound(period.since, "the first event"),
-            bound(period.until, "the last"),
+            bound(period.since.or(period.replay.as_ref().and_then(|report| report.first_at)), "the first event"),
+            bound(period.until.or(period.replay.as_ref().and_then(|report| report.last_at)), "the last"),
             period.made_at
         ),
     );
@@ -49,7 +49,11 @@ pub fn page(period: &Period) -> String {
         .map(|(index, part)| if index == 0 { part } else { part.split_once('m').map_or(part, |(_, text)| text) })
         .collect::<String>();
     let chains = html::table(&[row!["Chain", "Events", "Last hash"]].into_iter().chain(chains).collect::<Vec<_>>());
-    body += &html::section("Chain status", !period.chain.intact, &(html::paragraphs(status.lines()) + &chains));
+    body += &html::section(
+        "Chain status",
+        !period.chain.intact,
+        &(html::paragraphs(status.replace('`', "").lines()) + &chains),
+    );
     let replayed = period.replay.as_ref().map_or(vec!["The trail is too damaged to replay.".to_owned()], |report| {
         let intro = format!(
             "Each decision was made again under the version that it was recorded with. {}",

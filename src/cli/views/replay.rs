@@ -70,7 +70,7 @@ pub(super) fn cause(group: &Group) -> String {
 pub(super) fn agents(group: &Group) -> String {
     let mut agents: Vec<_> = group.agents.iter().collect();
     agents.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-    let top = agents.iter().take(3).map(|(agent, count)| format!("{} {}", clip(agent, 40), grouped(**count)));
+    let top = agents.iter().take(3).map(|(agent, count)| format!("{} ({})", clip(agent, 40), grouped(**count)));
     top.chain((agents.len() > 3).then(|| format!("{} more", agents.len() - 3))).collect::<Vec<_>>().join(", ")
 }
 

@@ -35,7 +35,7 @@ pub(super) fn page(names: &[String], reports: &[Report], lines: &[[Vec<Line>; 4]
         body += &format!(
             "<div class=\"pair\">{}{}</div>",
             html::section("Timeline of changes (UTC)", false, &timeline(report)),
-            html::section("Transitions", false, &transitions(report))
+            html::section("Transitions of changed decisions (red loosens)", false, &transitions(report))
         );
         let approvals =
             if report.approvals.is_empty() { String::new() } else { html::table(&shared::approval_rows(report)) };

@@ -87,7 +87,7 @@ pub fn evaluate_planned(policy: &Policy, plan: &Plan, action: &dyn Row, candidat
         finding.hits.extend(hit(policy, index, policy.rule(index), &reader));
     }
     for &tracker in &plan.trackers {
-        finding.counts.extend(policy.tracker(tracker).share(action).map(|share| Count { tracker, share }));
+        finding.counts.extend(policy.tracker(tracker).share(action, candidate).map(|share| Count { tracker, share }));
     }
     finding
 }

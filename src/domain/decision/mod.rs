@@ -8,7 +8,7 @@ mod verdict;
 
 pub use evaluate::{Count, Finding, Hit, Probe, Score, evaluate, evaluate_planned};
 pub use settle::{Alternatives, count, count_recorded, recorded_shares, resolve, settle};
-pub use tally::{MemoryTally, Share, Sum, Tally};
+pub use tally::{MemoryTally, Share, Sum, Tally, Without};
 pub use truth::{Cause, Tri, Truth};
 pub use verdict::{DEFAULT_EXPIRY, Route, Terms, Verdict, routing};
 

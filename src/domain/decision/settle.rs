@@ -85,7 +85,7 @@ pub fn recorded_shares<'a>(
     let action = event.text(Column::Action).unwrap_or_default();
     let counting =
         trackers.iter().filter(move |tracker| tracker.counts(outcome, goes_ahead) && tracker.scope.takes(action));
-    counting.filter_map(move |tracker| Some((&**tracker, tracker.share(event)?)))
+    counting.filter_map(move |tracker| Some((&**tracker, tracker.share(event, false)?)))
 }
 
 /// Counts an event as it really happened. State is this, folded over the trail.

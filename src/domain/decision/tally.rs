@@ -1,7 +1,13 @@
 //! A tenant's counters and session marks: sums over exact sliding windows.
 
-use super::Cause;
-use crate::domain::{Result, decimal::Amount, digest::Key, policy::tracker::Tracker, time::Time};
+use super::{Cause, Finding, Outcome};
+use crate::domain::{
+    Result,
+    decimal::Amount,
+    digest::Key,
+    policy::{Policy, tracker::Tracker},
+    time::Time,
+};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -19,12 +25,12 @@ pub struct Share {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sum {
     pub amount: Amount,
-    /// How many actions were unreadable, for each of the first three causes.
-    doubts: [u32; 3],
+    /// How many actions were unreadable, for each of the first four causes.
+    doubts: [u32; 4],
 }
 
 impl Sum {
-    pub const BYTES: usize = 44;
+    pub const BYTES: usize = 48;
 
     pub fn doubt(&self) -> Option<Cause> {
         self.doubts.iter().position(|count| *count > 0).map(|index| Cause::ALL[index])
@@ -39,7 +45,7 @@ impl Sum {
         let number =
             |at: usize, width: usize| bytes[at..at + width].iter().fold(0, |sum, byte| sum << 8 | u128::from(*byte));
         let amount = Amount { whole: number(0, 16), fraction: number(16, 16) };
-        Self { amount, doubts: [32, 36, 40].map(|at| number(at, 4) as u32) }
+        Self { amount, doubts: [32, 36, 40, 44].map(|at| number(at, 4) as u32) }
     }
 }
 
@@ -82,6 +88,34 @@ pub trait Tally {
     fn total(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         let keys_can_hide = tracker.per.iter().any(|field| field.is_input() || field.column.is_none());
         Ok(self.sum(tracker, key, at)? + if keys_can_hide { self.sum(tracker, Key::ANY, at)? } else { Sum::default() })
+    }
+}
+
+/// A tally less one held action's own attempt, which must not count against it again at its release.
+pub struct Without<'a> {
+    pub tally: &'a mut dyn Tally,
+    pub policy: &'a Policy,
+    pub finding: &'a Finding,
+    pub held_at: Time,
+}
+
+impl Tally for Without<'_> {
+    fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
+        let was_counted =
+            tracker.counts(Some(Outcome::RequireApproval), false) && self.held_at > at.minus(tracker.window.0);
+        let own = self
+            .finding
+            .counts
+            .iter()
+            .find(|count| self.policy.tracker(count.tracker).id == tracker.id && count.share.key == key);
+        let sum = self.tally.sum(tracker, key, at)?;
+        Ok(own
+            .filter(|own| was_counted && sum.doubt().is_none() && own.share.amount <= sum.amount)
+            .map_or(sum, |own| sum - own.share.into()))
+    }
+
+    fn add(&mut self, tracker: &Tracker, key: Key, at: Time, sum: Sum) -> Result<()> {
+        self.tally.add(tracker, key, at, sum)
     }
 }
 

@@ -103,7 +103,7 @@ impl Reader<'_> {
         let first = self.keys.len();
         self.members(b'{', b'}', |reader| {
             if reader.peek() != Some(b'"') {
-                return Err(reader.fail("expected a key in double quotes"));
+                return Err(reader.fail("expected a key in double quotes, with no comma after the last member"));
             }
             let start = reader.out.len();
             reader.string()?;

@@ -136,7 +136,9 @@ impl<'a> Builder<'a> {
     fn new(root: &'a Node) -> Checked<Self> {
         let lists = root.get("lists");
         for list in lists.map_or(Ok(Vec::new()), |lists| lists.entries("a map from name to list"))? {
-            if let Some(item) = list.node.items().iter().find(|item| item.text().is_err() && item.flag().is_err()) {
+            if let Some(item) =
+                list.node.items().iter().find(|item| matches!(item.value, Value::Null | Value::List(_) | Value::Map(_)))
+            {
                 return Err(item.expected("text, a number, true or false"));
             }
         }
@@ -192,6 +194,15 @@ impl<'a> Builder<'a> {
 
     /// A rule with the keys that `risk` may have too.
     fn terms(&self, id: &str, outcome: Outcome, scope: Arc<Scope>, node: &Node) -> Checked<Rule> {
+        // Left empty, these would mean "anyone" and "always".
+        if let Some(empty) =
+            ["approvers", "during"].into_iter().find(|key| node.get(key).is_some() && node.each(key).is_empty())
+        {
+            return Err(node
+                .need(empty, "")?
+                .spot
+                .problem(format!("`{empty}` is empty; fill it in, or remove the key")));
+        }
         if let Some(cited) = node.get("decision") {
             let known: Vec<_> = self.decisions.iter().map(|decision| &*decision.id).collect();
             if !known.contains(&cited.text()?) {

@@ -153,6 +153,7 @@ impl Test {
             Self::In(literals) => literals.hold(value).into(),
             Self::Compare(comparison, operand) => comparison.on(value, Some(operand)).into(),
             Self::Text(test) => text.map_or(Truth::UNDETERMINED, |text| test.on(text, reader)),
+            Self::Against(_, field) if !reader.spend(field, value) => Truth::UNDETERMINED,
             Self::Against(operator, field) => against(*operator, value, source, field, reader),
             Self::Length(test) => {
                 match text.map(|text| text.chars().count()).or_else(|| Some(reader.children(value)?.len())) {

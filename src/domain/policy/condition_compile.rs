@@ -188,7 +188,10 @@ impl<'a> Compiler<'a> {
             "in" => self.operator(Operator::In, node),
             "mentions" => {
                 node.keys("`mentions`", &["words", "at_least"])?;
-                let (words, _) = self.operands(node.need("words", "[wire, transfer]")?)?;
+                let (words, fields) = self.operands(node.need("words", "[wire, transfer]")?)?;
+                if !fields.is_empty() {
+                    return Err(node.spot.problem("`mentions` takes words or a list, not a field"));
+                }
                 let words = words
                     .iter()
                     .map(|word| Ok(text::fold(word.text()?).into_owned()))
@@ -200,6 +203,9 @@ impl<'a> Compiler<'a> {
                 (Some(path), ..) => Ok(Test::Member(field::split(path), Box::new(self.test(node)?))),
                 (_, Some(comparison), _) => self.operator(Operator::Compare(comparison), node),
                 (.., Some(operator)) => self.operator(Operator::Text(operator), node),
+                _ if name.starts_with(|c: char| c.is_ascii_digit()) => {
+                    Err(entry.spot.problem("write a number with no thousands separator, as in 1500"))
+                }
                 _ => Err(entry.spot.problem(text::unknown("operator", name, OPERATORS))),
             },
         }
@@ -230,7 +236,12 @@ impl<'a> Compiler<'a> {
                 break;
             }
         }
-        self.operand_bytes += literals.iter().map(|literal| 16 + literal.text().map_or(0, str::len)).sum::<usize>();
+        self.operand_bytes += literals
+            .iter()
+            .map(|literal| {
+                16 + if let Value::Text(text) | Value::Number(text) = &literal.value { text.len() } else { 0 }
+            })
+            .sum::<usize>();
         if self.operand_bytes > OPERAND_BYTES_MAX {
             return Err(node.spot.problem(
                 "with its lists expanded the policy passes the limit of 16 MiB; use long lists in fewer rules",

@@ -154,11 +154,20 @@ pub struct Reader<'a> {
     pub candidate: bool,
     /// The last shell line that was parsed, since many rules tend to read one.
     shell: RefCell<Option<(String, Rc<Line>)>>,
+    /// The bytes gone over so far to compare one field with another.
+    compared: core::cell::Cell<usize>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(row: &'a dyn Row, score: Score, candidate: bool) -> Self {
-        Self { row, score, candidate, shell: RefCell::new(None) }
+        Self { row, score, candidate, shell: RefCell::new(None), compared: 0.into() }
+    }
+
+    /// Whether one more comparison with `operand` is affordable. Both sides are the agent's, and may be long lists.
+    pub fn spend(&self, operand: &Field, value: &Value) -> bool {
+        let operand = operand.column.and_then(|column| self.row.text(column)).map_or(0, str::len);
+        self.compared.set(self.compared.get() + operand + value.digits().map_or(0, str::len));
+        self.compared.get() <= 16 << 20
     }
 
     pub fn read(&self, field: &Field) -> Value<'a> {

@@ -21,6 +21,10 @@ impl Glob {
         }
     }
 
+    pub fn is_any(&self) -> bool {
+        self.parts.len() > 1 && self.parts.iter().all(String::is_empty)
+    }
+
     /// Whether this matches all that `other` does. It may miss a case, but never claims one wrongly.
     pub fn covers(&self, other: &Glob) -> bool {
         self == other

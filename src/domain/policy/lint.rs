@@ -5,7 +5,12 @@ use super::{
     condition::{Comparison, Test, TextTest},
     node::Problem,
 };
-use crate::domain::{decimal::Decimal, decision::Outcome, proposal::ESCALATE, text::quote};
+use crate::domain::{
+    decimal::Decimal,
+    decision::Outcome,
+    proposal::ESCALATE,
+    text::{is_invisible, quote},
+};
 
 pub fn warnings(policy: &Policy) -> Vec<Problem> {
     let certain: Vec<_> = policy.rules.iter().enumerate().filter(|(_, rule)| is_unconditional(rule)).collect();
@@ -37,6 +42,21 @@ pub fn warnings(policy: &Policy) -> Vec<Problem> {
                 "has a limit that loosens the default: an action gets `{}` under the limit but `{}` over it; add a rule that allows the action, and let this one tighten it",
                 policy.default_outcome(),
                 rule.outcome
+            ));
+        }
+        let texts = rule
+            .scope
+            .actions
+            .iter()
+            .flatten()
+            .map(ToString::to_string)
+            .chain(rule.scope.fields.iter().map(|field| field.name.clone()));
+        if let Some(odd) =
+            { texts }.find(|text| text.contains(|c: char| !c.is_ascii() && (c.is_whitespace() || is_invisible(c))))
+        {
+            warn(format!(
+                "may never fire: {} holds a no-break space or an invisible character; retype it",
+                quote(&odd)
             ));
         }
         if rule.outcome != Outcome::RequireApproval && (!rule.approvers.is_empty() || rule.quorum > 1) {

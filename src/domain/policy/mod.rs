@@ -97,6 +97,19 @@ impl Policy {
         })
     }
 
+    /// Takes out of a draft what `record` says. A masked category stays only where it is a word of the policy's own.
+    pub fn withhold(&self, draft: &mut super::event::Event) {
+        self.record.apply(draft);
+        let is_routine =
+            super::decision::routing(self, draft.category.as_deref(), false).0 == super::decision::Route::Digest;
+        if is_routine
+            && draft.withheld.as_ref().is_some_and(|paths| paths.contains_key("args.category"))
+            && draft.expires_at.is_none()
+        {
+            draft.category = None;
+        }
+    }
+
     pub fn default_outcome(&self) -> Outcome {
         self.default.unwrap_or(Outcome::Block)
     }

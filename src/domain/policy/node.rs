@@ -30,6 +30,8 @@ pub type Checked<T> = Result<T, Problem>;
 pub struct Node {
     pub value: Value,
     pub spot: Spot,
+    /// A number that was written otherwise than its one form, such as 1.10, and so cannot stand for text.
+    pub respelt: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -58,6 +60,10 @@ impl Spot {
 }
 
 impl Node {
+    pub fn new(value: Value, spot: Spot) -> Self {
+        Self { value, spot, respelt: false }
+    }
+
     pub fn from_json(json: Json) -> Self {
         let entry = |(key, value): (std::borrow::Cow<str>, _)| Entry {
             key: key.into(),
@@ -72,7 +78,7 @@ impl Node {
             Shape::List => Value::List(json.items().map(Self::from_json).collect()),
             Shape::Object => Value::Map(json.entries().map(entry).collect()),
         };
-        Self { value, spot: Spot::default() }
+        Self::new(value, Spot::default())
     }
 
     /// JSON in the order written.
@@ -125,7 +131,7 @@ impl Node {
         }
         let Value::Map(entries) = &mut self.value else { return None };
         let index = entries.iter().position(|entry| entry.key == key).unwrap_or_else(|| {
-            entries.push(Entry { key: key.to_owned(), spot, node: Node { value: Value::Null, spot } });
+            entries.push(Entry { key: key.to_owned(), spot, node: Node::new(Value::Null, spot) });
             entries.len() - 1
         });
         Some(&mut entries[index].node)
@@ -178,6 +184,10 @@ impl Node {
     /// Text; a number stands for its digits, so that a tenant can be called 42.
     pub fn text(&self) -> Checked<&str> {
         match &self.value {
+            Value::Number(digits) if self.respelt => Err(self.spot.problem(format!(
+                "text is wanted here, but this reads as the number {}; put it in quotes",
+                text::clip(digits, 40)
+            ))),
             Value::Text(text) | Value::Number(text) => Ok(text),
             _ => Err(self.expected("text")),
         }

@@ -20,7 +20,8 @@ pub fn host(url: &str) -> Option<String> {
         special || (named && !is_port)
     });
     let parsed = Url::parse(&if has_scheme { url } else { format!("https://{url}") }).ok()?;
-    let host = parsed.host_str()?;
+    // Under a scheme that the standard does not know, the host is left as written; a client would still resolve it.
+    let host = &Host::parse(parsed.host_str()?).ok()?.to_string();
     Some(host.strip_suffix('.').unwrap_or(host).to_owned())
 }
 
@@ -31,6 +32,9 @@ pub fn host_glob(pattern: &str) -> Result<Glob, String> {
             "`host` takes a host alone, such as *.example.com; remove the scheme and path from {}",
             text::quote(pattern)
         ));
+    }
+    if let Ok(address) = pattern.parse::<core::net::Ipv6Addr>() {
+        return Ok(Glob::new(&Host::<String>::Ipv6(address).to_string()));
     }
     let label = |label: &str| match Host::parse(label) {
         Ok(ascii) if !label.is_ascii() => ascii.to_string(),
@@ -49,6 +53,8 @@ static LINK: LazyLock<Regex> = LazyLock::new(|| {
         format!(r"https?:{rest}+"),
         format!(r"(?<mail>[a-z0-9._%+-]+@{name}[a-z]+)(?<path>/{rest}*)?"),
         format!(r"www\.{rest}+"),
+        format!(r"//{name}[\pL\pN]{rest}*"),
+        format!(r"(?:[0-9]{{1,3}}\.){{3}}[0-9]{{1,3}}(?::[0-9]+)?/{rest}*"),
         format!(r"{name}[a-z]{{2,}}(?::[0-9]+)?/{rest}*"),
         format!(r"{name}(?:{common})(?-u:\b)(?:[.:?#@]{rest}*)?"),
     ];
@@ -57,17 +63,24 @@ static LINK: LazyLock<Regex> = LazyLock::new(|| {
 
 pub fn links(text: &str) -> impl Iterator<Item = &str> {
     let found = LINK.captures_iter(text).filter(|found| found.name("mail").is_none() || found.name("path").is_some());
-    found
-        .filter_map(|found| found.get(0))
-        .map(|link| link.as_str().trim_end_matches(['.', ',', ';', ':', '!', '?', '*']))
+    let links = found.filter_map(|found| found.get(0)).flat_map(|link| {
+        // Links in a list may have nothing but a comma or a semicolon between them.
+        let (link, mut start) = (link.as_str(), 0);
+        let breaks = link.match_indices([',', ';']).filter(|(at, _)| {
+            LINK.find(&link[at + 1..link.ceil_char_boundary(at + 64)]).is_some_and(|next| next.start() == 0)
+        });
+        breaks.map(|(at, _)| at + 1).chain([link.len()]).map(move |end| &link[std::mem::replace(&mut start, end)..end])
+    });
+    links.map(|link| link.trim_end_matches(['.', ',', ';', ':', '!', '?', '*']))
 }
 
 /// Whether the path is the folder or lies inside it. `None` if that cannot be told.
 pub fn is_under(path: &str, folder: &str, cwd: Option<&str>) -> Option<bool> {
     let (path, folder) = (resolve(path, cwd)?, resolve(folder, cwd)?);
-    // Where `~` lies is unknown, so it compares only with itself.
-    let home = |segments: &[String]| segments.first().filter(|root| root.starts_with('~')).cloned();
-    (home(&path) == home(&folder)).then(|| path.starts_with(&folder))
+    // Where `~` or a drive lies is unknown, so each compares only with its own kind.
+
+    let are_drives = path[0].ends_with(':') && folder[0].ends_with(':');
+    (path[0] == folder[0] || are_drives).then(|| path.starts_with(&folder))
 }
 
 /// The root (empty, `~` or a drive), then the segments.
@@ -81,7 +94,12 @@ fn resolve(path: &str, cwd: Option<&str>) -> Option<Vec<String>> {
         whole = text::fold(&whole).replace('\\', "/");
     }
     let mut parts = whole.split('/');
-    let mut segments = vec![parts.next().filter(|_| !whole.contains('\0'))?.to_owned()];
+    let mut segments = vec![
+        parts
+            .next()
+            .filter(|_| !whole.contains('\0') && !path.contains("://") && !path.starts_with("file:"))?
+            .to_owned(),
+    ];
     for part in parts {
         match part {
             ".." if segments.len() > 1 => drop(segments.pop()),

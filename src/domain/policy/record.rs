@@ -14,6 +14,9 @@ use aho_corasick::AhoCorasick;
 
 pub const MARKER: &str = "[masked]";
 
+/// If naming every masked path would take more than this, the whole input is withheld instead.
+const PATH_BYTES_MAX: usize = 256 << 10;
+
 #[derive(Clone, Default)]
 pub struct Record {
     /// Each mask as written, and a glob for each part of its path.
@@ -52,16 +55,18 @@ impl Record {
         self.masks.iter().find(|(_, globs)| overlaps(globs)).map(|(name, _)| &**name)
     }
 
-    pub fn masks_path(&self, path: &str) -> bool {
+    /// `is_lone` says that the value there is neither a list nor an object.
+    pub fn masks_path(&self, path: &str, is_lone: bool) -> bool {
         let parts = field::split(path);
         self.masks.iter().any(|(_, globs)| {
-            globs.len() == parts.len() && globs.iter().zip(&parts).all(|(glob, part)| glob.matches(part))
+            globs.get(parts.len()..).is_some_and(|rest| rest.is_empty() || (is_lone && rest.iter().all(Glob::is_any)))
+                && globs.iter().zip(&parts).all(|(glob, part)| glob.matches(part))
         })
     }
 
     /// Takes out of a draft what must not be kept, notes that in `withheld`, and hashes what is left.
     pub fn apply(&self, event: &mut Event) {
-        let mut withheld = event.withheld.take().unwrap_or_default();
+        let (mut withheld, mut too_many) = (event.withheld.take().unwrap_or_default(), Vec::new());
         if !self.masks.is_empty() {
             let mut masking = Masking::default();
             for (root, input) in [("args", &mut event.args), ("context", &mut event.context)] {
@@ -73,11 +78,17 @@ impl Record {
                     .map(|(_, globs)| &globs[1..])
                     .collect();
                 let mut out = String::with_capacity(stored.len());
+                let before = masking.paths.len();
                 masking.write(Json(stored), root, &masks, &mut out);
                 *stored = out;
+                if masking.path_bytes > PATH_BYTES_MAX && masking.paths.len() > before {
+                    masking.paths.truncate(before);
+                    too_many.push(root);
+                }
             }
             if let Some(output) = &mut event.model_output {
-                let masked = if self.masks_path("model_output") { MARKER.to_owned() } else { masking.scrub(output) };
+                let masked =
+                    if self.masks_path("model_output", true) { MARKER.to_owned() } else { masking.scrub(output) };
                 if masked != *output {
                     *output = masked;
                     masking.paths.push(Column::ModelOutput.name().to_owned());
@@ -86,11 +97,12 @@ impl Record {
             withheld.extend(masking.paths.into_iter().map(|path| (path, Cause::Masked.name().to_owned())));
         }
         event.hash_inputs();
-        if self.hash_only {
-            let inputs = [("args", &event.args), ("context", &event.context), ("model_output", &event.model_output)];
-            let present = inputs.into_iter().filter(|(_, input)| input.is_some());
-            withheld.extend(present.map(|(name, _)| (name.to_owned(), Cause::NotStored.name().to_owned())));
-            event.drop_inputs();
+        for (name, input) in
+            [("args", &mut event.args), ("context", &mut event.context), ("model_output", &mut event.model_output)]
+        {
+            if input.take_if(|_| self.hash_only || too_many.contains(&name)).is_some() {
+                withheld.insert(name.to_owned(), Cause::NotStored.name().to_owned());
+            }
         }
         event.withheld = Some(withheld).filter(|paths| !paths.is_empty());
     }
@@ -100,20 +112,37 @@ impl Record {
 #[derive(Default)]
 struct Masking {
     paths: Vec<String>,
+    path_bytes: usize,
     secrets: Vec<String>,
 }
 
 impl Masking {
     /// `masks` holds what is left of each mask that has matched the path so far.
     fn write(&mut self, value: Json, path: &str, masks: &[&[Glob]], out: &mut String) {
-        if masks.iter().any(|rest| rest.is_empty()) && value.shape() != Shape::Null {
+        // `card.*` takes a card that came as one value too.
+        let is_lone = !matches!(value.shape(), Shape::Object | Shape::List);
+        if masks.iter().any(|rest| rest.is_empty() || (is_lone && rest.iter().all(Glob::is_any)))
+            && value.shape() != Shape::Null
+        {
             value.any_leaf(|leaf, is_key| {
                 if !is_key && matches!(leaf.shape(), Shape::Text | Shape::Number) {
-                    // A model may quote its own call, so the escaped spelling is a copy too.
-                    self.secrets.extend([leaf.plain().into_owned(), leaf.0.trim_matches('"').to_owned()]);
+                    // A model may quote its own call, so the escaped spellings are copies too.
+                    let escaped = leaf.text().map_or(leaf.0, |_| &leaf.0[1..leaf.0.len() - 1]);
+                    let unit = |unit: u16| {
+                        u8::try_from(unit)
+                            .ok()
+                            .filter(u8::is_ascii)
+                            .map_or_else(|| format!("\\u{unit:04x}"), |byte| char::from(byte).to_string())
+                    };
+                    self.secrets.extend([
+                        leaf.plain().into_owned(),
+                        escaped.to_owned(),
+                        escaped.encode_utf16().map(unit).collect(),
+                    ]);
                 }
                 false
             });
+            self.path_bytes += path.len() + 16;
             self.paths.push(path.to_owned());
             return json::write_text(out, MARKER);
         }
@@ -124,7 +153,16 @@ impl Masking {
                 .filter(|(glob, _)| glob.matches(key))
                 .map(|(_, rest)| rest)
                 .collect();
-            if rest.is_empty() { out.push_str(child.0) } else { self.write(child, &field::join(path, key), &rest, out) }
+            if rest.is_empty() {
+                out.push_str(child.0)
+            } else {
+                self.write(
+                    child,
+                    &if self.path_bytes > PATH_BYTES_MAX { String::new() } else { field::join(path, key) },
+                    &rest,
+                    out,
+                )
+            }
         };
         match value.shape() {
             Shape::Object => {

@@ -82,7 +82,7 @@ impl Risk {
                 let mut open = vec![(args, "args".to_owned())];
                 while let Some((value, path)) = open.pop() {
                     match &value {
-                        _ if self.record.masks_path(&path) => {}
+                        _ if self.record.masks_path(&path, matches!(value, Value::Text(_) | Value::Hidden { .. })) => {}
                         Value::Hidden { cause, .. } => doubt = Some(*cause),
                         Value::Text(text) => search(text),
                         Value::Other(json) | Value::Partly(json, _) => {

@@ -39,12 +39,22 @@ pub enum Addend {
     Known(Amount),
 }
 
+/// Live, absent context is a value like any other. A candidate's caller might have sent it.
+fn read<'a>(field: &Field, reader: &Reader<'a>) -> Value<'a> {
+    match reader.read(field) {
+        Value::Absent if reader.candidate && field.column == Some(Column::Context) => {
+            Value::Hidden { cause: Cause::Missing, present: false }
+        }
+        value => value,
+    }
+}
+
 impl Tracker {
     /// The digest of the `per` values, or the cause and field that hide it.
     pub fn key(&self, reader: &Reader) -> Result<Key, (Cause, u32)> {
         let mut values = String::with_capacity(64);
         for field in &self.per {
-            match (reader.read(field), self.is_mark) {
+            match (read(field, reader), self.is_mark) {
                 (Value::Text(session), true) => values.push_str(&session),
                 (value, _) => value.write_key(&mut values).map_err(|cause| (cause, field.index))?,
             }
@@ -55,7 +65,7 @@ impl Tracker {
 
     pub fn addend(&self, reader: &Reader) -> Addend {
         let Some(field) = &self.sum else { return Addend::Known(Amount::ONE) };
-        match reader.read(field) {
+        match read(field, reader) {
             Value::Absent => Addend::Absent,
             Value::Hidden { cause, .. } => Addend::Hidden(cause, field.index),
             value => value
@@ -66,12 +76,12 @@ impl Tracker {
         }
     }
 
-    /// What an action within `scope.actions` adds if it counts.
-    pub fn share(&self, row: &dyn Row) -> Option<Share> {
+    /// What an action within `scope.actions` adds if it counts. `candidate` is as in `Reader`.
+    pub fn share(&self, row: &dyn Row, candidate: bool) -> Option<Share> {
         if self.is_mark {
             row.text(Column::Session)?;
         }
-        let reader = Reader::new(row, self.risk.as_ref().map_or(Score::exactly(0), |risk| risk.score(row)), false);
+        let reader = Reader::new(row, self.risk.as_ref().map_or(Score::exactly(0), |risk| risk.score(row)), candidate);
         let truth = Some(self.scope.test(&reader)).filter(|truth| truth.most == Tri::True)?;
         let (amount, hidden) = match self.addend(&reader) {
             Addend::Absent | Addend::Invalid => return None,

@@ -1,7 +1,7 @@
 //! State as a function of the events. Going live, restoring and rebuilding all use these folds.
 
 use crate::domain::{
-    Result, Tenant,
+    Error, Result, Tenant,
     approval::{Grant, Hold},
     decision::{MemoryTally, Outcome, count_recorded},
     digest::Key,
@@ -11,7 +11,7 @@ use crate::domain::{
     time::Time,
 };
 use crate::encoding::chain::{self, Tip};
-use crate::jobs::{policies::Compiled, replay::columns_of};
+use crate::jobs::{checkpoints, policies::Compiled, replay::columns_of};
 use crate::storage::{
     log::{Book, Ledger, RETRY_HORIZON, Recalled},
     trail::{Query, Trail},
@@ -101,6 +101,18 @@ impl Seeding {
 
 /// Fills an empty ledger from the trail alone, as after the loss of a cluster or a data folder.
 pub fn rebuild(ledger: &mut dyn Ledger, trail: &Trail, compiled: &Compiled) -> Result<()> {
+    // Going on from a chain that has lost its end would give its last numbers to other events.
+    for checkpoint in checkpoints::archived(&trail.archive)?.iter().filter(|checkpoint| ledger.owns(&checkpoint.tenant))
+    {
+        let (tenant, length) = (&checkpoint.tenant, trail.length(&checkpoint.tenant)?);
+        if checkpoint.size > length as u64 {
+            return Err(Error::damaged(format!(
+                "events #{} to #{} of {tenant} are under a checkpoint but missing from the archive; restore their files before going on",
+                length + 1,
+                checkpoint.size
+            )));
+        }
+    }
     for tenant in trail.tenants()? {
         if tenant.is_defaults()
             && let Some(hash) = trail.event(&tenant, trail.length(&tenant)?)?.policy_hash

@@ -4,7 +4,7 @@ use super::{Chainer, fold};
 use crate::domain::{
     Error, Result, Tenant,
     approval::{Grant, Hold, Person},
-    decision::{self, ENGINE, Finding, MemoryTally, Outcome, Verdict},
+    decision::{self, ENGINE, Finding, MemoryTally, Outcome, Verdict, Without},
     digest::{Digest, Key},
     event::{Column, Event, Kind, Row},
     message::{Answer, Decision, Status},
@@ -257,7 +257,13 @@ impl Step<'_> {
         }
         let finding = or_answer!(self.current_finding(&mut draft, finding));
         self.catch_up(&draft)?;
-        let truths = decision::resolve(&self.policy, &finding, draft.at, self.ledger.book(&draft.tenant)?)?;
+        let others = &mut Without {
+            tally: self.ledger.book(&draft.tenant)?,
+            policy: &self.policy,
+            finding: &finding,
+            held_at: hold.at,
+        };
+        let truths = decision::resolve(&self.policy, &finding, draft.at, others)?;
         let verdict = Verdict::combine(&self.policy, truths.iter().map(|(rule, truth)| (*rule, truth.live())));
         if verdict.outcome == Outcome::Block && self.policy.enforced {
             let by = verdict

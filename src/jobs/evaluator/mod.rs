@@ -18,7 +18,7 @@ pub fn prepare(policy: &Policy, proposal: Proposal, key: &RequestKey, now: Time)
     let (digest, finding, Proposal(mut draft)) = (proposal.digest(), evaluate(policy, &proposal.0), proposal);
     (draft.at, draft.recorded_at) = (now, now);
     (draft.policy_hash, draft.engine) = (Some(policy.hash.clone()), Some(ENGINE));
-    policy.record.apply(&mut draft);
+    policy.withhold(&mut draft);
     draft.request_hash = Some(if draft.withheld.is_some() { key.seal(&digest) } else { digest }.to_string());
     Submission { finding: Some(finding), ..Submission::new(Intent::Decide, draft) }
 }
@@ -26,7 +26,7 @@ pub fn prepare(policy: &Policy, proposal: Proposal, key: &RequestKey, now: Time)
 /// Applies a further policy's masks to a prepared draft, sealing its request hash if that is not yet done.
 pub fn withhold(policy: &Policy, draft: &mut Event, key: &RequestKey) {
     let was_plain = draft.withheld.is_none();
-    policy.record.apply(draft);
+    policy.withhold(draft);
     if was_plain
         && draft.withheld.is_some()
         && let Some(Ok(plain)) = draft.request_hash.as_deref().map(str::parse::<Digest>)

@@ -37,6 +37,8 @@ pub struct Stretch {
     /// The event before the first, and the tree up to it.
     pub before: Tip,
     pub tree: Tree,
+    /// Set if actions were left out: none of them is later than this.
+    pub whole_after: Option<Time>,
     /// Signs the tree up to the last event.
     pub checkpoint: String,
     /// Proofs of later erasures that explain absent inputs.
@@ -109,6 +111,11 @@ pub fn bundle(
                 Ok(true)
             },
         )?;
+        let mut whole_after = None;
+        trail.rows(&tenant, &Query::of(&[Column::At, Column::Kind]).seqs(1, first - 1), |row| {
+            whole_after = row.kind().is_some_and(Kind::keeps_time).then(|| row.at()).or(whole_after);
+            Ok(true)
+        })?;
         // Signing the whole chain first shows that it agrees with all that was signed before, so its start does too.
         let whole = checkpoints::sign(trail, keys, &tenant)?;
         let (mut tree, mut start) = (Tree::default(), (Tip::default(), Tree::default()));
@@ -132,6 +139,7 @@ pub fn bundle(
             tenant: tenant.clone(),
             before: start.0,
             tree: start.1,
+            whole_after,
             erasures,
         });
         spans.push((tenant, first, last));

@@ -7,13 +7,13 @@ use crate::domain::{
 };
 use crate::encoding::{batch::to_arrow, parquet};
 use crate::jobs::{Progress, archiver::FILE_WEIGHT_MAX, audit, selection::Selection};
-use crate::storage::{archive::Store, keys, now, trail::Trail};
+use crate::storage::{archive::Store, input::Input, keys, now, trail::Trail};
 use arrow::{
     array::RecordBatch,
     datatypes::{DataType, TimeUnit},
 };
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 const DELTA_LOG: &str = "_delta_log";
 /// Starts the `appId` of the transaction that holds a chain's last exported `seq`.
@@ -28,15 +28,17 @@ struct Lake<'a> {
     version: u64,
 }
 
-/// Adds the selected events that the folder or bucket lacks, and gives how many.
+/// Adds the selected events that the folder or bucket lacks, and gives how many. `filters` spells the selection.
 pub fn to_lake(
     trail: &Trail,
     selection: &Selection,
+    filters: &str,
     format: Format,
     store: &Store,
     progress: &dyn Progress,
 ) -> Result<u64> {
     let mut lake = Lake { store, format, reached: BTreeMap::new(), version: 0 };
+    lake.check_source(trail, selection, filters)?;
     if format == Format::Delta {
         lake.read_log()?
     } else {
@@ -55,7 +57,40 @@ pub fn to_lake(
     lake.add(&run).map(|()| count)
 }
 
+/// A folder of JSON Lines exports as one input; `None` if it has none.
+pub fn read_lake(folder: &Path) -> Result<Option<Input>> {
+    let mut names: Vec<_> = Store::folder(folder).list("")?.into_iter().map(|object| object.name).collect();
+    names.retain(|name| name.starts_with("events-") && name.ends_with(".jsonl") && !name.ends_with(".ocsf.jsonl"));
+    (!names.is_empty())
+        .then(|| Input::joined(&folder.display().to_string(), names.iter().map(|name| folder.join(name)).collect()))
+        .transpose()
+}
+
 impl Lake<'_> {
+    /// Going on from where the last run ended is right only for the same chains and the same filters.
+    fn check_source(&self, trail: &Trail, selection: &Selection, filters: &str) -> Result<()> {
+        let same = |name: String, text: String| {
+            Ok::<_, Error>(
+                self.store.create(&name, text.clone())? || self.store.get(&name)?.is_some_and(|stored| stored == text),
+            )
+        };
+        if !same(format!(".claims/{}-filters", self.format), filters.to_owned())? {
+            return Err(Error::input(format!(
+                "{} was filled with other filters, so events would be passed over; use the same ones, or a new folder",
+                self.store.url
+            )));
+        }
+        for tenant in selection.tenants(trail)? {
+            if !same(format!(".claims/chain-{tenant}"), trail.event(&tenant, trail.start(&tenant))?.hash)? {
+                return Err(Error::input(format!(
+                    "{} holds another trail's chain of {tenant}; export to a new folder",
+                    self.store.url
+                )));
+            }
+        }
+        Ok(())
+    }
+
     fn extension(&self) -> &'static str {
         match self.format {
             Format::Ocsf => "ocsf.jsonl",

@@ -4,7 +4,7 @@ mod bundle;
 mod lake;
 
 pub use bundle::{Manifest, bundle};
-pub use lake::to_lake;
+pub use lake::{read_lake, to_lake};
 
 use super::{Progress, audit, selection::Selection};
 use crate::domain::{

@@ -176,21 +176,18 @@ impl Delivery<'_> {
             [Column::Kind, Column::Route, Column::Enforced, Column::Detail, Column::Approvers, Column::Category];
         for tenant in self.trail.tenants()? {
             let (first, last) = (cursor.seqs.get(&tenant).map_or(1, |seq| seq + 1), self.trail.length(&tenant)?);
-            let (mut seqs, mut granted) = (Vec::new(), BTreeSet::new());
+            let (mut seqs, mut closed) = (Vec::new(), BTreeSet::new());
             self.trail.rows(&tenant, &Query::of(&columns).seqs(first, last), |row| {
                 seqs.extend(
                     Some(row.seq()).filter(|_| route(row) == Some(wanted) && self.notifier.is_for(destination, row)),
                 );
-                // A standing grant has released it, so nobody needs to act.
-                granted.extend(
-                    row.detail()
-                        .get("seq")
-                        .and_then(|seq| seq.integer())
-                        .filter(|_| row.kind() == Some(Kind::Released) && row.detail().get("grants").is_some()),
-                );
+                // Nobody needs to act on a hold that is closed already.
+                if matches!(row.kind(), Some(Kind::Released | Kind::Denied)) {
+                    closed.extend(row.detail().get("seq").and_then(|seq| seq.integer()));
+                }
                 Ok(true)
             })?;
-            seqs.retain(|seq| !granted.contains(seq));
+            seqs.retain(|seq| !closed.contains(seq));
             for part in seqs.chunks(if wanted == Route::Digest { DIGEST_ITEMS_MAX } else { 1 }) {
                 self.notifier.send(destination, wanted, &self.trail.events(&tenant, part)?)?;
                 self.round.sent += 1;

@@ -37,7 +37,7 @@ impl<'a> Sandbox<'a> {
         let finding = Finding { untimed: draft.proposed_at.is_none(), ..evaluate(self.policy, &draft) };
         let tally = self.tallies.entry(draft.tenant.clone()).or_insert_with(MemoryTally::unordered);
         settle(self.policy, &finding, draft.at, tally)?.record(self.policy, finding.score, &mut draft);
-        self.policy.record.apply(&mut draft);
+        self.policy.withhold(&mut draft);
         Ok(draft)
     }
 }

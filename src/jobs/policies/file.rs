@@ -59,7 +59,8 @@ impl Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}:{}:{}: {}", self.file, self.line, self.column, self.message)?;
+        let place = if self.line > 0 { format!(":{}:{}", self.line, self.column) } else { String::new() };
+        write!(out, "{}{place}: {}", self.file, self.message)?;
         if self.text.trim().is_empty() {
             return Ok(());
         }

@@ -4,7 +4,7 @@ use super::owned;
 use crate::domain::{
     Result, Tenant,
     decision::{self, Alternatives, Cause, ENGINE, Finding, Outcome, Route, Tally, Terms, Truth, Verdict},
-    event::{Column, Kind, Row, Seq},
+    event::{Cell, Column, Kind, Row, Seq},
     named_enum,
     policy::Policy,
     time::Time,
@@ -45,6 +45,20 @@ impl<'a> Judgement<'a> {
             return Ok(Self::NotReplayed { cause: Cause::Imported, rule: None, field: None });
         };
         let is_escalation = row.kind() == Some(Kind::Escalation);
+        let is_hidden = is_escalation
+            && row.text(Column::Category).is_none()
+            && matches!(row.cell(Column::Withheld), Cell::Map(paths) if paths.contains(&("args.category", "masked")));
+        if is_hidden
+            && row.text(Column::PolicyHash) != Some(&policy.hash)
+            && !policy.escalate_always.is_empty()
+            && !row.flag("urgent")
+        {
+            return Ok(Self::NotReplayed {
+                cause: Cause::Masked,
+                rule: Some("escalate.always"),
+                field: Some("args.category"),
+            });
+        }
         let verdict = match Alternatives::of(
             policy,
             &decision::resolve(policy, finding, row.at(), tally)?,

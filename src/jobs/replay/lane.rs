@@ -97,7 +97,7 @@ impl Rules {
                 trackers
                     .get(&row)
                     .iter()
-                    .filter_map(|(tracker, own)| Some(Count { tracker: *tracker, share: own.share(&row)? }))
+                    .filter_map(|(tracker, own)| Some(Count { tracker: *tracker, share: own.share(&row, false)? }))
                     .collect::<Vec<_>>()
             };
             let (role, finding) = match kind {

@@ -66,6 +66,17 @@ impl Replay<'_> {
                 .map(|candidate| self.rules(candidate, tenant, &compiled))
                 .collect::<Result<Vec<_>>>()?;
             let mut query = self.query(&rules);
+            if self.trail.whole_after.get(tenant).is_some_and(|start| query.since < *start) {
+                let window = rules
+                    .iter()
+                    .flat_map(|rules| &rules.trackers)
+                    .map(|tracker| tracker.window)
+                    .max()
+                    .map_or("7d".to_owned(), |window| window.to_string());
+                return Err(crate::domain::Error::input(format!(
+                    "the candidate counts earlier actions of {tenant} than this bundle holds; make it again with --lookback {window}"
+                )));
+            }
             query.columns.extend(sink.iter().flat_map(|_| {
                 [Column::Id, Column::RequestId, Column::Session, Column::Target, Column::Actor, Column::Ref]
             }));

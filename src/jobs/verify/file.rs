@@ -54,7 +54,7 @@ fn read(input: Input) -> Result<(Option<Manifest>, impl Iterator<Item = (u64, Re
     Ok((manifest, records.map(event)))
 }
 
-pub fn file(input: Input, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
+pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
     let (name, (manifest, events)) = (input.name.clone(), read(input)?);
     let mut verification = Verification { intact: true, ..Verification::default() };
     let mut walks: BTreeMap<_, _> = anchors
@@ -97,7 +97,9 @@ pub fn file(input: Input, anchors: &Anchors, progress: &dyn Progress) -> Result<
     for (_, event) in events {
         progress.advance(1)?;
         // An event with a changed tenant still links to its own chain.
-        let linked = |event: &Event| last.clone().filter(|last| walks[last].tip.hash.is(&event.prev_hash));
+        let linked = |event: &Event| {
+            last.clone().filter(|last| walks[last].tip.seq > 0 && walks[last].tip.hash.is(&event.prev_hash))
+        };
         let tenant = event
             .as_ref()
             .map_or(last.clone().unwrap_or_default(), |event| linked(event).unwrap_or_else(|| event.tenant.clone()));
@@ -122,6 +124,7 @@ pub fn file(input: Input, anchors: &Anchors, progress: &dyn Progress) -> Result<
         }
         last = Some(tenant);
     }
+    walks.retain(|tenant, _| only.is_none_or(|only| only == tenant));
     if walks.is_empty() {
         return Err(Error::input(format!("{name} holds no events; `precedent audit export` writes a file to verify")));
     }
@@ -183,9 +186,11 @@ impl Extract {
                 )));
             }
         }
+        let counted_from =
+            manifest.chains.iter().filter_map(|chain| Some((chain.tenant.clone(), chain.whole_after?))).collect();
         let starts = origins.into_iter().map(|(tenant, before)| (tenant, before.seq + 1)).collect();
         Ok(Self {
-            trail: Trail { starts, ..Trail::of_archive(archive) },
+            trail: Trail { starts, whole_after: counted_from, ..Trail::of_archive(archive) },
             since: manifest.since,
             until: manifest.until,
             _folder: folder,

@@ -4,7 +4,7 @@ mod file;
 
 pub use file::{Extract, file, is_export};
 
-use super::{Progress, checkpoints};
+use super::{Progress, checkpoints, policies::PolicyFile};
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     digest::Digest,
@@ -18,7 +18,7 @@ use crate::encoding::{
 };
 use crate::storage::trail::{Query, Trail};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verification {
@@ -72,7 +72,8 @@ struct Walk {
     events: u64,
     lacking: Runs,
     erased: Runs,
-    policies: BTreeSet<String>,
+    /// Each version, and an event that activates it.
+    policies: BTreeMap<String, Seq>,
     tree: Tree,
     /// Those still ahead, the nearest last, each with whether it was handed in.
     checkpoints: Vec<(Checkpoint, bool)>,
@@ -127,6 +128,10 @@ impl Walk {
             Ok(hash) => hash,
             Err(fault) => {
                 let detail = match fault {
+                    Fault::Sequence if self.events == 0 => format!(
+                        "event #{} stands first; if this is an export of a range, use `precedent audit bundle` instead",
+                        event.seq()
+                    ),
                     Fault::Sequence => format!("event #{} stands here", event.seq()),
                     Fault::Link => "it does not link to the event before it".to_owned(),
                     Fault::Payload => "an input was changed".to_owned(),
@@ -142,7 +147,9 @@ impl Walk {
         }
         match event.kind() {
             Some(Kind::Erased) => self.erased.join(&Runs::erased_by(event)),
-            Some(Kind::PolicyActivated) => self.policies.extend(event.text(Column::PolicyHash).map(str::to_owned)),
+            Some(Kind::PolicyActivated) => {
+                self.policies.extend(event.text(Column::PolicyHash).map(|hash| (hash.to_owned(), event.seq())))
+            }
             _ => {}
         }
         if !self.checkpoints.is_empty() {
@@ -207,6 +214,17 @@ impl Anchors {
     }
 }
 
+/// A version's document must be stored, and its source, if that is, must give it.
+fn check_policy(trail: &Trail, hash: &str) -> Result<()> {
+    let (name, is_true) = (format!("policies/{hash}.yaml"), |source: &[u8]| {
+        PolicyFile::parse("", &String::from_utf8_lossy(source)).is_ok_and(|file| file.policy.hash == hash)
+    });
+    match trail.policy(hash).and_then(|_| trail.archive.store.get(&name))? {
+        Some(source) if !is_true(&source) => Err(Error::damaged(format!("{name} is not the source of that version"))),
+        _ => Ok(()),
+    }
+}
+
 pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
     // Whoever can cut a chain can delete these too, so they can show a fault but never prove the end.
     let mut archived = checkpoints::archived(&trail.archive)?;
@@ -220,6 +238,12 @@ pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: 
             .cloned()
             .ok_or_else(|| Error::not_found(crate::domain::text::unknown("tenant", only.as_str(), &known)))?]
         .into();
+    }
+    if tenants.is_empty() {
+        return Err(Error::not_found(format!(
+            "{} holds no events, so nothing was verified; check the path, --data, --kafka and --archive",
+            trail.archive.store.url
+        )));
     }
     let mut verification = Verification { intact: true, ..Verification::default() };
     for tenant in &tenants {
@@ -249,9 +273,12 @@ pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: 
                 progress.advance(batch.len() as u64).map(|()| true)
             });
         let stored = |_| {
-            walk.policies
-                .iter()
-                .try_for_each(|hash| trail.policy(hash).map(drop).map_err(|error| error.at("from event #1")))
+            walk.policies.iter().try_for_each(|(hash, seq)| {
+                check_policy(trail, hash).map_err(|error| error.at(format_args!("from event #{seq}")))
+            })?;
+            trail.archive.strays(tenant)?.first().map_or(Ok(()), |name| {
+                Err(Error::damaged(format!("{name} is no file of this chain, yet other tools would read it")))
+            })
         };
         match scanned.and_then(stored) {
             Err(error) if error.kind() == ErrorKind::Damaged => {

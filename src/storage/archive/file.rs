@@ -62,9 +62,10 @@ impl OpenFile {
             ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new().with_schema(Arc::new(schema)))
         })?;
         let open = Self { file: file.clone(), store: store.clone(), metadata };
-        let newest =
-            (0..open.groups()).filter_map(|group| open.bounds(group, Column::Format)).map(|(_, newest)| newest).max();
-        check_format(newest.unwrap_or(0)).map_err(|error| error.at(&name))?;
+        // A writer gives a file one format. A row that differs from the rest was changed, which its hash will show.
+        let oldest =
+            (0..open.groups()).filter_map(|group| open.bounds(group, Column::Format)).map(|(oldest, _)| oldest).min();
+        check_format(oldest.unwrap_or(0)).map_err(|error| error.at(&name))?;
         Ok(open)
     }
 

@@ -35,18 +35,25 @@ impl Archive {
 
     /// A chain's files in order of `seq`.
     pub fn files(&self, tenant: &Tenant) -> Result<Vec<EventFile>> {
-        let named = |object: Object| {
-            let (date, first) = object.name.split_once("/date=")?.1.strip_suffix(".parquet")?.split_once('/')?;
-            Some(EventFile {
-                first: first.parse().ok()?,
-                day: Time::parse(date, Some(&TimeZone::UTC)).ok()?.day(),
-                object,
-            })
-        };
         let mut files: Vec<_> =
-            self.store.list(&format!("events/chain={tenant}"))?.into_iter().filter_map(named).collect();
+            self.store.list(&format!("events/chain={tenant}"))?.into_iter().filter_map(Self::named).collect();
         files.sort_by_key(|file| file.first);
         Ok(files)
+    }
+
+    /// Parquet files among a chain's that are none of its own. Other tools would read their rows.
+    pub fn strays(&self, tenant: &Tenant) -> Result<Vec<String>> {
+        let (listed, own) = (self.store.list(&format!("events/chain={tenant}"))?, self.files(tenant)?);
+        let is_foreign = |object: &Object| object.name.ends_with(".parquet") && Self::named(object.clone()).is_none();
+        let twins =
+            own.windows(2).filter(|pair| pair[0].first == pair[1].first).map(|pair| pair[1].object.name.clone());
+        Ok(listed.into_iter().filter(is_foreign).map(|object| object.name).chain(twins).collect())
+    }
+
+    fn named(object: Object) -> Option<EventFile> {
+        let (date, first) = object.name.split_once("/date=")?.1.strip_suffix(".parquet")?.split_once('/')?;
+        let first = first.parse().ok().filter(|seq| first.len() == 20 && (1..1 << 53).contains(seq))?;
+        Some(EventFile { first, day: Time::parse(date, Some(&TimeZone::UTC)).ok()?.day(), object })
     }
 
     /// The name of the file that starts with this event.

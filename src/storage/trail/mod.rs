@@ -23,6 +23,8 @@ pub struct Trail {
     pub tail: Tail,
     /// Where chains begin in an extract. Otherwise each begins at 1.
     pub starts: BTreeMap<Tenant, Seq>,
+    /// For a chain that begins later: the time after which every action is there.
+    pub whole_after: BTreeMap<Tenant, Time>,
 }
 
 /// What a scan needs. The bounds only spare work: rows outside them may still come, except by `seq`.
@@ -70,11 +72,16 @@ impl Trail {
     /// With `only`, the tail of other tenants may be left out.
     pub fn open(log: &dyn Log, archive: &Archive, only: Option<&Tenant>) -> Result<Self> {
         // The tail comes first: whatever leaves it afterwards is in the archive by then.
-        Ok(Self { tail: log.tail(archive, only)?, archive: archive.clone(), starts: BTreeMap::new() })
+        Ok(Self {
+            tail: log.tail(archive, only)?,
+            archive: archive.clone(),
+            starts: BTreeMap::new(),
+            whole_after: BTreeMap::new(),
+        })
     }
 
     pub fn of_archive(archive: Archive) -> Self {
-        Self { archive, tail: Tail::default(), starts: BTreeMap::new() }
+        Self { archive, tail: Tail::default(), starts: BTreeMap::new(), whole_after: BTreeMap::new() }
     }
 
     /// Every chain by name, the reserved one too.

@@ -160,10 +160,10 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
         for (mine, theirs) in file.events()?.iter().zip(theirs.iter().skip_while(|event| event.seq < file.file.first)) {
             if mine.hash != theirs.hash || crate::encoding::chain::check(mine, self.tenant, &mut scratch).is_err() {
                 return Err(Error::damaged(format!(
-                    "{} and {} disagree on event #{}",
+                    "from event #{}: {} and {} disagree on it",
+                    theirs.seq,
                     covering.name(),
-                    file.name(),
-                    theirs.seq
+                    file.name()
                 )));
             }
         }

@@ -48,9 +48,14 @@ pub fn export(global: &Global, Export { format, out, filters }: Export) -> Resul
     };
     let bar = Bar::over("exporting", &trail);
     let count = match out.as_deref().filter(is_lake) {
-        Some(url) => {
-            export::to_lake(&trail, &selection, format, &Store::open(url, &global.settings().credentials)?, &bar)?
-        }
+        Some(url) => export::to_lake(
+            &trail,
+            &selection,
+            &filters.spelt(),
+            format,
+            &Store::open(url, &global.settings().credentials)?,
+            &bar,
+        )?,
         None if format == Format::Parquet && out.is_none() && std::io::stdout().is_terminal() => {
             return Err(Error::input("Parquet is not for a terminal; give --out"));
         }

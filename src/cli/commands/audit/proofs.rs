@@ -9,7 +9,7 @@ use crate::cli::{
 use crate::domain::{Error, Result, Tenant};
 use crate::encoding::checkpoint::{Checkpoint, Proof, PublicKey};
 use crate::jobs::{
-    audit, checkpoints,
+    audit, checkpoints, export,
     selection::Selection,
     verify::{self, Anchors},
 };
@@ -64,6 +64,12 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
     };
     let verification = match args.file.as_deref() {
         None => whole(&global.trail()?, &anchors)?,
+        Some(folder)
+            if folder.is_dir()
+                && let Some(input) = export::read_lake(folder)? =>
+        {
+            verify::file(input, args.tenant.as_ref(), &anchors, &Bar::new("verifying", None))?
+        }
         Some(folder) if folder.is_dir() => {
             whole(&Trail::of_archive(Archive { store: Store::folder(folder) }), &anchors)?
         }
@@ -72,6 +78,9 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
             let head = String::from_utf8_lossy(&input.peek(64)?).into_owned();
             if Proof::is_one(&head) {
                 return proof(global, &Proof::parse(&input.text(TEXT_BYTES_MAX)?)?, &anchors.keys);
+            } else if head.starts_with("{\"event_id\"") {
+                let printed: serde_json::Value = serde_json::from_str(&input.text(TEXT_BYTES_MAX)?).unwrap_or_default();
+                return proof(global, &Proof::parse(printed["proof"].as_str().unwrap_or_default())?, &anchors.keys);
             } else if head.starts_with("PAR1") {
                 return Err(Error::input(format!(
                     "{} is Parquet; verify the archive's whole folder, or a jsonl export",
@@ -82,7 +91,7 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
             anchors
                 .keys
                 .retain(|_| !head.starts_with("{\"bundle\"") || !given.is_empty() || !args.checkpoint.is_empty());
-            verify::file(input, &anchors, &Bar::new("verifying", None))?
+            verify::file(input, args.tenant.as_ref(), &anchors, &Bar::new("verifying", None))?
         }
     };
     output::tell(global.json, &verification, || views::verification(&verification))?;

@@ -23,7 +23,11 @@ use std::sync::Arc;
 
 pub fn version(global: &Global, tenant: Option<Tenant>, at: Option<Time>) -> Result<()> {
     let trail = global.workspace()?.trail()?;
-    let version = policies::in_force(&trail, &tenant.unwrap_or_else(Tenant::defaults), at)?;
+    let mut version = policies::in_force(&trail, tenant.as_ref().unwrap_or(&Tenant::defaults()), at)?;
+    // History can be older than the default policy's activation; the tenants that took it over then know.
+    for other in if tenant.is_none() && version.is_none() { trail.tenants()? } else { Vec::new() } {
+        version = version.or(policies::in_force(&trail, &other, at)?.filter(|version| version.inherited));
+    }
     let policy = Policy::from_document(
         &version.as_ref().map_or(Ok(policy::EMPTY.to_owned()), |version| trail.policy(&version.policy_hash))?,
     )?;

@@ -1,5 +1,6 @@
 //! `runs` and `only_runs`: the commands in a shell line.
 
+mod guard;
 mod walk;
 mod words;
 mod wrappers;

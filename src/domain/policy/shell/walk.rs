@@ -2,29 +2,22 @@
 
 use super::{
     Command, Line, Word,
+    guard::{TOO_DEEP, UNPARSED, program},
     words::Expansion,
     wrappers::{self, Inner},
 };
 use crate::domain::decision::Tri;
-use brush_parser::{
-    ParserOptions, Token,
-    ast::{
-        self, CommandPrefixOrSuffixItem as Item, CompoundCommand, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect,
-    },
+use brush_parser::ast::{
+    self, CommandPrefixOrSuffixItem as Item, CompoundCommand, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect,
 };
 
 /// Scripts within scripts, and wrappers within wrappers.
 const DEPTH_MAX: usize = 16;
-/// The parser recurses and backtracks over these, so they are bounded before it sees them.
-const GROUPS_MAX: usize = 12;
-const EXPANSIONS_MAX: usize = 200;
-const TEST_TOKENS_MAX: usize = 64;
-
-const UNPARSED: &str = "it does not parse";
-const TOO_DEEP: &str = "it nests too deeply";
+/// What one line may have parsed in all, since a script can be handed to many shells.
+const WORK_BYTES_MAX: usize = 1 << 20;
 
 pub(super) fn parse(text: &str, unwrap: bool) -> Line {
-    let mut walker = Walker { line: Line::default(), depth: 0, unwrap };
+    let mut walker = Walker { line: Line::default(), depth: 0, work: 0, unwrap };
     // The parser panics on a few odd lines. Those are undetermined like any other that it cannot read.
     if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| walker.script(text))).is_err() {
         walker.doubt(UNPARSED);
@@ -35,6 +28,7 @@ pub(super) fn parse(text: &str, unwrap: bool) -> Line {
 struct Walker {
     line: Line,
     depth: usize,
+    work: usize,
     /// Look inside wrappers too.
     unwrap: bool,
 }
@@ -61,7 +55,8 @@ impl Walker {
     }
 
     fn script(&mut self, text: &str) {
-        match program(text) {
+        self.work += text.len() + 1024;
+        match if self.work > WORK_BYTES_MAX { Err(TOO_DEEP) } else { program(text) } {
             Ok(program) => self.deeper(|walker| program.complete_commands.iter().for_each(|list| walker.list(list))),
             Err(why) => self.doubt(why),
         }
@@ -150,6 +145,13 @@ impl Walker {
         if expansion.unread {
             self.doubt(UNPARSED);
         }
+        if expansion.evaluates {
+            self.line.side_effect = self.line.side_effect.max(Tri::Undetermined);
+        }
+        // A shell runs a substitution in a subscript when arithmetic reads it, even out of a quoted value.
+        if !expansion.word.computed && ["[$(", "[`"].iter().any(|trap| expansion.word.text.contains(trap)) {
+            self.doubt("a value holds a substitution that arithmetic would run");
+        }
         expansion.scripts.iter().for_each(|script| self.script(script));
         expansion.word
     }
@@ -172,6 +174,12 @@ impl Walker {
                 }
             }
         }
+        // The parser leaves the `--` of `time --`, and the name in `{fd}>file`, where the program should be.
+        let is_stray = |word: &&Word| {
+            self.unwrap
+                && (word.text == "--" || (word.text.starts_with('{') && word.text.ends_with('}') && !word.computed))
+        };
+        command.words.drain(..command.words.iter().take_while(is_stray).count());
         match command.words.is_empty() {
             true => self.line.side_effect = self.line.side_effect.max(command.assigned.into()),
             false => self.run(command, &input),
@@ -204,7 +212,17 @@ impl Walker {
         let (descriptor, input) = match redirect {
             IoRedirect::HereString(descriptor, word) => (descriptor, Input::Text(self.word(word))),
             IoRedirect::HereDocument(descriptor, here) => {
-                let computed = here.requires_expansion && self.expand(Expansion::of_text(&here.doc.value)).computed;
+                let (text, tag) = (&here.doc.value, &here.here_end.value);
+                // A shell joins continued lines before it looks for the tag or an expansion; the parser does not.
+                let misleads = |line: &str| {
+                    line.strip_suffix('\\')
+                        .is_some_and(|start| start.ends_with('$') || tag.starts_with(start.trim_start_matches('\t')))
+                };
+                if here.requires_expansion && (text.ends_with("\\\n") || text.lines().any(misleads)) {
+                    self.doubt(UNPARSED);
+                }
+                let computed =
+                    here.requires_expansion && (self.expand(Expansion::of_text(text)).computed || text.contains('\\'));
                 (descriptor, Input::Text(Word { computed, ..Word::plain(&here.doc.value) }))
             }
             IoRedirect::OutputAndError(word, _) => return self.write_to(word, false),
@@ -238,41 +256,4 @@ impl Walker {
         }
         None
     }
-}
-
-fn program(text: &str) -> Result<ast::Program, &'static str> {
-    if ["$(", "${", "$["].iter().map(|opener| text.matches(opener).count()).sum::<usize>() > EXPANSIONS_MAX {
-        return Err(TOO_DEEP);
-    }
-    let options = ParserOptions::default();
-    // A here-document's last line counts only once it ends.
-    let tokens = brush_parser::uncached_tokenize_str(&format!("{text}\n"), &options.tokenizer_options())
-        .map_err(|_| UNPARSED)?;
-    let (mut open, mut in_test, mut starts_command) = (Vec::new(), None, true);
-    for token in &tokens {
-        let text = token.to_str();
-        match text {
-            "(" => open.push(")"),
-            "{" => open.push("}"),
-            "if" if starts_command => open.push("fi"),
-            "case" if starts_command => open.push("esac"),
-            "for" | "while" | "until" if starts_command => open.push("done"),
-            "coproc" => open.push(""),
-            "[[" => in_test = in_test.or(Some(0)),
-            "]]" => in_test = None,
-            _ if starts_command || text == ")" => drop(open.pop_if(|closer| *closer == text)),
-            _ => {}
-        }
-        in_test = in_test.map(|count| count + 1);
-        if open.len() > GROUPS_MAX || in_test > Some(TEST_TOKENS_MAX) {
-            return Err(TOO_DEEP);
-        }
-        starts_command = matches!(token, Token::Operator(..))
-            || [
-                "if", "then", "else", "elif", "do", "while", "until", "{", "}", "!", "time", "fi", "done", "esac",
-                "coproc",
-            ]
-            .contains(&text);
-    }
-    brush_parser::parse_tokens(&tokens, &options).map_err(|_| UNPARSED)
 }

@@ -16,6 +16,8 @@ pub(super) struct Expansion {
     pub scripts: Vec<String>,
     /// The parser gave up on some part.
     pub unread: bool,
+    /// It may set a variable, or evaluate one's value as arithmetic.
+    pub evaluates: bool,
 }
 
 impl Expansion {
@@ -77,11 +79,23 @@ impl Expansion {
                 }
                 WordPiece::CommandSubstitution(script) => self.computed(source, vec![script.clone()]),
                 WordPiece::BackquotedCommandSubstitution(script) => {
-                    self.computed(source, vec![script.replace("\\`", "`").replace("\\$", "$")])
+                    self.computed(source, vec![unticked(script, quoted)])
                 }
                 WordPiece::ParameterExpansion(_) | WordPiece::ArithmeticExpression(_) => {
                     let inner = Self::of_text(source.get(1..).unwrap_or_default());
-                    self.unread |= inner.unread;
+                    self.unread |= inner.unread
+                        || source.starts_with("${!")
+                        || ["<(", ">(", "@P"].iter().any(|runs| source.contains(runs));
+                    let after_name = source
+                        .trim_start_matches(['$', '{', '#'])
+                        .trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
+                    let is_arithmetic = matches!(piece.piece, WordPiece::ArithmeticExpression(_))
+                        || after_name.starts_with('[')
+                        || after_name.strip_prefix(':').is_some_and(|rest| !rest.starts_with(['-', '+', '?']));
+                    self.evaluates |= inner.evaluates
+                        || after_name.starts_with('=')
+                        || after_name.starts_with(":=")
+                        || (is_arithmetic && after_name.contains(|c: char| c.is_alphabetic() || "_$".contains(c)));
                     self.computed(source, inner.scripts);
                 }
             }
@@ -93,6 +107,17 @@ impl Expansion {
         self.word.text.push_str(source);
         self.scripts.extend(scripts);
     }
+}
+
+/// The script between backquotes, less one layer of backslashes.
+fn unticked(script: &str, in_quotes: bool) -> String {
+    let (mut chars, mut out) = (script.chars().peekable(), String::new());
+    while let Some(c) = chars.next() {
+        out.push(
+            chars.next_if(|next| c == '\\' && ("`$\\".contains(*next) || (in_quotes && *next == '"'))).unwrap_or(c),
+        );
+    }
+    out
 }
 
 /// Whether brackets nest too deep inside an expansion. Closers in quotes do not count, so they cannot hide depth.

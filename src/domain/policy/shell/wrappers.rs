@@ -36,7 +36,7 @@ const WRAPPERS: &[(&str, &str, &str, usize)] = &[
     ("nohup setsid command builtin busybox unbuffer fakeroot unshare caffeinate", "", "", 0),
 ];
 
-const SHELLS: &[&str] = &["sh", "bash", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh"];
+const SHELLS: &[&str] = &["sh", "bash", "rbash", "dash", "zsh", "ksh", "ash", "mksh", "fish", "csh", "tcsh"];
 
 /// What a command runs in its turn.
 pub(super) fn inner(words: &[Word]) -> Vec<Inner> {
@@ -60,9 +60,6 @@ pub(super) fn inner(words: &[Word]) -> Vec<Inner> {
         }
         "source" | "." => arguments.first().and_then(script_file).into_iter().collect(),
         "su" | "runuser" | "script" => vec![command_option(arguments).unwrap_or(Inner::Stdin)],
-        "flock" if command_option(arguments.get(..3).unwrap_or_default()).is_some() => {
-            command_option(arguments).into_iter().collect()
-        }
         "command" if arguments.first().is_some_and(|word| ["-v", "-V"].contains(&&*word.text)) => Vec::new(),
         "find" => find(arguments),
         _ => match WRAPPERS.iter().find(|(names, ..)| names.split(' ').any(|known| known == name)) {
@@ -78,7 +75,11 @@ fn joined(words: &[Word]) -> Word {
 }
 
 pub(super) fn is_stream(file: &Word) -> bool {
-    file.computed || file.text == "-" || file.text.contains("dev/") || file.text.contains("proc/")
+    file.computed
+        || file.text == "-"
+        || ["dev/stdin", "/fd/", "dev/tcp/"]
+            .iter()
+            .any(|stream| file.text.replace("/./", "/").replace("//", "/").contains(stream))
 }
 
 /// A script file is an opaque program, unless it is really a stream.
@@ -95,7 +96,7 @@ fn shell(arguments: &[Word]) -> Option<Inner> {
         match &*word.text {
             "--version" | "--help" => return None,
             "--rcfile" | "--init-file" => drop(words.next()),
-            option if !word.computed && option.starts_with("--") => {}
+            option if !word.computed && (option.starts_with("--") || option == "-") => {}
             option if !word.computed && option.len() > 1 && option.starts_with(['-', '+']) => {
                 letters.push_str(option);
                 option.matches(['o', 'O']).for_each(|_| _ = words.next());
@@ -131,12 +132,19 @@ fn find(arguments: &[Word]) -> Vec<Inner> {
         }
         (!words.is_empty()).then_some(Inner::Command(Command { words, assigned: false }))
     });
-    commands.collect()
+    // A variable could hold `-exec`, or the `;` that ends one.
+    let is_open = arguments.iter().any(|word| word.text == ";" || word.text == "+")
+        && arguments.iter().skip(1).any(|word| word.computed);
+    commands.chain(is_open.then_some(Inner::Unknown("a program's name is computed"))).collect()
 }
 
 fn wrapped(name: &str, arguments: &[Word], short: &str, long: &str, operands: usize) -> Vec<Inner> {
     let (mut rest, mut values, mut letters) = (arguments, Vec::new(), String::new());
     while let Some((option, after)) = rest.split_first().filter(|(word, _)| word.text.starts_with('-')) {
+        // What follows `env -S` belongs to the command in it.
+        if values.iter().any(|(key, _)| name == "env" && ["S", "split-string"].contains(key)) {
+            break;
+        }
         rest = after;
         let (key, attached) = match option.text.strip_prefix("--") {
             Some("") => break,
@@ -144,6 +152,8 @@ fn wrapped(name: &str, arguments: &[Word], short: &str, long: &str, operands: us
                 let (given, attached) = given.split_once('=').unwrap_or((given, ""));
                 (long.split(' ').find(|known| known.starts_with(given)), attached)
             }
+            // The value of these is optional, so it can only be attached.
+            None if name == "xargs" && option.text[1..].starts_with(['e', 'i', 'l']) => (None, ""),
             None => {
                 let (flags, valued) =
                     option.text.split_at(option.text.find(|c| short.contains(c)).unwrap_or(option.text.len()));
@@ -158,13 +168,22 @@ fn wrapped(name: &str, arguments: &[Word], short: &str, long: &str, operands: us
         }
     }
     let value = |keys: &[&str]| values.iter().find(|(key, _)| keys.contains(key)).map(|(_, value)| value.clone());
-    let rest = rest.get(operands..).unwrap_or_default();
+    let (skipped, rest) = rest.split_at(operands.min(rest.len()));
+    // A computed word may be several, the program among them.
+    let unknown = skipped
+        .iter()
+        .chain(values.iter().map(|(_, value)| value))
+        .any(|word| word.computed)
+        .then_some(Inner::Unknown("a program's name is computed"));
     let is_assignment = |word: &&Word| word.text.split_once('=').is_some_and(|(name, _)| !name.contains(['$', '`']));
     let assignments = rest.iter().take_while(is_assignment).count();
     let mut words = rest[assignments..].to_vec();
     match name {
         "env" if let Some(script) = value(&["S", "split-string"]) => {
             return vec![Inner::Script(joined(&[&[script], rest].concat()))];
+        }
+        "flock" if rest.first().is_some_and(|word| word.text.starts_with('-')) => {
+            return command_option(rest).into_iter().collect();
         }
         "watch" => return vec![Inner::Script(joined(rest))],
         "sudo" | "doas" if words.is_empty() && letters.contains(['s', 'i']) => return vec![Inner::Stdin],
@@ -175,5 +194,9 @@ fn wrapped(name: &str, arguments: &[Word], short: &str, long: &str, operands: us
         },
         _ => {}
     }
-    if words.is_empty() { Vec::new() } else { vec![Inner::Command(Command { words, assigned: assignments > 0 })] }
+    (!words.is_empty())
+        .then_some(Inner::Command(Command { words, assigned: assignments > 0 }))
+        .into_iter()
+        .chain(unknown)
+        .collect()
 }

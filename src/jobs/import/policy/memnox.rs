@@ -140,8 +140,12 @@ fn rule<'a>(node: &'a Node, project: Option<String>, notes: &mut Notes) -> Check
         &["effect", "reason", "approvers", "minApprovals", "mode", "rateLimit", "alternative"],
     )?;
     let effect = decision.need("effect", "block")?;
-    let outcome = peers::outcome(effect.text()?)
-        .ok_or_else(|| effect.expected("allow, redact, require_approval, escalate, ask, block, withhold or deny"))?;
+    let outcome = peers::outcome(effect.text()?).ok_or_else(|| {
+        effect.expected(&format!(
+            "allow, redact, require_approval, escalate, ask, block, withhold or deny as the effect of {}",
+            quote(id)
+        ))
+    })?;
     if effect.text()? == "redact" {
         notes.rule(id, "`redact` becomes `warn`: the call goes ahead, and nothing in it is masked for the tool");
     }

@@ -54,7 +54,7 @@ pub fn translate(peer: Peer, path: &Path, taxonomy: Option<&Path>) -> Result<Tra
 /// Reads YAML or TOML, and places any problem that `take` finds in it.
 fn read<T>(path: &Path, take: impl FnOnce(&Node) -> Checked<T>) -> Result<T> {
     let (name, text) = (path.display().to_string(), Input::open(path)?.text(yaml::BYTES_MAX)?);
-    let root = match path.extension().is_some_and(|extension| extension == "toml") {
+    let root = match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
         true => Ok(Node::from_json(Json(&toml::from_str::<Value>(&text).or_input(&name)?.to_string()))),
         false => yaml::parse(&text, 0),
     };

@@ -155,6 +155,17 @@ impl Translator<'_> {
         let bare = node.text().ok().filter(|_| self.capfence);
         if bare.is_none() {
             node.keys("a ShadowAudit rule", &[&RULE_KEYS[..], &EQUALITIES].concat())?;
+            // Dropping an empty condition would widen the rule.
+            if let Some(empty) = node
+                .entries("a map")?
+                .into_iter()
+                .find(|entry| entry.key != "description" && node.each(&entry.key).is_empty())
+            {
+                return Err(empty.spot.problem(format!(
+                    "{} has no value in rule {number} of `{section}`; fill it in, or remove it",
+                    quote(&empty.key)
+                )));
+            }
         }
         let outcome = peers::outcome(section).map_or_else(|| action(node), Ok)?;
         let wanted = node.text_at("id")?.unwrap_or_else(|| format!("{}-{number}", section.replace('_', "-")));

@@ -164,6 +164,8 @@ impl Reader {
                 return Ok(Some(read(&message)));
             }
             Some(Err(error)) if is_lasting(&error) => return Err(self.fail(error)),
+            // A notice of an earlier end may stand before records that are waiting.
+            Some(Err(_)) if wait.is_zero() => return self.poll(wait, read),
             // The last offset is usually a transaction's marker, which is passed but never delivered.
             Some(Err(KafkaError::PartitionEOF(_))) | None if !wait.is_zero() => {
                 let passed = consumer.position().ok().and_then(|list| list.elements().first()?.offset().to_raw());

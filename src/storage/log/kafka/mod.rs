@@ -28,7 +28,7 @@ use rdkafka::{
 };
 use std::{
     sync::{Arc, Mutex},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// How to reach a cluster.
@@ -117,8 +117,16 @@ impl Kafka {
 
     /// The first offset that is kept, and the one after the last that was written.
     pub fn offsets(&self, topic: Topic, partition: i32) -> Result<(i64, i64)> {
-        let fetched = self.probe.fetch_watermarks(&self.address.topic(topic), partition, self.address.timeout);
-        fetched.map_err(|error| self.probe.context().explain(&self.address, error))
+        let (topic, end) = (self.address.topic(topic), Instant::now() + self.address.timeout);
+        loop {
+            // A partition that is new, or whose leader is moving, has none for a moment.
+            match self.probe.fetch_watermarks(&topic, partition, end.saturating_duration_since(Instant::now())) {
+                Err(error) if Instant::now() < end && !client::is_lasting(&error) => {
+                    std::thread::sleep(Duration::from_millis(50))
+                }
+                fetched => return fetched.map_err(|error| self.probe.context().explain(&self.address, error)),
+            }
+        }
     }
 
     /// `None` if there is no such topic.

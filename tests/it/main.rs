@@ -1,0 +1,10 @@
+//! The integration tests, as one binary so that Kafka and Arrow link once. `tests/run` starts what they need.
+
+mod commands;
+mod exact;
+mod format;
+mod fuzz;
+mod imports;
+mod language;
+mod logs;
+mod support;
