@@ -60,9 +60,9 @@ def main() -> int:
         sys.exit(f"{binary} is missing: run `cargo build --release`, or set PRECEDENT_BIN")
     if not args.proposals.is_file():
         sys.exit(f"{args.proposals} is not a file")
-    for tool in ("time", "taskset", "openssl"):
+    for tool in ("time", "taskset"):
         if not shutil.which(tool):
-            sys.exit(f"`{tool}` is missing: on Debian, run `apt-get install time util-linux openssl`")
+            sys.exit(f"`{tool}` is missing: on Debian, run `apt-get install time util-linux`")
     args.work.mkdir(parents=True, exist_ok=True)
     opa = os.environ.get("OPA_BIN") or shutil.which("opa")
     bench = Bench(

@@ -1,10 +1,12 @@
 """The sections that measure writing, checking and looking up the embedded trail."""
 
 import functools
+import hashlib
 import json
 import os
 import shutil
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,6 +60,17 @@ def size(bench: Bench) -> None:
     bench.figure("bytes a decision, in the whole data folder", size_of(store.data) / store.count)
 
 
+def hashing_seconds(path: Path) -> float:
+    """The CPU time of SHA-256 alone. Reading is left out, since its cost depends on the page cache."""
+    digest, seconds = hashlib.sha256(), 0.0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            started = time.thread_time()
+            digest.update(block)
+            seconds += time.thread_time() - started
+    return seconds
+
+
 def verify(bench: Bench) -> None:
     """An export stands for the bytes that are hashed: it holds each envelope and each input once."""
     store = bench.store()
@@ -68,14 +81,13 @@ def verify(bench: Bench) -> None:
         once(bench.command(store.data, "audit", "export", "--out", partial))
         partial.rename(export)
     ours = once(bench.command(store.data, "audit", "verify"))
-    # The first pass may have to read the disk.
-    plain = median([once(["openssl", "dgst", "-sha256", export]) for _ in range(2)])
+    plain = hashing_seconds(export)
     [(events,)] = duckdb.execute("SELECT count(*) FROM read_parquet(?)", [store.events]).fetchall()
     agree("verify's and DuckDB's events", json.loads(ours.output)["events"], events)
     bench.show("audit verify", ours, store.count)
-    bench.show(f"SHA-256 of the export, {export.stat().st_size / 1e9:.2f} GB", plain, store.count)
-    bench.figure("speed against SHA-256, by wall time", plain.wall / ours.wall)
-    bench.figure("speed against SHA-256, by CPU time", plain.cpu / ours.cpu, least=1 / 3)
+    bench.figure(f"seconds for SHA-256 of the export, {export.stat().st_size / 1e9:.2f} GB", plain)
+    bench.figure("speed against SHA-256, by wall time", plain / ours.wall)
+    bench.figure("speed against SHA-256, by CPU time", plain / ours.cpu, least=1 / 3)
     bench.memory("verify", ours)
 
 
