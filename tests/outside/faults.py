@@ -239,16 +239,20 @@ class Trial:
     def stop(self, worker):
         # Until it has said so, it may have no handler for the signal.
         until(lambda: "started" in worker.log.read_text(), "a worker to start")
-        assert self.gate.stop(worker) == 0, worker.log.read_text()
+        self.end(self.gate.stop, worker, 0)
+
+    def end(self, how, worker, expected):
+        status = how(worker)
+        assert status == expected, f"a worker ended with status {status}:\n{worker.log.read_text()}"
 
     def kill(self, stage, rng):
-        assert self.gate.kill(self.workers[stage]) == -signal.SIGKILL, self.workers[stage].log.read_text()
+        self.end(self.gate.kill, self.workers[stage], -signal.SIGKILL)
         self.workers[stage] = self.start(stage, rng)
         self.in_charge(stage, self.workers[stage])
 
     def kill_twice(self, stage, rng):
         """The second kill meets the successor while it restores its state or works off the backlog."""
-        self.gate.kill(self.workers[stage])
+        self.end(self.gate.kill, self.workers[stage], -signal.SIGKILL)
         self.workers[stage] = successor = self.start(stage, rng)
         until(lambda: "taking over" in successor.log.read_text(), f"a new {stage} to take over")
         time.sleep(rng.uniform(0, 0.5))
@@ -320,7 +324,7 @@ class Trial:
 
     def run(self, seconds, stretch):
         """Policies stay as they are for the busiest tenant's first `stretch` decisions; `seconds` count from then."""
-        rng, over, end = random.Random(self.seed), threading.Event(), float("inf")
+        rng, over, end, lanes = random.Random(self.seed), threading.Event(), float("inf"), []
         self.workers = {stage: self.start(stage, rng) for stage in ("chainer", "evaluator", "archiver")}
         until(lambda: "taking over" in self.workers["chainer"].log.read_text(), "the first chainer")
         self.gate.apply(policy(rng))
@@ -331,14 +335,14 @@ class Trial:
         decks["approvals"] = [(self.approve, "hold")] * 2
 
         def goes_on():
-            return not over.is_set() and time.monotonic() < end
+            return not over.is_set() and time.monotonic() < end and not any(lane.done() for lane in lanes)
 
         with ThreadPoolExecutor(len(decks) + 1) as pool:
             self.traffic = pool.submit(self.clients.run, over)
             try:
                 self.flowing()
-                lanes = [pool.submit(self.lane, name, deck, goes_on) for name, deck in decks.items()]
-                while self.clients.decided["acme"] < stretch:
+                lanes += [pool.submit(self.lane, name, deck, goes_on) for name, deck in decks.items()]
+                while self.clients.decided["acme"] < stretch and goes_on():
                     self.flowing()
                 end = time.monotonic() + seconds
                 self.lane("policies", [(self.switch, "default"), (self.switch, "tenant")], goes_on)
