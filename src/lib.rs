@@ -7,4 +7,5 @@ pub mod cli;
 pub mod domain;
 pub mod encoding;
 pub mod jobs;
+pub mod server;
 pub mod storage;

@@ -61,7 +61,7 @@ pub fn main() -> ExitCode {
         Err(error) => {
             drop(output::flush());
             output::complain("error", &error.to_string());
-            if error.kind() == ErrorKind::Input { Exit::BadInput } else { Exit::Failed }
+            if matches!(error.kind(), ErrorKind::Input | ErrorKind::Conflict) { Exit::BadInput } else { Exit::Failed }
         }
     } as u8)
 }

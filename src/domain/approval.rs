@@ -108,7 +108,7 @@ impl Hold {
     }
 
     fn check_open(&self, at: Time) -> Result<()> {
-        Err(Error::failed(match self.standing(at) {
+        Err(Error::refused(match self.standing(at) {
             Standing::Pending | Standing::Approved => return Ok(()),
             Standing::Expired => format!(
                 "the approval {} expired at {}; the agent must propose the action again",
@@ -121,7 +121,7 @@ impl Hold {
     /// Whether this person is one whose word counts here.
     pub fn check_person(&self, person: &Person) -> Result<()> {
         if self.requesters.iter().any(|requester| person.is(requester)) {
-            return Err(Error::failed(format!(
+            return Err(Error::refused(format!(
                 "{} cannot decide on their own request; ask another approver",
                 quote(&person.user)
             )));
@@ -130,7 +130,7 @@ impl Hold {
             |approver: &String| person.is(approver) || person.groups.iter().any(|group| fold(group) == fold(approver));
         if !self.approvers.is_empty() && !self.approvers.iter().any(named) {
             let approvers = self.approvers.join(", ");
-            return Err(Error::failed(format!(
+            return Err(Error::refused(format!(
                 "{} is not among the approvers ({approvers}), by name or by group",
                 quote(&person.user)
             )));
@@ -142,7 +142,7 @@ impl Hold {
         self.check_open(at)?;
         self.check_person(person)?;
         if grants && self.granted_by.iter().any(|user| person.is(user)) {
-            return Err(Error::failed(format!(
+            return Err(Error::refused(format!(
                 "{} has already approved this; a quorum needs different people",
                 quote(&person.user)
             )));
@@ -154,7 +154,7 @@ impl Hold {
         self.check_open(at)?;
         match self.standing(at) {
             Standing::Approved => Ok(()),
-            _ => Err(Error::failed(format!(
+            _ => Err(Error::refused(format!(
                 "{} has {} of the {} approvals that it needs; wait for the rest",
                 self.id,
                 self.granted_by.len(),

@@ -10,6 +10,10 @@ pub enum ErrorKind {
     Input,
     /// The thing asked for does not exist.
     NotFound,
+    /// The id was used for other content: choose another.
+    Conflict,
+    /// The request is sound, but the rules or the state forbid it.
+    Refused,
     /// The work could not be done now: try again, or mend the environment.
     Failed,
     /// Stored data is missing, unreadable or inconsistent: investigate.
@@ -30,6 +34,10 @@ impl Error {
 
     pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::NotFound, message)
+    }
+
+    pub fn refused(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Refused, message)
     }
 
     pub fn failed(message: impl Into<String>) -> Self {

@@ -144,7 +144,8 @@ impl Answer {
     /// The answer, or the reason why it holds nothing.
     pub fn accepted(self) -> Result<Self> {
         match (self.status, &self.error) {
-            (Status::Conflict, Some(why)) => Err(Error::input(why)),
+            (Status::Conflict, Some(why)) => Err(Error::new(super::ErrorKind::Conflict, why)),
+            (Status::Refused, Some(why)) => Err(Error::refused(why)),
             (_, Some(why)) => Err(Error::failed(why)),
             (_, None) => Ok(self),
         }

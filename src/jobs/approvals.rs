@@ -67,7 +67,7 @@ impl Approval {
 
     fn check_live(&self) -> Result<()> {
         match self.decision.flag("history") {
-            true => Err(Error::failed(format!("{} was loaded as history, so nothing waits for it", self.decision.id))),
+            true => Err(Error::refused(format!("{} was loaded as history, so nothing waits for it", self.decision.id))),
             false => Ok(()),
         }
     }
@@ -122,6 +122,24 @@ pub fn list(trail: &Trail, selection: &Selection, all: bool) -> Result<Vec<Appro
     Ok(found)
 }
 
+/// What waits for a person, and what people have approved in advance.
+#[derive(serde::Serialize)]
+pub struct Listing {
+    pub approvals: Vec<Approval>,
+    pub standing_grants: Vec<Grant>,
+}
+
+impl Listing {
+    pub fn of(trail: &Trail, selection: &Selection, all: bool) -> Result<Self> {
+        let grants = selection
+            .tenants(trail)?
+            .iter()
+            .map(|tenant| Ok(open_since(trail, tenant, now())?.1))
+            .collect::<Result<Vec<_>>>()?;
+        Ok(Self { approvals: list(trail, selection, all)?, standing_grants: grants.concat() })
+    }
+}
+
 /// A comment goes where it can be erased.
 fn signed(mut draft: Event, by: &Person, comment: Option<&str>) -> Result<Submission> {
     if by.user.trim().is_empty() || by.user.contains(text::is_invisible) {
@@ -152,18 +170,17 @@ impl Workspace {
         approval.hold.check_release(now())?;
         let decision = &approval.decision;
         if proposal.0.tenant != decision.tenant {
-            return Err(Error::failed(format!(
+            return Err(Error::refused(format!(
                 "this is not the proposal that {} approved: its tenant differs",
                 decision.id
             )));
         }
-        let make = |proposal: &Proposal| {
-            let mut submission = self.evaluate(proposal.clone())?;
+        let make = |mut submission: Submission| {
             let draft = &mut submission.draft;
             (draft.kind, draft.r#ref, draft.request_id) =
                 (Kind::Released.name().to_owned(), Some(decision.id.clone()), decision.request_id.clone());
             draft.put_detail("seq", decision.seq);
-            Ok(Submission { intent: Intent::Release, ..submission })
+            Submission { intent: Intent::Release, ..submission }
         };
         self.submit_fresh(std::slice::from_ref(proposal), make)?.remove(0).into_event()
     }

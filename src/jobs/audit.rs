@@ -8,7 +8,7 @@ use crate::domain::{
     json::Shape,
     policy::field::{Field, Reader, Value},
     text,
-    time::Time,
+    time::{HOUR, Time},
 };
 use crate::encoding::{batch::Batch, event_json};
 use crate::storage::trail::{Flow, Query, Trail};
@@ -197,6 +197,20 @@ pub fn sessions(trail: &Trail, selection: &Selection) -> Result<Vec<Session>> {
     }
     found.sort_by(|a, b| (b.last_at, &b.tenant, &b.session_id).cmp(&(a.last_at, &a.tenant, &a.session_id)));
     Ok(found)
+}
+
+/// The selected decisions by outcome, for each hour that had any.
+pub fn by_hour(trail: &Trail, selection: &Selection) -> Result<BTreeMap<Time, BTreeMap<Outcome, u64>>> {
+    let mut hours = BTreeMap::<Time, BTreeMap<Outcome, u64>>::new();
+    for tenant in selection.tenants(trail)? {
+        trail.rows(&tenant, &selection.query(&[Column::Outcome]), |row| {
+            if let Some(outcome) = row.outcome().filter(|_| selection.takes(row)) {
+                *hours.entry(Time(row.at().0 / HOUR * HOUR)).or_default().entry(outcome).or_default() += 1;
+            }
+            Ok(true)
+        })?;
+    }
+    Ok(hours)
 }
 
 const NAMES: [Column; 4] = [Column::Id, Column::RequestId, Column::Hash, Column::PayloadHash];

@@ -8,28 +8,36 @@ use crate::domain::{
     proposal::{Door, Proposal},
 };
 use crate::storage::now;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 /// How often a request is sent again because the policy changed under it.
 const TRIES_MAX: usize = 4;
 
 impl Workspace {
-    pub fn evaluate(&self, proposal: Proposal) -> Result<Submission> {
-        let policy = self.policy(&proposal.0.tenant)?;
-        let submission = evaluator::prepare(&policy, proposal, &self.request_key()?, now());
-        Ok(Submission { known_tenant_only: self.settings.refuse_unknown_tenants, ..submission })
-    }
-
-    /// Submits what `make` gives for each item, making it anew for those that are told to retry.
-    pub fn submit_fresh<T>(&self, items: &[T], make: impl Fn(&T) -> Result<Submission>) -> Result<Vec<Answer>> {
+    /// Evaluates proposals, lets `adjust` finish each submission, and submits them. Those that are told to retry are
+    /// evaluated anew.
+    pub fn submit_fresh(&self, items: &[Proposal], adjust: impl Fn(Submission) -> Submission) -> Result<Vec<Answer>> {
         self.prepare()?;
-        let mut answers = self.submit(items.iter().map(&make).collect::<Result<_>>()?)?;
+        let evaluate = |chosen: &mut dyn Iterator<Item = &Proposal>| {
+            let (mut policies, key) = (BTreeMap::new(), self.request_key()?);
+            let each = |proposal: &Proposal| {
+                let policy = match policies.entry(proposal.0.tenant.clone()) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(slot) => slot.insert(self.policy(&proposal.0.tenant)?),
+                };
+                let submission = evaluator::prepare(policy, proposal.clone(), &key, now());
+                Ok(adjust(Submission { known_tenant_only: self.settings.refuse_unknown_tenants, ..submission }))
+            };
+            chosen.map(each).collect::<Result<Vec<_>>>()
+        };
+        let mut answers = self.submit(evaluate(&mut items.iter())?)?;
         for _ in 1..TRIES_MAX {
             let again: Vec<_> = (0..items.len()).filter(|index| answers[*index].status == Status::Retry).collect();
             if again.is_empty() {
                 break;
             }
             self.log().refresh()?;
-            let batch = again.iter().map(|index| make(&items[*index])).collect::<Result<_>>()?;
+            let batch = evaluate(&mut again.iter().map(|index| &items[*index]))?;
             again.into_iter().zip(self.submit(batch)?).for_each(|(index, answer)| answers[index] = answer);
         }
         Ok(answers)
@@ -37,7 +45,7 @@ impl Workspace {
 
     /// Decides live proposals in order.
     pub fn decide_all(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
-        self.submit_fresh(proposals, |proposal| self.evaluate(proposal.clone()))
+        self.submit_fresh(proposals, |submission| submission)
     }
 
     /// Reads a live request. One that is invalid is recorded as refused, if its tenant can be told.

@@ -3,6 +3,7 @@
 pub mod approvals;
 pub mod archiver;
 pub mod audit;
+pub mod batcher;
 pub mod chainer;
 pub mod checkpoints;
 pub mod demo;
@@ -20,6 +21,7 @@ pub mod policies;
 pub mod receipts;
 pub mod replay;
 pub mod selection;
+pub mod tokens;
 pub mod verify;
 mod workspace;
 

@@ -84,6 +84,9 @@ impl Workspace {
         escalated: bool,
         body: Body,
     ) -> Result<Event> {
+        if session.is_empty() || session.len() > 1024 {
+            return Err(Error::input("a session's name holds 1 to 1,024 bytes"));
+        }
         let kind = if escalated { Kind::SessionEscalated } else { Kind::SessionEnded };
         let mut draft = Event {
             session: Some(session.to_owned()),

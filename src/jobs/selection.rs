@@ -14,6 +14,8 @@ use std::sync::Arc;
 #[derive(Clone, Default)]
 pub struct Selection {
     pub tenant: Option<Tenant>,
+    /// The reader may see no other tenant, not even its name.
+    pub is_confined: bool,
     /// Chains to leave out.
     pub except: Vec<Tenant>,
     pub since: Option<Time>,
@@ -42,6 +44,7 @@ impl Selection {
         let all = trail.tenants()?;
         match &self.tenant {
             Some(tenant) if all.contains(tenant) => Ok(vec![tenant.clone()]),
+            Some(_) if self.is_confined => Ok(Vec::new()),
             Some(tenant) => Err(Error::not_found(text::unknown(
                 "tenant",
                 tenant.as_str(),

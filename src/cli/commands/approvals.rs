@@ -152,16 +152,8 @@ fn cast(workspace: &Workspace, vote: &Vote, grants: bool) -> Result<(Event, Stri
 }
 
 fn list(global: &Global, workspace: &Workspace, filters: &Filters, all: bool) -> Result<Exit> {
-    let (trail, selection) = (workspace.trail()?, filters.selection()?);
-    let (found, mut grants) = (approvals::list(&trail, &selection, all)?, Vec::new());
-    for tenant in selection.tenants(&trail)? {
-        grants.extend(approvals::open_since(&trail, &tenant, now())?.1);
-    }
-    #[derive(serde::Serialize)]
-    struct Listing<'a> {
-        approvals: &'a [Approval],
-        standing_grants: &'a [Grant],
-    }
+    let listing = approvals::Listing::of(&workspace.trail()?, &filters.selection()?, all)?;
+    let (found, grants) = (&listing.approvals, &listing.standing_grants);
     let line = |Approval { decision, hold }: &Approval| {
         let shown = |text: &Option<String>, most| clip(text.as_deref().unwrap_or("-"), most);
         let status = format!("{} {}/{}", hold.standing(now()), hold.granted_by.len(), hold.quorum);
@@ -176,7 +168,7 @@ fn list(global: &Global, workspace: &Workspace, filters: &Filters, all: bool) ->
             shown(&decision.args, 70)
         ]
     };
-    output::tell(global.json, &Listing { approvals: &found, standing_grants: &grants }, || {
+    output::tell(global.json, &listing, || {
         let rows: Vec<_> = [row!["ID", "STATUS", "TENANT", "AGENT", "ACTION", "APPROVERS", "EXPIRES", "ARGS"]]
             .into_iter()
             .chain(found.iter().map(line))

@@ -31,6 +31,11 @@ pub struct Args {
     /// How many sessions to make up
     #[arg(long, default_value_t = 4000)]
     sessions: usize,
+    /// Then open the console on it
+    #[arg(long)]
+    serve: bool,
+    #[command(flatten, next_help_heading = "With --serve")]
+    server: super::serve::Args,
 }
 
 /// It marks a trail as the demo's, so that the demo never adds to real records.
@@ -108,10 +113,14 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
                 "5. Replayed it under a changed policy:\n\n{}\n{}\n  {}",
                 views::replay::report(&file, &reports[1]),
                 paint("What to try next", Tone::Strong),
-                next.join("\n  ")
+                next.join("\n  ") + &format!("\n  {command} demo --serve")
             )
         },
     )?;
+    if args.serve {
+        drop((trail, workspace));
+        return super::serve::run(global, super::serve::Args { sign_in: true, ..args.server });
+    }
     Ok(Exit::passed(verification.intact && reports[0].changed_count == 0))
 }
 

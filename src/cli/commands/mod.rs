@@ -6,14 +6,18 @@ mod audit;
 mod decide;
 mod demo;
 mod explain;
+mod hook;
 mod ingest;
 mod init;
+mod mcp;
 mod policy;
 mod receipt;
 mod record;
 mod replay;
 mod run;
+mod serve;
 mod tenant;
+mod token;
 mod topics;
 
 use super::{Exit, args::Global};
@@ -52,6 +56,16 @@ pub(super) enum Command {
     Tenant(tenant::Command),
     /// Archive now whatever is recorded and not yet archived
     Archive(archive::Args),
+    /// Serve the REST API, MCP and the web console
+    Serve(serve::Args),
+    /// Make, list and revoke the tokens that `serve` asks for
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Speak MCP on the standard streams, or put another MCP server behind the gate
+    Mcp(mcp::Args),
+    /// Put an agent's tool calls behind the gate
+    #[command(subcommand)]
+    Hook(hook::Command),
     /// Run a stage as a service
     Run(run::Args),
     /// Set up Kafka's topics
@@ -61,7 +75,7 @@ pub(super) enum Command {
 
 impl Command {
     pub fn is_service(&self) -> bool {
-        matches!(self, Self::Run(_))
+        matches!(self, Self::Run(_) | Self::Serve(_))
     }
 
     pub fn run(self, global: &Global) -> Result<Exit> {
@@ -79,6 +93,10 @@ impl Command {
             Self::Record(command) => record::run(global, command),
             Self::Tenant(command) => tenant::run(global, command),
             Self::Archive(args) => archive::run(global, args),
+            Self::Serve(args) => serve::run(global, args),
+            Self::Token(command) => token::run(global, command),
+            Self::Mcp(args) => mcp::run(global, args),
+            Self::Hook(command) => hook::run(global, command),
             Self::Run(args) => run::run(global, args),
             Self::Topics(command) => topics::run(global, command),
         }

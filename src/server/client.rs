@@ -1,0 +1,258 @@
+//! The gate as an agent's side sees it, in this process or over REST. Whatever goes wrong, the answer is a refusal.
+
+use crate::domain::{
+    Context, Error, Result, Tenant,
+    approval::Standing,
+    decision::Outcome,
+    json::{self, Json},
+    proposal::{Door, Proposal},
+    text::clip,
+};
+use crate::encoding::event_json;
+use crate::jobs::{Settings, Workspace, approvals::Approval, audit, receipts::Body};
+use crate::storage::{lock, now};
+use std::{
+    sync::{Arc, Mutex, mpsc},
+    time::{Duration, Instant},
+};
+
+#[derive(Clone)]
+pub struct Client {
+    place: Arc<Place>,
+    tenant: Option<Tenant>,
+    /// The longest that any one step may take.
+    deadline: Duration,
+}
+
+enum Place {
+    Local(Box<Settings>, Mutex<Option<Arc<Workspace>>>),
+    Remote { url: url::Url, token: String },
+}
+
+pub enum Ruling {
+    Go {
+        decision: String,
+        warning: Option<String>,
+    },
+    /// `is_failure` says that it was no rule that stopped it.
+    Stop {
+        why: String,
+        is_failure: bool,
+    },
+}
+
+impl Ruling {
+    fn stop(why: String) -> Self {
+        Self::Stop { why, is_failure: false }
+    }
+}
+
+impl Client {
+    pub fn local(settings: Settings, tenant: Option<Tenant>, deadline: Duration) -> Self {
+        Self { place: Arc::new(Place::Local(Box::new(settings), Mutex::new(None))), tenant, deadline }
+    }
+
+    pub fn remote(url: &str, token: &str, tenant: Option<Tenant>, deadline: Duration) -> Result<Self> {
+        Ok(Self {
+            place: Arc::new(Place::Remote { url: url.parse().or_input("--url is no URL")?, token: token.to_owned() }),
+            tenant,
+            deadline,
+        })
+    }
+
+    /// Runs a step on a thread of its own, since a gate that hangs must not hang its agent.
+    fn step<T: Send + 'static>(
+        &self,
+        local: impl FnOnce(&Workspace) -> Result<T> + Send + 'static,
+        remote: impl FnOnce(&Http) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let ((sender, receiver), client) = (mpsc::channel(), self.clone());
+        std::thread::spawn(move || {
+            let result = match &*client.place {
+                Place::Remote { url, token } => {
+                    remote(&Http { url, token, tenant: client.tenant.as_ref(), deadline: client.deadline })
+                }
+                Place::Local(settings, opened) => {
+                    let workspace = match &mut *lock(opened) {
+                        Some(workspace) => Ok(workspace.clone()),
+                        empty => Workspace::open((**settings).clone())
+                            .map(|workspace| empty.insert(Arc::new(workspace)).clone()),
+                    };
+                    workspace.and_then(|workspace| local(&workspace))
+                }
+            };
+            drop(client);
+            drop(sender.send(result));
+        });
+        receiver
+            .recv_timeout(self.deadline)
+            .unwrap_or_else(|_| Err(Error::failed(format!("no answer came within {:?}", self.deadline))))
+    }
+
+    /// Decides a proposal. If it is held, waits for a person as long as `wait` and `is_wanted` allow, then releases it.
+    pub fn ask(&self, fields: &[(&str, Option<Json>)], wait: Duration, is_wanted: impl Fn() -> bool) -> Ruling {
+        let (tenant, mut text) = (self.tenant.as_ref().map(|tenant| json::quoted(tenant.as_str())), String::new());
+        let fields = fields.iter().copied().chain([("tenant", tenant.as_deref().map(Json))]);
+        json::write_object(&mut text, fields.filter_map(|(name, value)| Some((name, value?))), |value, out| {
+            out.push_str(value.0)
+        });
+        self.rule(text.into(), wait, is_wanted).unwrap_or_else(|error| Ruling::Stop {
+            why: format!("precedent could not clear this call, so it is blocked: {error}"),
+            is_failure: true,
+        })
+    }
+
+    fn rule(&self, text: Arc<str>, wait: Duration, is_wanted: impl Fn() -> bool) -> Result<Ruling> {
+        let (own, sent) = (text.clone(), text.clone());
+        let (goes, event) = self.step(
+            move |workspace| {
+                let answer = workspace.decide(workspace.admit(own.as_bytes(), &Door::default())?)?;
+                Ok((
+                    answer.decision.as_ref().is_some_and(|decision| decision.goes_ahead()),
+                    event_json::line(&answer.into_event()?),
+                ))
+            },
+            move |http| {
+                http.send(&["v1", "decisions"], Some(&sent))
+                    .map(|answer| (Json(&answer).get("goes_ahead") == Some(Json("true")), answer))
+            },
+        )?;
+        let event = Json(&event);
+        let (id, outcome) = event
+            .text_at("id")
+            .zip(event.text_at("outcome").and_then(|name| Outcome::named(&name)))
+            .ok_or_else(|| Error::failed("its answer holds no decision"))?;
+        let why = clip(
+            &[event.text_at("rule"), event.text_at("reason")].into_iter().flatten().collect::<Vec<_>>().join(": "),
+            1000,
+        );
+        if goes {
+            let warning = (outcome == Outcome::Warn).then(|| format!("precedent warns of this call ({why})"));
+            return Ok(Ruling::Go { decision: id.into(), warning });
+        } else if outcome != Outcome::RequireApproval {
+            return Ok(Ruling::stop(format!("precedent blocked this call ({why}). Its record is {id}.")));
+        }
+        let (id, end): (Arc<str>, _) = (id.into(), Instant::now() + wait);
+        loop {
+            match self.standing(&id, Instant::now() < end)? {
+                Standing::Approved if is_wanted() => break,
+                Standing::Pending if Instant::now() < end && is_wanted() => {}
+                Standing::Pending | Standing::Approved => {
+                    return Ok(Ruling::stop(format!(
+                        "precedent holds this call for approval ({why}), and none has come. A person can give it with: precedent approvals grant {id}"
+                    )));
+                }
+                closed => {
+                    return Ok(Ruling::stop(format!(
+                        "precedent held this call ({why}), and its approval {id} is {closed}."
+                    )));
+                }
+            }
+        }
+        let (tenant, own, path, sent) = (self.tenant.clone(), id.clone(), id.clone(), text.clone());
+        self.step(
+            move |workspace| {
+                workspace
+                    .release(
+                        &Approval::find(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &own)?,
+                        &Proposal::parse(text.as_bytes(), &Door::default())?,
+                    )
+                    .map(drop)
+            },
+            move |http| http.send(&["v1", "approvals", &path, "release"], Some(&sent)).map(drop),
+        )?;
+        Ok(Ruling::Go { decision: id.to_string(), warning: None })
+    }
+
+    /// With `linger`, it takes a moment if the approval is still pending.
+    fn standing(&self, id: &Arc<str>, linger: bool) -> Result<Standing> {
+        let (tenant, own, path) = (self.tenant.clone(), id.clone(), id.clone());
+        let standing = self.step(
+            move |workspace| {
+                Ok(Approval::find(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &own)?.hold.standing(now()))
+            },
+            move |http| {
+                Json(&http.send_waiting(&["v1", "approvals", &path], None, linger)?)
+                    .text_at("status")
+                    .unwrap_or_default()
+                    .parse()
+            },
+        )?;
+        if linger && standing == Standing::Pending {
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        Ok(standing)
+    }
+
+    /// `decision` is an event id or a request id.
+    pub fn receipt(&self, decision: &str, status: &'static str, result: Json) -> Result<()> {
+        let (tenant, decision, result) = (self.tenant.clone(), decision.to_owned(), result.0.to_owned());
+        let kept = match result.len() > crate::domain::proposal::BYTES_MAX {
+            true => format!("\"digest\":\"{}\"", crate::domain::digest::Digest::of(&result)),
+            false => format!("\"result\":{result}"),
+        };
+        let body = format!("{{\"decision\":{},\"status\":\"{status}\",{kept}}}", json::quoted(&decision));
+        self.step(
+            move |workspace| {
+                workspace
+                    .receipt(
+                        &audit::find_decision(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &decision)?,
+                        status,
+                        Body::Text(result),
+                    )
+                    .map(drop)
+            },
+            move |http| http.send(&["v1", "receipts"], Some(&body)).map(drop),
+        )
+    }
+}
+
+struct Http<'a> {
+    url: &'a url::Url,
+    token: &'a str,
+    tenant: Option<&'a Tenant>,
+    deadline: Duration,
+}
+
+impl Http<'_> {
+    fn send(&self, path: &[&str], body: Option<&str>) -> Result<String> {
+        self.send_waiting(path, body, false)
+    }
+
+    fn send_waiting(&self, path: &[&str], body: Option<&str>, linger: bool) -> Result<String> {
+        let mut url = self.url.clone();
+        url.path_segments_mut()
+            .map_err(|()| Error::input("--url must start with http:// or https://"))?
+            .pop_if_empty()
+            .extend(path);
+        url.query_pairs_mut()
+            .extend_pairs(self.tenant.map(|tenant| ("tenant", tenant.as_str())))
+            .extend_pairs(linger.then(|| ("wait", (self.deadline.as_secs() / 2).min(2).to_string())));
+        let builder =
+            reqwest::blocking::Client::builder().timeout(self.deadline).redirect(reqwest::redirect::Policy::none());
+        // Loading the system's certificates is most of a hook's time, and plain HTTP needs none.
+        let client = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }
+            .build()
+            .or_failed("cannot start an HTTP client")?;
+        let request = body.map_or(client.get(url.clone()), |body| {
+            client.post(url.clone()).header("content-type", "application/json").body(body.to_owned())
+        });
+        let response = request.bearer_auth(self.token).send().or_failed("the gate cannot be reached")?;
+        let (status, answer) = (
+            response.status(),
+            response
+                .text()
+                .ok()
+                .and_then(|text| json::compact_to_depth(&text, 2 * json::DEPTH_MAX).ok())
+                .unwrap_or_default(),
+        );
+        if status.is_success() {
+            Ok(answer)
+        } else {
+            Err(Error::failed(format!(
+                "the gate answered {status}: {}",
+                clip(&Json(&answer).text_at("detail").unwrap_or_default(), 500)
+            )))
+        }
+    }
+}

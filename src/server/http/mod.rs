@@ -1,0 +1,213 @@
+//! The JSON API. One table gives each route its scopes and its handler; schemas/openapi.json describes them.
+
+mod approvals;
+mod decisions;
+mod policies;
+mod problem;
+mod replays;
+mod request;
+mod trail;
+mod watch;
+
+use super::{console, mcp};
+use crate::jobs::{
+    Workspace,
+    batcher::Batcher,
+    tokens::{
+        Scope::{self, Approve, Decide, Policies, Read},
+        Tokens,
+    },
+};
+use crate::storage::Stop;
+use axum::{
+    Router,
+    extract::{Path, State},
+    http::{HeaderValue, Method, StatusCode},
+    response::{IntoResponse, Response},
+    routing::{MethodFilter, get, on},
+};
+use futures::future::BoxFuture;
+use problem::{Problem, Reply, json};
+use request::Request;
+use std::{collections::HashMap, sync::Arc};
+use tokio::sync::Semaphore;
+
+/// Each kind of work has places of its own, so that readers cannot crowd out the gate.
+const GATE_PLACES: usize = 512;
+const READ_PLACES: usize = 64;
+const READERS_AT_ONCE: usize = 4;
+const WAITING_PLACES: usize = 256;
+/// What all the request bodies in memory may add up to.
+const BODY_BYTES_IN_ALL: usize = 128 << 20;
+
+struct App {
+    workspace: Arc<Workspace>,
+    tokens: Tokens,
+    batcher: Batcher,
+    watcher: watch::Watcher,
+    replays: replays::Jobs,
+    mcp: mcp::HttpService,
+    stop: Stop,
+    places: [Arc<Semaphore>; 3],
+    readers: Semaphore,
+    body_bytes: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy)]
+enum Handler {
+    /// Records something, blocking until it is durable.
+    Write(fn(&Request) -> Reply),
+    /// Reads the trail, on one of a few threads.
+    Read(fn(&Request) -> Reply),
+    /// Takes a place of the kind with this index.
+    Async(usize, fn(Request) -> BoxFuture<'static, Reply>),
+}
+
+pub struct Route {
+    pub method: &'static str,
+    pub path: &'static str,
+    /// Any one of them will do. With none, any token will.
+    pub scopes: &'static [Scope],
+    handler: Handler,
+}
+
+const fn route(method: &'static str, path: &'static str, scopes: &'static [Scope], handler: Handler) -> Route {
+    Route { method, path, scopes, handler }
+}
+
+const GATE: usize = 0;
+const READING: usize = 1;
+const WAITING: usize = 2;
+
+pub const ROUTES: &[Route] = {
+    use Handler::{Async, Read as Reads, Write};
+    &[
+        route("POST", "/v1/decisions", &[Decide], Async(GATE, |request| Box::pin(decisions::decide(request)))),
+        route("POST", "/access/v1/evaluation", &[Decide], Async(GATE, |request| Box::pin(decisions::authzen(request)))),
+        route("POST", "/v1/receipts", &[Decide], Write(decisions::receipt)),
+        route("POST", "/v1/external", &[Decide], Write(decisions::external)),
+        route("POST", "/v1/sessions/{id}/outcome", &[Decide], Write(decisions::session_outcome)),
+        route("GET", "/v1/events", &[Read], Reads(trail::events)),
+        route("GET", "/v1/events/stream", &[Read], Async(WAITING, |request| Box::pin(watch::stream(request)))),
+        route("GET", "/v1/events/{id}", &[Read], Reads(trail::event)),
+        route("GET", "/v1/events/{id}/explain", &[Read], Reads(trail::explain)),
+        route("GET", "/v1/stats", &[Read], Reads(trail::stats)),
+        route("GET", "/v1/tenants", &[Read], Reads(trail::tenants)),
+        route("GET", "/v1/verify", &[Read], Reads(trail::verify)),
+        route("GET", "/v1/sessions", &[Read], Reads(trail::sessions)),
+        route("GET", "/v1/sessions/{id}", &[Read], Reads(trail::session)),
+        route("POST", "/v1/sessions/{id}/replay", &[Read], Reads(trail::replay_session)),
+        route("POST", "/v1/replays", &[Read], Reads(replays::start)),
+        route("GET", "/v1/replays/{id}", &[Read], Write(replays::status)),
+        route("DELETE", "/v1/replays/{id}", &[Read], Write(replays::cancel)),
+        route("GET", "/v1/approvals", &[Read, Approve], Reads(approvals::list)),
+        route(
+            "GET",
+            "/v1/approvals/{id}",
+            &[Read, Approve, Decide],
+            Async(WAITING, |request| Box::pin(approvals::wait(request))),
+        ),
+        route("POST", "/v1/approvals/{id}/grant", &[Approve], Write(|request| approvals::review(request, true))),
+        route("POST", "/v1/approvals/{id}/deny", &[Approve], Write(|request| approvals::review(request, false))),
+        route("POST", "/v1/approvals/{id}/release", &[Decide], Write(approvals::release)),
+        route("POST", "/v1/grants", &[Approve], Write(approvals::grant_standing)),
+        route("GET", "/v1/policies", &[Read, Policies], Reads(policies::versions)),
+        route("POST", "/v1/policies", &[Policies], Write(policies::apply)),
+        route("POST", "/v1/policies/validate", &[Read, Policies], Reads(policies::validate)),
+        route("POST", "/v1/policies/rollback", &[Policies], Write(policies::rollback)),
+        route("GET", "/v1/policies/{id}", &[Read, Policies], Reads(policies::version)),
+        route("GET", "/v1/whoami", &[], Write(|request| json(&request.token))),
+        route(
+            "GET",
+            "/openapi.json",
+            &[],
+            Write(|_| Ok(problem::raw(include_str!("../../../schemas/openapi.json").to_owned()))),
+        ),
+        route("POST", "/mcp", &[Read], Async(READING, |request| Box::pin(speak_mcp(request)))),
+    ]
+};
+
+pub(super) fn router(workspace: &Arc<Workspace>, stop: &Stop) -> Router {
+    let app = Arc::new(App {
+        workspace: workspace.clone(),
+        tokens: Tokens::of(&workspace.settings.data),
+        batcher: Batcher::start(workspace),
+        watcher: watch::Watcher::start(workspace, stop),
+        replays: replays::Jobs::default(),
+        mcp: mcp::http_service(workspace),
+        stop: stop.clone(),
+        places: [GATE_PLACES, READ_PLACES, WAITING_PLACES].map(|count| Arc::new(Semaphore::new(count))),
+        readers: Semaphore::new(READERS_AT_ONCE),
+        body_bytes: Arc::new(Semaphore::new(BODY_BYTES_IN_ALL)),
+    });
+    let healthy = get(async || problem::raw(r#"{"status":"ok"}"#.to_owned()));
+    let mut router = console::router().route("/healthz", healthy.clone()).route("/health", healthy);
+    for route in ROUTES {
+        let method = Method::from_bytes(route.method.as_bytes())
+            .ok()
+            .and_then(|method| MethodFilter::try_from(method).ok())
+            .expect("the table is fixed");
+        let handle = async move |State(app): State<Arc<App>>,
+                                 path: Result<Path<HashMap<String, String>>, _>,
+                                 incoming: axum::extract::Request| {
+            let id = path.ok().and_then(|Path(mut parts)| parts.remove("id")).unwrap_or_default();
+            dispatch(app, route, id, incoming).await.into_response()
+        };
+        router = router.route(route.path, on(method, handle));
+    }
+    router
+        .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is no such route; GET /openapi.json lists them"))
+        .method_not_allowed_fallback(async || {
+            Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method; see the Allow header")
+        })
+        .layer(axum::middleware::from_fn(guard))
+        .with_state(app)
+}
+
+/// Adds the headers that every response carries.
+async fn guard(incoming: axum::extract::Request, next: axum::middleware::Next) -> Response {
+    let echoed = incoming.headers().get("x-request-id").cloned();
+    let mut response = next.run(incoming).await;
+    let headers = response.headers_mut();
+    for (name, value) in [
+        ("content-security-policy", console::POLICY),
+        ("x-content-type-options", "nosniff"),
+        ("referrer-policy", "no-referrer"),
+        ("cache-control", "no-store"),
+    ] {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+    headers.extend(echoed.map(|id| (axum::http::HeaderName::from_static("x-request-id"), id)));
+    response
+}
+
+async fn dispatch(app: Arc<App>, route: &'static Route, id: String, incoming: axum::extract::Request) -> Reply {
+    let kind = match route.handler {
+        Handler::Write(_) => GATE,
+        Handler::Read(_) => READING,
+        Handler::Async(kind, _) => kind,
+    };
+    let request = Request::read(&app, route.scopes, &app.places[kind], id, incoming).await?;
+    match route.handler {
+        Handler::Async(_, handle) => handle(request).await,
+        Handler::Write(handle) => blocking(move || handle(&request)).await,
+        Handler::Read(handle) => {
+            let _turn = app.readers.acquire().await;
+            blocking(move || handle(&request)).await
+        }
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {
+    let broke =
+        || Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "an internal fault ended the request; please report it");
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(broke()))
+}
+
+async fn speak_mcp(request: Request) -> Reply {
+    let mut forwarded =
+        axum::extract::Request::from_parts(request.head.clone(), axum::body::Body::from(request.body.clone()));
+    forwarded.extensions_mut().insert(request.token.clone());
+    let _turn = request.app.readers.acquire().await;
+    Ok(request.app.mcp.handle(forwarded).await.map(axum::body::Body::new))
+}

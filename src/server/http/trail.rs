@@ -1,0 +1,83 @@
+//! Reading the trail.
+
+use super::{
+    Reply, Request,
+    problem::{json, raw},
+};
+use crate::encoding::event_json;
+use crate::jobs::{
+    audit,
+    policies::{self, PolicyFile},
+    replay::Candidate,
+    verify::{self as chains, Anchors, Verification},
+};
+use crate::server::questions;
+use serde_json::json;
+
+/// The most characters in a candidate for one session.
+const SESSION_YML_MAX: usize = 65_536;
+
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Yml {
+    pub yml: String,
+}
+
+pub(super) fn events(request: &Request) -> Reply {
+    Ok(raw(questions::events(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
+}
+
+pub(super) fn event(request: &Request) -> Reply {
+    Ok(raw(event_json::line(&request.find(&request.id, false)?.1)))
+}
+
+pub(super) fn explain(request: &Request) -> Reply {
+    Ok(raw(questions::explain(&request.app.workspace, &request.selection(&[])?, &request.id, None)?))
+}
+
+pub(super) fn stats(request: &Request) -> Reply {
+    let selection = request.selection(&[])?;
+    json(&json!({"hours": audit::by_hour(&request.app.workspace.trail_of(selection.tenant.as_ref())?, &selection)?}))
+}
+
+pub(super) fn tenants(request: &Request) -> Reply {
+    let mut tenants = policies::tenants(&request.app.workspace.trail()?)?;
+    tenants.retain(|state| request.bound().is_none_or(|bound| *bound == state.tenant));
+    json(&json!({"tenants": tenants}))
+}
+
+pub(super) fn verify(request: &Request) -> Reply {
+    let (workspace, selection) = (&request.app.workspace, request.selection(&[])?);
+    let (trail, anchors) = (
+        workspace.trail_of(selection.tenant.as_ref())?,
+        Anchors { checkpoints: Vec::new(), keys: workspace.keys.trusted()? },
+    );
+    selection.tenants(&trail)?;
+    match chains::trail(&trail, selection.tenant.as_ref(), &anchors, &()) {
+        Err(error) if error.kind() == crate::domain::ErrorKind::NotFound => {
+            json(&Verification { intact: true, ..Verification::default() })
+        }
+        verified => json(&verified?),
+    }
+}
+
+pub(super) fn sessions(request: &Request) -> Reply {
+    Ok(raw(questions::sessions(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
+}
+
+pub(super) fn session(request: &Request) -> Reply {
+    Ok(raw(questions::replay_session(
+        &request.app.workspace,
+        request.selection(&[])?,
+        &request.id,
+        Candidate::Recorded,
+    )?))
+}
+
+/// The candidate is checked before the session is looked for.
+pub(super) fn replay_session(request: &Request) -> Reply {
+    let Yml { yml } = request.body()?;
+    questions::check_length(&yml, SESSION_YML_MAX)?;
+    let candidate = Candidate::Policy(PolicyFile::parse("yml", &yml)?.policy);
+    Ok(raw(questions::replay_session(&request.app.workspace, request.selection(&[])?, &request.id, candidate)?))
+}
