@@ -42,7 +42,7 @@ function differences(diff) {
   const lines = (/** @type {any[]} */ rules, /** @type {string} */ word, /** @type {string} */ tone) =>
     rules.flatMap((rule) => rule.changes.map((/** @type {any} */ change) => [[badge(word, tone), " ", rule.id], change.path, side(change.from), side(change.to)]));
   const rows = [...lines([{ id: "", changes: diff.settings }], "setting", "warn"), ...lines(diff.removed, "removed", "bad"), ...lines(diff.added, "added", "good"), ...lines(diff.changed, "changed", "changed")];
-  return [rows.length > 0 && ui.table(["Rule", "Part", "In force", "This version"], rows), diff.reordered && h("p", {}, "The rules stand in another order.")];
+  return [rows.length > 0 && h("div.diff", {}, ui.table(["Rule", "Part", "In force", "This version"], rows)), diff.reordered && h("p", {}, "The rules stand in another order.")];
 }
 
 /** @param {ui.Place} place */
@@ -55,7 +55,7 @@ export async function policies({ id, query }) {
     own(version) || "The default", time(version.at), version.actor, [version.rollback && badge("Rollback", "warn"), version.inherited && "Follows the default", " ", version.reason],
   ];
   const top = ui.heading("Policies", "Every version is kept. A rollback is a new event, so nothing is lost.");
-  if (!versions.length) return [top, card(null, ui.empty("No policy is applied, so everything is blocked. `precedent init` writes one to start from."))];
+  if (!versions.length) return [top, card(null, ui.empty("No policy is applied, so everything is blocked. ", h("code", {}, "precedent init"), " writes one to start from."))];
   const [hash, tenant] = id ? [id, query.get("tenant")] : [versions[0].policy_hash, own(versions[0])];
   const [shown, current] = await Promise.all([hash, "current"].map((name) => api(`/v1/policies/${encodeURIComponent(name)}?${ui.query({ tenant, against: "current" })}`)));
   const out = h("div");

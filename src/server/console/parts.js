@@ -7,7 +7,7 @@
 
 /** Spells out characters that could hide from a reader or reorder what they see. @param {string} text */
 export const visible = (text) =>
-  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\u2028\u2029]/gu, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`);
+  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\u2028\u2029]/gu, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`);
 
 /** @param {string} spec `tag.class` @param {Record<string, any>} attributes @param {Child[]} children @returns {any} */
 export function h(spec, attributes = {}, ...children) {
@@ -25,7 +25,7 @@ export function h(spec, attributes = {}, ...children) {
 
 /** @param {Element} element @param {Child[]} children */
 export function fill(element, ...children) {
-  const shown = children.flat(2).filter((child) => child !== false && child != null);
+  const shown = /** @type {unknown[]} */ (children).flat(Infinity).filter((child) => child !== false && child != null);
   element.replaceChildren(...shown.map((child) => (child instanceof Node ? child : visible(String(child)))));
   return element;
 }
@@ -100,9 +100,11 @@ export const table = (labels, rows) =>
 export function action(spec, label, out, work) {
   const button = h(spec, { type: "button" }, label);
   button.addEventListener("click", async () => {
-    button.disabled = true;
+    // `disabled` would take the keyboard's focus away.
+    if (button.ariaDisabled) return;
+    button.ariaDisabled = "true";
     await work().catch((error) => fill(out, problem(error)));
-    button.disabled = false;
+    button.ariaDisabled = null;
   });
   return button;
 }

@@ -34,7 +34,7 @@ export async function sessions({ query }) {
   return [
     ui.heading("Sessions", "Open one to see its timeline and try another policy on it."),
     ui.filters("sessions", ui.field("Tenant", "tenant", query, tenants), ui.field("Agent", "agent", query, "any"), ui.field("Session", "session", query, "its exact id"), ui.field("Since", "since", query, "7d, or a date")),
-    card(null, page.sessions.length ? list : ui.empty("No session matches. A proposal joins one by its `session` field."),
+    card(null, page.sessions.length ? list : ui.empty("No session matches. A proposal joins one by its ", h("code", {}, "session"), " field."),
       ui.more(`/v1/sessions?${query}`, page, (next) => list.tBodies[0].append(...next.sessions.map((/** @type {any} */ each) => ui.row(columns, cells(each)))))),
   ];
 }
@@ -42,7 +42,7 @@ export async function sessions({ query }) {
 /** @param {any} replayed @param {boolean} compared */
 function timeline(replayed, compared) {
   const mark = (/** @type {any} */ line) =>
-    line.not_replayed ? badge("Not replayed", "warn") : line.changed ? [badge("Changed", line.change), " ", h("small", {}, line.change)] : badge("Unchanged", "none");
+    line.not_replayed ? badge("Not replayed", "warn") : line.changed ? [h("span.differs", {}, badge("Changed", line.change)), " ", h("small", {}, line.change)] : badge("Unchanged", "none");
   const cells = (/** @type {any} */ line) => [
     time(line.at), link("events", line.audit_event_id, line.tenant, line.kind === "action.decided" ? line.action : line.kind), badge(line.original),
     ...(compared ? [line.replayed && badge(line.replayed), mark(line)] : []), line.detail === "no_rule_fired" ? h("span.soft", {}, "No rule fired") : line.detail,
@@ -61,11 +61,14 @@ export async function session({ id, query }) {
   const run = ui.action("button.primary", "Run replay", out, () => api(`${path}/replay?${query}`, { yml: area.value }).then((replayed) => {
     ui.fill(out, h("p", {}, h("b", {}, `${replayed.changed_count} changed`), " under the candidate ", h("code", {}, replayed.policy_hash)));
     ui.fill(lines, timeline(replayed, true));
-  }, blame));
+  }, (error) => {
+    ui.fill(lines, timeline(recorded, false));
+    blame(error);
+  }));
   return [
-    ui.heading(id, `A session of ${recorded.decisions[0]?.agent ?? "an agent"}, with ${recorded.decisions.length} events.`),
+    ui.heading(id, `A session of ${recorded.decisions[0]?.agent ?? "an agent"}, with ${recorded.decisions.length} ${recorded.decisions.length === 1 ? "event" : "events"}.`),
+    card("Replay with new policy", element, h("div.row.centred", {}, run, h("small", {}, LIMITS)), out),
     card("Timeline", lines),
-    card("Replay with new policy", element, h("div.row", {}, run), out, h("p.soft", {}, LIMITS)),
   ];
 }
 
@@ -101,7 +104,7 @@ function findings(report) {
 
 /** @param {ui.Place} place */
 export async function range({ query, signal }) {
-  const out = h("div", { "aria-live": "polite" });
+  const out = h("div.report", { "aria-live": "polite" });
   const [{ blame, element }, tenants] = await Promise.all([editor(query.get("tenant") ?? "", out), ui.tenants()]);
   const watch = async (/** @type {any} */ job) => {
     const [bar, path] = [h("progress"), `/v1/replays/${job.id}`];

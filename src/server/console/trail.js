@@ -21,7 +21,7 @@ export async function activity({ query, signal }) {
   const stream = await ui.send(`/v1/events/stream?${query}`, { signal });
   const [page, { hours }, tenants] = await Promise.all([api(`/v1/events?${query}`), api(`/v1/stats?${query}`), ui.tenants()]);
   const [list, summary, live] = [ui.table(COLUMNS, page.events.map(cells)), h("div"), h("span", {}, badge("Live", "good"))];
-  const none = ui.empty(query.size ? "No event matches these filters." : "Nothing is recorded yet. Run `precedent demo`, or send a proposal to POST /v1/decisions.");
+  const none = ui.empty(query.size ? "No event matches these filters." : ["Nothing is recorded yet. Run ", h("code", {}, "precedent demo"), ", or send a proposal to ", h("code", {}, "POST /v1/decisions"), "."]);
   const draw = () => {
     const total = (/** @type {string} */ kind) => Object.values(hours).reduce((sum, counts) => sum + (counts[kind] ?? 0), 0);
     const bars = ui.chart(hours, OUTCOMES, "Decisions over time");
@@ -31,9 +31,10 @@ export async function activity({ query, signal }) {
   const shown = new Set(page.events.map((/** @type {any} */ event) => event.id));
   follow(stream, (events) => {
     for (const event of events.filter((each) => !shown.has(each.id))) {
+      list.tBodies[0].prepend(ui.row(COLUMNS, cells(event)));
+      if (!event.outcome) continue;
       const counts = (hours[`${event.at.slice(0, 13)}:00:00.000Z`] ??= {});
       counts[event.outcome] = (counts[event.outcome] ?? 0) + 1;
-      list.tBodies[0].prepend(ui.row(COLUMNS, cells(event)));
     }
     while (list.tBodies[0].rows.length > 1000) list.tBodies[0].lastChild.remove();
     draw();
@@ -42,7 +43,7 @@ export async function activity({ query, signal }) {
   return [
     ui.heading("Activity", "Every decision, recorded before it was answered."),
     ui.filters("activity", ui.field("Tenant", "tenant", query, tenants), ui.field("Outcome", "outcome", query, OUTCOMES), ui.field("Action", "action", query, "payments.*"),
-      ui.field("Agent", "agent", query, "any"), ui.field("Since", "since", query, "7d, or a date"), ui.field("Where", "where", query, "args.amount: {gt: 500}")),
+      ui.field("Agent", "agent", query, "any"), ui.field("Since", "since", query, "7d, or a date"), ui.field("Where", "where", query, "args.n: {gt: 5}")),
     summary,
     card(["Audit log ", live], list, none, ui.more(`/v1/events?${query}`, page, (next) =>
       list.tBodies[0].append(...next.events.map((/** @type {any} */ event) => ui.row(COLUMNS, cells(event)))))),
@@ -74,22 +75,24 @@ export async function event({ id, query }) {
   const { event, recorded, agrees, lacking, team_decision: team, approval, related } = await api(`/v1/events/${encodeURIComponent(id)}/explain?${query}`);
   const gaps = Object.entries(lacking).map(([path, cause]) => `${path} is ${cause}`).concat(recorded?.approximation ?? []);
   const risk = recorded?.risk;
+  // A policy's text has a page of its own, which the Policy link leads to.
+  const detail = event.kind === "policy.activated" ? { ...event.detail, document: undefined, source: undefined, yml: undefined } : event.detail;
   const sequel = (/** @type {any} */ later) => [
     time(later.at), later.kind, later.actor && `${later.actor} (${later.detail.identified_by})`,
     [later.detail?.status, " ", later.kind !== "action.released" && later.args && h("code", {}, JSON.stringify(later.args))],
   ];
   return [
-    ui.heading([event.action ?? event.kind, " ", ...outcome(event)], [`#${event.seq} of ${event.tenant} · `, h("code", {}, event.id)]),
+    ui.heading([event.action ?? event.kind, " ", ...(event.action ? outcome(event) : [])], [`#${event.seq} of ${event.tenant} · `, h("code", {}, event.id)]),
     gaps.length > 0 && h("p.problem", {}, `This is an approximation: ${gaps.join("; ")}.`),
     h("div.columns", {},
-      card("What was proposed", ui.facts([
+      card(event.outcome ? "What was proposed" : "What happened", ui.facts([
         ["Time (UTC)", time(event.at)], ["Agent", event.agent], ["By", event.actor], ["For", event.on_behalf_of], ["Target", event.target], ["Environment", event.environment],
         ["Session", event.session && link("sessions", event.session, event.tenant, event.session)], ["Request", event.request_id],
         ["Arguments", event.args && ui.block(event.args)], ["Context", event.context && ui.block(event.context)], ["Model output", event.model_output && ui.block(event.model_output)],
-        ["Detail", !event.outcome && event.detail && ui.block(event.detail)],
+        ["Detail", !event.outcome && detail && JSON.stringify(detail) !== "{}" && ui.block(detail)],
       ])),
       h("div", {},
-        card("The decision", ui.facts([
+        card(event.outcome ? "The decision" : "The record", ui.facts([
           ["Rule", event.rule ?? (recorded && "None fired, so the default applied")], ["Reason", event.reason !== "no_rule_fired" && event.reason], ["Signals", event.signals?.join(", ")],
           ["Risk", risk && `${risk.score} of 100; threshold ${risk.threshold ?? "none"}; keywords: ${Object.keys(risk.keywords).join(", ") || "none"}`],
           ["Route", event.route], ["Approval", approval && !event.detail?.history && badge(approval)], ["Policy", event.policy_hash && link("policies", event.policy_hash, "", ui.short(event.policy_hash))],
