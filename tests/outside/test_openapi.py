@@ -18,8 +18,12 @@ CHECKS = [
     "response_schema_conformance",
     "negative_data_rejection",
 ]
-# Real ids, so that answers other than 404 are checked too.
+# Real ids, so that answers other than 404 are checked too, and no long polls.
 CONFIG = """
+[[operations]]
+include-path = "/v1/approvals/{id}"
+parameters = { "path.id" = "known", "query.wait" = 0 }
+
 [[operations]]
 include-path-regex = "^/v1/(events|approvals|sessions)/.id."
 parameters = { "path.id" = "known" }
