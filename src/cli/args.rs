@@ -44,7 +44,7 @@ pub struct Global {
     kafka_property: Vec<(String, String)>,
     /// The first part of every topic's name
     #[arg(long, global = true, env = "PRECEDENT_TOPIC_PREFIX", default_value = "precedent", value_parser = prefix, value_name = "NAME", hide_short_help = true)]
-    topic_prefix: String,
+    pub topic_prefix: String,
     /// How long to wait for Kafka, and for the chainer's answer
     #[arg(
         long,
@@ -145,6 +145,7 @@ pub fn stop_on_signal() -> Stop {
             signals.recv().await;
             stop.request();
             signals.recv().await;
+            tracing::warn!("a second signal: exiting at once");
             std::process::exit(1);
         });
     }

@@ -135,7 +135,10 @@ impl<'a> Ingest<'a> {
         });
         let (at, mut proposal) = match timed {
             Ok(timed) => timed,
-            Err(why) => return Ok(self.reject(line, &why)),
+            Err(why) => {
+                self.reject(line, &why);
+                return Ok(());
+            }
         };
         let policy = match self.policies.entry(proposal.0.tenant.clone()) {
             Entry::Occupied(known) => known.into_mut(),
@@ -250,7 +253,8 @@ impl<'a> Ingest<'a> {
                 submission.draft.request_id.get_or_insert_with(|| derived_id(&header.request_hash, at, occurrence));
             if seen[number] == Seen::Conflict {
                 let place = earlier.get(&number).map_or("an earlier record", String::as_str);
-                return Ok(self.reject(header.line, &Error::input(chainer::conflict(id, place))));
+                self.reject(header.line, &Error::input(chainer::conflict(id, place)));
+                return Ok(());
             }
             batch.push((header.line, submission));
             bytes += encoded.len();

@@ -52,8 +52,10 @@ pub struct Workspace {
     pub compiled: Arc<Compiled>,
     request_key: OnceLock<RequestKey>,
     /// `Some` once the log is ready for writing, holding the stand-in chainer if one was needed.
-    ready: Mutex<Option<Option<(Stop, JoinHandle<()>)>>>,
+    ready: Mutex<Option<Option<StandIn>>>,
 }
+
+type StandIn = (Stop, JoinHandle<()>);
 
 impl Workspace {
     /// Opens nothing for writing, and makes no files.

@@ -139,7 +139,7 @@ impl Client {
                 Standing::Pending if Instant::now() < end && is_wanted() => {}
                 Standing::Pending | Standing::Approved => {
                     return Ok(Ruling::stop(format!(
-                        "precedent holds this call for approval ({why}), and none has come. A person can give it with: precedent approvals grant {id}"
+                        "precedent held this call ({why}), and no approval came in time. Its record is {id}. To have it approved, make the call again while a person watches `precedent approvals list`."
                     )));
                 }
                 closed => {

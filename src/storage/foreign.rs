@@ -40,7 +40,7 @@ impl Database {
     pub fn rows(&self, table: &'static str, mut each: impl FnMut(String) -> Result<()>) -> Result<()> {
         let mut statement =
             self.connection.prepare(&format!("SELECT * FROM {table} ORDER BY rowid")).or_input(&self.name)?;
-        let names: Vec<_> = statement.column_names().into_iter().map(str::to_owned).collect();
+        let names: Vec<_> = statement.column_names().map(str::to_owned).collect();
         let mut rows = statement.query([]).or_input(&self.name)?;
         while let Some(row) = rows.next().or_input(&self.name)? {
             let mut out = String::new();

@@ -1,4 +1,4 @@
-//! Sorts more records than fit in memory, through files that have no name and vanish with the process.
+//! Sorts more records than fit in memory, through a file that has no name and vanishes with the process.
 
 use crate::domain::{Context, Result};
 use std::{
@@ -7,6 +7,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write},
     ops::Range,
+    os::unix::fs::FileExt,
 };
 
 /// Records order as their bytes do, so a record starts with its key, big-endian.
@@ -15,14 +16,26 @@ pub struct Sorter {
     bytes: Vec<u8>,
     /// The first eight bytes of each record, and where it lies.
     index: Vec<(u64, Range<u32>)>,
-    runs: Vec<File>,
+    /// One file holds all the runs, since a process may open only so many.
+    file: Option<File>,
+    runs: Vec<Range<u64>>,
+}
+
+/// What is left of one run.
+struct Run<'a>(&'a File, Range<u64>);
+
+impl Read for Run<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = (self.1.end - self.1.start).min(buffer.len() as u64) as usize;
+        self.0.read_at(&mut buffer[..wanted], self.1.start).inspect(|length| self.1.start += *length as u64)
+    }
 }
 
 const FULL: &str = "cannot use a temporary file; free some space or set TMPDIR";
 
 impl Sorter {
     pub fn new(budget: usize) -> Self {
-        Self { budget, bytes: Vec::new(), index: Vec::new(), runs: Vec::new() }
+        Self { budget, bytes: Vec::new(), index: Vec::new(), file: None, runs: Vec::new() }
     }
 
     /// Adds the record that the parts make up, of at least eight bytes.
@@ -41,13 +54,14 @@ impl Sorter {
 
     fn spill(&mut self) -> io::Result<()> {
         self.sort();
-        let mut run = BufWriter::with_capacity(1 << 18, tempfile::tempfile()?);
+        let file = self.file.take().map_or_else(tempfile::tempfile, Ok)?;
+        let mut run = BufWriter::with_capacity(1 << 18, self.file.insert(file));
         for (_, place) in self.index.drain(..) {
             run.write_all(&(place.end - place.start).to_be_bytes())?;
             run.write_all(&self.bytes[place.start as usize..place.end as usize])?;
         }
         self.bytes.clear();
-        self.runs.push(run.into_inner()?);
+        self.runs.push(self.runs.last().map_or(0, |last| last.end)..run.stream_position()?);
         Ok(())
     }
 
@@ -63,8 +77,8 @@ impl Sorter {
         self.spill().or_failed(FULL)?;
         (self.bytes, self.index) = (Vec::new(), Vec::new());
         let (mut readers, mut heads) = (Vec::new(), BinaryHeap::new());
-        for (number, mut run) in self.runs.iter().enumerate() {
-            run.rewind().or_failed(FULL)?;
+        let runs = self.file.iter().flat_map(|file| self.runs.iter().map(|place| Run(file, place.clone())));
+        for (number, run) in runs.enumerate() {
             readers.push(BufReader::with_capacity(1 << 16, run));
             heads.extend(
                 next(&mut readers[number], Vec::new()).or_failed(FULL)?.map(|record| Reverse((record, number))),
@@ -78,7 +92,7 @@ impl Sorter {
     }
 }
 
-fn next(run: &mut BufReader<&File>, mut record: Vec<u8>) -> io::Result<Option<Vec<u8>>> {
+fn next(run: &mut BufReader<Run>, mut record: Vec<u8>) -> io::Result<Option<Vec<u8>>> {
     if run.fill_buf()?.is_empty() {
         return Ok(None);
     }

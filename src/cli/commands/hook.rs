@@ -133,7 +133,15 @@ fn install(global: &Global, args: &Args) -> Result<()> {
         None => vec![
             ("--data", Some(absolute(&global.data)?)),
             ("--kafka", global.kafka.clone()),
-            ("--archive", global.archive.clone()),
+            ("--topic-prefix", global.kafka.as_ref().map(|_| global.topic_prefix.clone())),
+            (
+                "--archive",
+                global
+                    .archive
+                    .as_ref()
+                    .map(|place| if place.contains("://") { Ok(place.clone()) } else { absolute(Path::new(place)) })
+                    .transpose()?,
+            ),
         ],
     };
     let own = [

@@ -122,7 +122,13 @@ fn replay(
     let mut keep = |line: &Line| timeline.extend(is_timeline.then(|| line.clone()));
     let reports = match &args.out {
         None if !is_timeline => job.run(&candidates, None)?,
-        None => job.run(&candidates, Some(&mut |_, line| Ok(keep(&line))))?,
+        None => job.run(
+            &candidates,
+            Some(&mut |_, line| {
+                keep(&line);
+                Ok(())
+            }),
+        )?,
         Some(path) => output::write_to(Some(path), |out| {
             let mut rows = Rows::new(path, &names, out)?;
             let reports = job.run(

@@ -138,7 +138,10 @@ impl Services {
             (Stage::Evaluator, Backend::Kafka(kafka)) => evaluator::service::run(workspace, kafka, stop),
             (Stage::Chainer, Backend::Kafka(kafka)) => chainer::service::run(kafka, &workspace.archive, stop),
             (Stage::Archiver, _) => archiver::service::run(workspace, plan, stop),
-            (Stage::Notifier, _) => Ok(notifier.iter().for_each(|notifier| notifier.run(workspace, stop))),
+            (Stage::Notifier, _) => {
+                notifier.iter().for_each(|notifier| notifier.run(workspace, stop));
+                Ok(())
+            }
             _ => Ok(()),
         };
         std::thread::scope(|scope| {

@@ -167,10 +167,11 @@ impl Delivery<'_> {
     fn serve(&mut self, destination: &str, wanted: Route, flush: bool) -> Result<()> {
         let name = format!("{wanted} {destination}");
         let mut cursor = self.cursors.0.get(&name).cloned().unwrap_or_default();
-        if wanted == Route::Digest {
-            if !flush && now() < cursor.sent.get_or_insert_with(now).plus(self.notifier.digest_every.0) {
-                return self.save(&name, &cursor);
-            }
+        if wanted == Route::Digest
+            && !flush
+            && now() < cursor.sent.get_or_insert_with(now).plus(self.notifier.digest_every.0)
+        {
+            return self.save(&name, &cursor);
         }
         let columns =
             [Column::Kind, Column::Route, Column::Enforced, Column::Detail, Column::Approvers, Column::Category];

@@ -30,8 +30,10 @@ pub fn is_export(input: &mut Input) -> Result<bool> {
         .is_some_and(|keys| keys.contains("bundle") || ["format", "seq", "kind"].iter().all(|key| keys.contains(*key))))
 }
 
+type Numbered = (u64, Result<Event>);
+
 /// The manifest, if there is one, and the events with their lines.
-fn read(input: Input) -> Result<(Option<Manifest>, impl Iterator<Item = (u64, Result<Event>)>)> {
+fn read(input: Input) -> Result<(Option<Manifest>, impl Iterator<Item = Numbered>)> {
     let name = input.name.clone();
     let mut records = input.records(LINE_BYTES_MAX).peekable();
     let first = records

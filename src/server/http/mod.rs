@@ -211,3 +211,25 @@ async fn speak_mcp(request: Request) -> Reply {
     let _turn = request.app.readers.acquire().await;
     Ok(request.app.mcp.handle(forwarded).await.map(axum::body::Body::new))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn the_openapi_document_describes_every_route_and_no_other() {
+        let document: serde_json::Value = serde_json::from_str(include_str!("../../../schemas/openapi.json")).unwrap();
+        let described: BTreeSet<_> = (document["paths"].as_object().unwrap().iter())
+            .flat_map(|(path, item)| {
+                item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
+            })
+            .filter(|route| !route.starts_with("PARAMETERS") && !route.contains("health"))
+            .collect();
+        let served: BTreeSet<_> = super::ROUTES
+            .iter()
+            .map(|route| format!("{} {}", route.method, route.path))
+            .filter(|route| !route.ends_with("/mcp"))
+            .collect();
+        assert_eq!(described, served);
+    }
+}

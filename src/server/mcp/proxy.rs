@@ -13,7 +13,10 @@ use std::{
     collections::HashMap,
     io::{BufRead, BufReader, Read, Write},
     process::{ChildStdin, Command, Stdio},
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -36,12 +39,15 @@ struct Running<'a> {
     server: Mutex<Option<ChildStdin>>,
     /// By the id that the server sees. A client may use one id for many calls, so each gets a new one.
     calls: Mutex<HashMap<String, Call>>,
+    client_is_gone: AtomicBool,
 }
 
 struct Call {
     client_id: String,
     /// Set once it has been let through.
     decision: Option<String>,
+    /// No answer is owed, but one that comes still gets its receipt.
+    is_cancelled: bool,
 }
 
 /// The lines of a stream in stored form, or why one cannot be read.
@@ -105,6 +111,7 @@ impl Proxy {
             session: proxy.session.clone().unwrap_or(own),
             server: Mutex::new(child.stdin.take()),
             calls: Mutex::default(),
+            client_is_gone: AtomicBool::new(false),
         };
         let running: &'static Running = Box::leak(Box::new(running));
         // It may be waiting for input when the server ends, so it is never joined.
@@ -115,12 +122,14 @@ impl Proxy {
                         scope.spawn(move || running.gate(&id, Json(&call)));
                     }
                 }
+                running.client_is_gone.store(true, Ordering::Relaxed);
             });
             lock(&running.server).take();
         });
         child.stdout.take().into_iter().flat_map(messages).for_each(|message| running.take_response(message));
         lock(&running.calls)
             .drain()
+            .filter(|(_, call)| !call.is_cancelled)
             .for_each(|(_, call)| fail(Some(Json(&call.client_id)), -32603, "the server ended before it answered"));
         Ok(child.wait().or_failed("cannot wait for the server")?.success())
     }
@@ -157,6 +166,10 @@ impl Running<'_> {
             return None;
         }
         let mut calls = lock(&self.calls);
+        if calls.len() >= CALLS_MAX {
+            calls.retain(|_, call| !call.is_cancelled);
+        }
+
         match (&*method, id) {
             ("tools/call", None) => tracing::warn!("dropped a tools/call with no id"),
             ("tools/call", Some(_)) if calls.len() >= CALLS_MAX => {
@@ -164,18 +177,22 @@ impl Running<'_> {
             }
             ("tools/call", Some(id)) => {
                 let own = format!("\"precedent-{}-{number}\"", std::process::id());
-                calls.insert(own.clone(), Call { client_id: id.0.to_owned(), decision: None });
+                calls.insert(own.clone(), Call { client_id: id.0.to_owned(), decision: None, is_cancelled: false });
                 return Some((own, text));
             }
             ("notifications/cancelled", _)
                 if calls.values().any(|call| params.at("requestId") == Some(Json(&call.client_id))) =>
             {
-                let is_meant = |call: &Call| params.at("requestId") == Some(Json(&call.client_id));
+                let is_meant =
+                    |call: &Call| !call.is_cancelled && params.at("requestId") == Some(Json(&call.client_id));
                 calls.retain(|_, call| !is_meant(call) || call.decision.is_some());
                 let sent: Vec<_> = calls
-                    .iter()
+                    .iter_mut()
                     .filter(|(_, call)| is_meant(call))
-                    .map(|(own, _)| with_member(message, "params", &with_member(params, "requestId", own)))
+                    .map(|(own, call)| {
+                        call.is_cancelled = true;
+                        with_member(message, "params", &with_member(params, "requestId", own))
+                    })
                     .collect();
                 drop(calls);
                 sent.iter().for_each(|notice| self.forward(notice));
@@ -201,7 +218,8 @@ impl Running<'_> {
             ("args", message.at("params.arguments").or(Some(Json("{}")))),
             ("context", context.as_deref().map(Json)),
         ];
-        match gate.ask(&fields, *wait, || lock(&self.calls).contains_key(id)) {
+        let is_awaited = || !self.client_is_gone.load(Ordering::Relaxed) && lock(&self.calls).contains_key(id);
+        match gate.ask(&fields, *wait, is_awaited) {
             Ruling::Go { decision, warning } => {
                 warning.inspect(|warning| tracing::warn!("{warning}"));
                 let is_wanted = lock(&self.calls).get_mut(id).map(|call| call.decision = Some(decision)).is_some();
@@ -226,7 +244,7 @@ impl Running<'_> {
         let message = Json(&text);
         let call =
             message.at("id").filter(|_| message.get("method").is_none()).and_then(|id| lock(&self.calls).remove(id.0));
-        let Some(Call { client_id, decision }) = call else { return to_client(&text) };
+        let Some(Call { client_id, decision, .. }) = call else { return to_client(&text) };
         let failed = message.at("error").is_some() || message.at("result.isError") == Some(Json("true"));
         let result = message.at("result").or(message.at("error")).unwrap_or(Json::NULL);
         // The tool has run, so its result goes back even if the receipt cannot be recorded.

@@ -176,7 +176,7 @@ impl OpenFile {
             Parts(ranges.iter().map(|range| range.start).zip(self.store.read(&self.file.object, &ranges)?).collect());
         let record = guarded(&self.name(), || {
             let mask = ProjectionMask::leaves(self.metadata.parquet_schema(), chunks.iter().map(|(leaf, _)| *leaf));
-            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(parts, self.metadata.clone());
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(parts, self.layout(group, columns)?);
             let mut reader = builder
                 .with_row_groups(vec![group])
                 .with_projection(mask)
@@ -186,6 +186,31 @@ impl OpenFile {
             record.ok_or_else(|| ParquetError::General("rows are missing".to_owned()))
         })?;
         Batch::new(&record).map_err(|error| error.at(self.name()))
+    }
+
+    /// The decoder builds a dictionary row by row for a column of nulls, so such a column is read as views instead.
+    fn layout(&self, group: usize, columns: &[Column]) -> Result<ArrowReaderMetadata, ParquetError> {
+        let is_empty = |column: &&Column| {
+            column.kind() == Type::Label && self.nulls(group, **column) == Some(self.rows_in(group) as u64)
+        };
+        let empty: Vec<_> = columns.iter().filter(is_empty).map(|column| column.name()).collect();
+        if empty.is_empty() {
+            return Ok(self.metadata.clone());
+        }
+        let (schema, retyped) = (self.metadata.schema(), |field: &FieldRef| match field.data_type() {
+            DataType::Dictionary(..) if empty.contains(&field.name().as_str()) => {
+                Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View))
+            }
+            _ => field.clone(),
+        });
+        let schema = Schema::new_with_metadata(
+            schema.fields().iter().map(retyped).collect::<Vec<_>>(),
+            schema.metadata().clone(),
+        );
+        ArrowReaderMetadata::try_new(
+            self.metadata.metadata().clone(),
+            ArrowReaderOptions::new().with_schema(Arc::new(schema)),
+        )
     }
 
     pub fn events(&self) -> Result<Vec<Event>> {

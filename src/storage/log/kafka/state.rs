@@ -62,6 +62,8 @@ pub struct Partition {
     /// The answers topic that serves each requests topic.
     answer_topics: BTreeMap<String, String>,
     snapshot_taken: Instant,
+    snapshot_entries: u64,
+
     /// The default policy in the last snapshot.
     default_policy: Option<String>,
 }
@@ -93,6 +95,7 @@ impl Partition {
             position,
             answer_topics: BTreeMap::new(),
             snapshot_taken: Instant::now(),
+            snapshot_entries: 0,
             default_policy: None,
         })
     }
@@ -127,6 +130,7 @@ impl Partition {
         }
         let (mut ledger, mut folded, (first, end)) =
             (MemoryLedger::restore(&bytes)?, 0, kafka.offsets(Topic::Audit, self.number)?);
+        self.snapshot_entries = ledger.size() as u64;
         if self.position.tail_events > 0 {
             reader.seek(Topic::Audit, self.number, audit_offset.max(first))?;
             reader.read_to(end, |message| {
@@ -161,7 +165,7 @@ impl Partition {
             || ledger.default_policy()? != self.default_policy
             || events.iter().any(|event| Row::kind(event) == Some(Kind::Erased))
             || self.wants_snapshot()
-            || (self.position.tail_events >= TAIL_EVENTS_LEAST && self.position.tail_events >= ledger.size() as u64);
+            || self.position.tail_events >= TAIL_EVENTS_LEAST.max(self.snapshot_entries);
         let (old_pieces, snapshot) =
             (self.position.snapshot.pieces, if due { self.snapshot(ledger)? } else { Vec::new() });
         for place in outgoing.iter().filter_map(|outgoing| outgoing.origin.place.as_ref()) {
@@ -213,6 +217,7 @@ impl Partition {
             Snapshot { generation, pieces, state_offset: end(Topic::State)?, audit_offset: end(Topic::Audit)? };
         (self.position.tail_events, self.snapshot_taken, self.default_policy) =
             (0, Instant::now(), ledger.default_policy()?);
+        self.snapshot_entries = ledger.size() as u64;
         Ok(bytes)
     }
 
