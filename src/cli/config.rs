@@ -19,8 +19,11 @@ fn path() -> Option<PathBuf> {
         "" => words.get(index + 1).map(PathBuf::from),
         rest => rest.strip_prefix('=').map(PathBuf::from),
     });
+    let has = |name: &str| words.iter().any(|word| word == name);
+    // These run in the agent's own folder, where a file must not get to choose the gate.
+    let gates_an_agent = (has("mcp") && has("proxy")) || (has("hook") && has("claude-code") && !has("install"));
     flag.or_else(|| std::env::var_os("PRECEDENT_CONFIG").map(PathBuf::from))
-        .or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| path.exists()))
+        .or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| !gates_an_agent && path.exists()))
 }
 
 fn key(arg: &Arg) -> Option<String> {

@@ -256,3 +256,16 @@ impl Http<'_> {
         }
     }
 }
+
+/// A tool's result in stored form. Tools cut text inside a surrogate pair; the half that is left becomes U+FFFD.
+pub fn read_result(text: &str) -> Result<String> {
+    static ESCAPE: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
+        regex::Regex::new(r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\ud[89a-f][0-9a-f]{2}")
+            .expect("the pattern is fixed")
+    });
+    json::compact_to_depth(text, 2 * json::DEPTH_MAX).or_else(|_| {
+        let mend =
+            |found: &regex::Captures| if found[0].len() == 6 { r"\ufffd".to_owned() } else { found[0].to_owned() };
+        json::compact_to_depth(&ESCAPE.replace_all(text, mend), 2 * json::DEPTH_MAX)
+    })
+}

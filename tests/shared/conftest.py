@@ -1,6 +1,6 @@
 """Checks on recorded traffic and other tools' files, which are kept outside the repository.
 
-PRECEDENT_SHARED names that folder and PRECEDENT_BIN the binary; use a release build. The Kafka checks need the settings
+PRECEDENT_SHARED names that folder and PRECEDENT_BIN the binary; use an optimised build. The Kafka checks need the settings
 that `deploy/local-stack up` prints. Whatever is missing fails the run, so that nothing passes by being skipped.
 """
 

@@ -51,7 +51,10 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     }
     workspace.prepare()?;
     let (tokens, url, stop) = (Tokens::of(&global.data), listener.url(), args::stop_on_signal());
-    let (name, user) = (Some("sign-in link".to_owned()), Some(Who::default().person().user));
+    let (name, user) = (
+        Some("sign-in link".to_owned()),
+        Some(std::env::var("PRECEDENT_USER").unwrap_or_else(|_| Who::default().person().user)),
+    );
     // The demo's holds go to this group.
     let groups = if workspace.settings.data.join("demo").is_dir() { vec!["finance".to_owned()] } else { Vec::new() };
     let terms = Token {

@@ -32,13 +32,20 @@ use request::Request;
 use std::{collections::HashMap, sync::Arc};
 use tokio::sync::Semaphore;
 
-/// Each kind of work has places of its own, so that readers cannot crowd out the gate.
-const GATE_PLACES: usize = 512;
-const READ_PLACES: usize = 64;
 const READERS_AT_ONCE: usize = 4;
-const WAITING_PLACES: usize = 256;
-/// What all the request bodies in memory may add up to.
-const BODY_BYTES_IN_ALL: usize = 128 << 20;
+
+/// Each kind of work has room of its own, so that readers cannot crowd out the gate.
+struct Room {
+    requests: Arc<Semaphore>,
+    body_bytes: Arc<Semaphore>,
+}
+
+const GATE: usize = 0;
+const READING: usize = 1;
+const WAITING: usize = 2;
+const STREAMING: usize = 3;
+/// For each kind, how many requests it takes at once, and how many MiB their bodies may add up to.
+const ROOMS: [(usize, usize); 4] = [(512, 96), (64, 32), (256, 8), (64, 8)];
 
 struct App {
     workspace: Arc<Workspace>,
@@ -48,9 +55,8 @@ struct App {
     replays: replays::Jobs,
     mcp: mcp::HttpService,
     stop: Stop,
-    places: [Arc<Semaphore>; 3],
+    rooms: [Room; 4],
     readers: Semaphore,
-    body_bytes: Arc<Semaphore>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,10 +81,6 @@ const fn route(method: &'static str, path: &'static str, scopes: &'static [Scope
     Route { method, path, scopes, handler }
 }
 
-const GATE: usize = 0;
-const READING: usize = 1;
-const WAITING: usize = 2;
-
 pub const ROUTES: &[Route] = {
     use Handler::{Async, Read as Reads, Write};
     &[
@@ -88,7 +90,7 @@ pub const ROUTES: &[Route] = {
         route("POST", "/v1/external", &[Decide], Write(decisions::external)),
         route("POST", "/v1/sessions/{id}/outcome", &[Decide], Write(decisions::session_outcome)),
         route("GET", "/v1/events", &[Read], Reads(trail::events)),
-        route("GET", "/v1/events/stream", &[Read], Async(WAITING, |request| Box::pin(watch::stream(request)))),
+        route("GET", "/v1/events/stream", &[Read], Async(STREAMING, |request| Box::pin(watch::stream(request)))),
         route("GET", "/v1/events/{id}", &[Read], Reads(trail::event)),
         route("GET", "/v1/events/{id}/explain", &[Read], Reads(trail::explain)),
         route("GET", "/v1/stats", &[Read], Reads(trail::stats)),
@@ -136,9 +138,11 @@ pub(super) fn router(workspace: &Arc<Workspace>, stop: &Stop) -> Router {
         replays: replays::Jobs::default(),
         mcp: mcp::http_service(workspace),
         stop: stop.clone(),
-        places: [GATE_PLACES, READ_PLACES, WAITING_PLACES].map(|count| Arc::new(Semaphore::new(count))),
+        rooms: ROOMS.map(|(requests, mebibytes)| Room {
+            requests: Semaphore::new(requests).into(),
+            body_bytes: Semaphore::new(mebibytes << 20).into(),
+        }),
         readers: Semaphore::new(READERS_AT_ONCE),
-        body_bytes: Arc::new(Semaphore::new(BODY_BYTES_IN_ALL)),
     });
     let healthy = get(async || problem::raw(r#"{"status":"ok"}"#.to_owned()));
     let mut router = console::router().route("/healthz", healthy.clone()).route("/health", healthy);
@@ -183,11 +187,11 @@ async fn guard(incoming: axum::extract::Request, next: axum::middleware::Next) -
 
 async fn dispatch(app: Arc<App>, route: &'static Route, id: String, incoming: axum::extract::Request) -> Reply {
     let kind = match route.handler {
-        Handler::Write(_) => GATE,
-        Handler::Read(_) => READING,
+        Handler::Write(_) if !route.scopes.is_empty() && !route.scopes.contains(&Read) => GATE,
+        Handler::Write(_) | Handler::Read(_) => READING,
         Handler::Async(kind, _) => kind,
     };
-    let request = Request::read(&app, route.scopes, &app.places[kind], id, incoming).await?;
+    let request = Request::read(&app, route.scopes, &app.rooms[kind], id, incoming).await?;
     match route.handler {
         Handler::Async(_, handle) => handle(request).await,
         Handler::Write(handle) => blocking(move || handle(&request)).await,

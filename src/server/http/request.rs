@@ -19,7 +19,7 @@ use axum::{
     http::{Method, StatusCode, request::Parts},
 };
 use std::{sync::Arc, time::Duration};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 
 const BODY_BYTES_MAX: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,7 +39,7 @@ impl Request {
     pub async fn read(
         app: &Arc<App>,
         scopes: &[Scope],
-        places: &Arc<Semaphore>,
+        room: &super::Room,
         id: String,
         incoming: axum::extract::Request,
     ) -> Result<Self, Problem> {
@@ -75,15 +75,17 @@ impl Request {
         if expected > BODY_BYTES_MAX as u64 {
             return Err(too_large());
         }
-        let room = places
+        let room = room
+            .requests
             .clone()
             .try_acquire_owned()
-            .and_then(|place| Ok([place, app.body_bytes.clone().try_acquire_many_owned(expected as u32)?]));
-        let room = room.map_err(|_| Problem::busy("requests of this kind"))?;
+            .and_then(|place| Ok([place, room.body_bytes.clone().try_acquire_many_owned(expected as u32)?]));
+        let mut room = room.map_err(|_| Problem::busy("requests of this kind"))?;
         let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES_MAX)).await;
         let body = body
             .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 5 seconds"))?
             .map_err(|_| too_large())?;
+        drop(room[1].split((expected as usize).saturating_sub(body.len())));
         let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         Ok(Self { app: app.clone(), token, id, query, head, body, _room: room })
     }

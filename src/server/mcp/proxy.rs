@@ -6,7 +6,7 @@ use crate::domain::{
     json::{self, Json, Shape},
     text::fold,
 };
-use crate::server::client::{Client, Ruling};
+use crate::server::client::{Client, Ruling, read_result};
 use crate::storage::{keys, lock};
 use serde_json::json;
 use std::{
@@ -51,7 +51,7 @@ struct Call {
 }
 
 /// The lines of a stream in stored form, or why one cannot be read.
-fn messages(stream: impl Read) -> impl Iterator<Item = Result<String>> {
+fn messages(stream: impl Read, read: fn(&str) -> Result<String>) -> impl Iterator<Item = Result<String>> {
     let mut stream = BufReader::new(stream);
     let next = move || {
         let mut line = Vec::new();
@@ -62,9 +62,7 @@ fn messages(stream: impl Read) -> impl Iterator<Item = Result<String>> {
         }
         Some(line)
     };
-    let parse = |line: Vec<u8>| {
-        json::compact_to_depth(str::from_utf8(&line).or_input("the message is not UTF-8")?, 2 * json::DEPTH_MAX)
-    };
+    let parse = move |line: Vec<u8>| read(str::from_utf8(&line).or_input("the message is not UTF-8")?);
     std::iter::from_fn(next).filter(|line| !line.trim_ascii().is_empty()).map(parse)
 }
 
@@ -117,7 +115,9 @@ impl Proxy {
         // It may be waiting for input when the server ends, so it is never joined.
         std::thread::spawn(move || {
             std::thread::scope(|scope| {
-                for (message, number) in messages(std::io::stdin()).zip(1_u64..) {
+                for (message, number) in
+                    messages(std::io::stdin(), |text| json::compact_to_depth(text, 2 * json::DEPTH_MAX)).zip(1_u64..)
+                {
                     if let Some((id, call)) = running.take_request(message, number) {
                         scope.spawn(move || running.gate(&id, Json(&call)));
                     }
@@ -126,7 +126,12 @@ impl Proxy {
             });
             lock(&running.server).take();
         });
-        child.stdout.take().into_iter().flat_map(messages).for_each(|message| running.take_response(message));
+        child
+            .stdout
+            .take()
+            .into_iter()
+            .flat_map(|out| messages(out, read_result))
+            .for_each(|message| running.take_response(message));
         lock(&running.calls)
             .drain()
             .filter(|(_, call)| !call.is_cancelled)
