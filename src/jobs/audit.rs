@@ -163,6 +163,21 @@ pub struct Session {
     pub outcome: Option<String>,
 }
 
+/// Whether the session has events, and none of them is this agent's.
+pub fn is_session_of_others(trail: &Trail, tenant: &Tenant, session: &str, agent: &str) -> Result<bool> {
+    let (selection, mut of_others) = (Selection { session: Some(session.to_owned()), ..Selection::default() }, false);
+    if trail.tenants()?.contains(tenant) {
+        trail.rows(tenant, &selection.query(&[Column::Session, Column::Agent]), |row| {
+            if !selection.takes(row) {
+                return Ok(true);
+            }
+            of_others = row.text(Column::Agent) != Some(agent);
+            Ok(of_others)
+        })?;
+    }
+    Ok(of_others)
+}
+
 /// The selected sessions, the most recently active first.
 pub fn sessions(trail: &Trail, selection: &Selection) -> Result<Vec<Session>> {
     let mut found = Vec::new();

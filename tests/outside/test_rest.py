@@ -217,6 +217,19 @@ def test_sessions_come_in_pages_with_their_outcomes(api):
         assert api.get(f"/v1/sessions/{quote(name, safe='')}")["session_id"] == name
 
 
+def test_only_an_agent_of_a_session_may_end_it(api):
+    api.decide([pay(session="shared", agent=agent) for agent in ("planner", "billing")])
+    for agent, session, status in [("stranger", "shared", 404), ("billing", "shared", 201), ("stranger", "new", 201)]:
+        token = api.server.token("write:decisions", tenant=api.name, agent=agent)
+        api.post(f"/v1/sessions/{session}/outcome", {"outcome": "completed"}, token=token, status=status)
+
+
+def test_what_is_said_twice_is_refused(api):
+    decision = api.decide(pay())["id"]
+    api.get("/v1/events?outcome=block&outcome=allow", status=422)
+    api.post("/v1/receipts", {"decision": decision, "result": 1, "digest": "0" * 64}, status=422)
+
+
 def test_the_stream_gives_new_events_that_match_and_no_other_tenants(each):
     each.decide(pay(action="db.drop"))
     connection = each.server.send("GET", "/v1/events/stream?outcome=block", token=each.token)

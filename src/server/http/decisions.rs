@@ -144,6 +144,9 @@ pub(super) fn receipt(request: &Request) -> Reply {
         digest: Option<crate::domain::digest::Digest>,
     }
     let receipt: Receipt = request.body()?;
+    if receipt.result.is_some() && receipt.digest.is_some() {
+        return Err(Problem::invalid("give `result` or `digest`, not both"));
+    }
     let (trail, event) = request.find(&receipt.decision, true)?;
     let kept = receipt.digest.map_or(body(receipt.result), Body::Digest);
     created(&request.app.workspace.receipt(
@@ -166,6 +169,11 @@ pub(super) fn session_outcome(request: &Request) -> Reply {
     let ending: Ending = request.body()?;
     let (tenant, agent) =
         (request.tenant(ending.tenant.as_deref())?.unwrap_or_default(), request.token.agent.as_deref());
+    if let Some(agent) = agent
+        && audit::is_session_of_others(&request.app.workspace.trail_of(Some(&tenant))?, &tenant, &request.id, agent)?
+    {
+        return Err(crate::domain::Error::not_found("this token's agent has no part in such a session").into());
+    }
     created(&request.app.workspace.end_session(
         &tenant,
         &request.id,

@@ -86,7 +86,15 @@ impl Request {
             .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 5 seconds"))?
             .map_err(|_| too_large())?;
         drop(room[1].split((expected as usize).saturating_sub(body.len())));
-        let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        let mut query = Arguments::new();
+        for (name, value) in url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()) {
+            if query.insert(name.to_string(), value.into_owned()).is_some() {
+                return Err(Problem::invalid(format!(
+                    "the parameter {} is given twice; give it once",
+                    text::quote(&name)
+                )));
+            }
+        }
         Ok(Self { app: app.clone(), token, id, query, head, body, _room: room })
     }
 
