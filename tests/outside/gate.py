@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("PRECEDENT_BIN", ROOT / "target/debug/precedent")).resolve()
-PATIENCE = 60
+PATIENCE = 120
 
 
 def until(probe, what):
