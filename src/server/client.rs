@@ -238,14 +238,8 @@ impl Http<'_> {
             client.post(url.clone()).header("content-type", "application/json").body(body.to_owned())
         });
         let response = request.bearer_auth(self.token).send().or_failed("the gate cannot be reached")?;
-        let (status, answer) = (
-            response.status(),
-            response
-                .text()
-                .ok()
-                .and_then(|text| json::compact_to_depth(&text, 2 * json::DEPTH_MAX).ok())
-                .unwrap_or_default(),
-        );
+        let (status, answer) =
+            (response.status(), response.text().ok().and_then(|text| read_message(&text).ok()).unwrap_or_default());
         if status.is_success() {
             Ok(answer)
         } else {
@@ -257,15 +251,20 @@ impl Http<'_> {
     }
 }
 
+/// A message in stored form. It may wrap a proposal, so it may nest deeper than one.
+pub fn read_message(text: &str) -> Result<String> {
+    json::compact_to_depth(text, 2 * json::DEPTH_MAX)
+}
+
 /// A tool's result in stored form. Tools cut text inside a surrogate pair; the half that is left becomes U+FFFD.
 pub fn read_result(text: &str) -> Result<String> {
     static ESCAPE: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| {
         regex::Regex::new(r"(?i)\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\ud[89a-f][0-9a-f]{2}")
             .expect("the pattern is fixed")
     });
-    json::compact_to_depth(text, 2 * json::DEPTH_MAX).or_else(|_| {
+    read_message(text).or_else(|_| {
         let mend =
             |found: &regex::Captures| if found[0].len() == 6 { r"\ufffd".to_owned() } else { found[0].to_owned() };
-        json::compact_to_depth(&ESCAPE.replace_all(text, mend), 2 * json::DEPTH_MAX)
+        read_message(&ESCAPE.replace_all(text, mend))
     })
 }

@@ -87,7 +87,7 @@ fn serve(global: &Global, args: &Args) -> Result<Exit> {
     let text = Input::open(Path::new("-"))?.text(INPUT_BYTES_MAX)?;
     let is_result =
         |input: &String| Json(input).text_at("hook_event_name").is_some_and(|event| event.starts_with("Post"));
-    let input = json::compact_to_depth(&text, 2 * json::DEPTH_MAX)
+    let input = crate::server::client::read_message(&text)
         .or_else(|error| crate::server::client::read_result(&text).ok().filter(is_result).ok_or(error))?;
     let (input, client) = (Json(&input), args.gate.client(global)?);
     match input.text_at("hook_event_name").as_deref() {

@@ -6,7 +6,7 @@ use crate::domain::{
     json::{self, Json, Shape},
     text::fold,
 };
-use crate::server::client::{Client, Ruling, read_result};
+use crate::server::client::{Client, Ruling, read_message, read_result};
 use crate::storage::{keys, lock};
 use serde_json::json;
 use std::{
@@ -115,9 +115,7 @@ impl Proxy {
         // It may be waiting for input when the server ends, so it is never joined.
         std::thread::spawn(move || {
             std::thread::scope(|scope| {
-                for (message, number) in
-                    messages(std::io::stdin(), |text| json::compact_to_depth(text, 2 * json::DEPTH_MAX)).zip(1_u64..)
-                {
+                for (message, number) in messages(std::io::stdin(), read_message).zip(1_u64..) {
                     if let Some((id, call)) = running.take_request(message, number) {
                         scope.spawn(move || running.gate(&id, Json(&call)));
                     }

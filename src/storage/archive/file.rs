@@ -120,6 +120,10 @@ impl OpenFile {
         self.statistics(group, column)?.null_count_opt()
     }
 
+    fn is_all_null(&self, group: usize, column: Column) -> bool {
+        self.nulls(group, column) == Some(self.rows_in(group) as u64)
+    }
+
     /// The earliest and latest `at` that the group may hold.
     pub fn times(&self, group: usize) -> (Time, Time) {
         // Another tool may have rewritten the file in another unit, so only bounds within the file's day are believed.
@@ -133,7 +137,7 @@ impl OpenFile {
     /// False only if none of the columns holds the value in this group.
     pub fn may_hold(&self, group: usize, columns: &[Column], value: &str) -> Result<bool> {
         let mut ranges = Vec::new();
-        for column in columns.iter().filter(|column| self.nulls(group, **column) != Some(self.rows_in(group) as u64)) {
+        for column in columns.iter().filter(|column| !self.is_all_null(group, **column)) {
             let place = self
                 .chunks(group, *column)
                 .next()
@@ -156,9 +160,7 @@ impl OpenFile {
             .into_iter()
             .filter(|(input, hash)| wanted.contains(input) && some_gone(*input, *hash))
             .map(|(_, hash)| hash);
-        let is_empty = |column: &Column| {
-            column.kind() != Type::List && self.nulls(group, *column) == Some(self.rows_in(group) as u64)
-        };
+        let is_empty = |column: &Column| column.kind() != Type::List && self.is_all_null(group, *column);
         wanted.iter().copied().chain(hashes).chain([Column::Seq]).filter(|column| !is_empty(column)).collect()
     }
 
@@ -190,9 +192,7 @@ impl OpenFile {
 
     /// The decoder builds a dictionary row by row for a column of nulls, so such a column is read as views instead.
     fn layout(&self, group: usize, columns: &[Column]) -> Result<ArrowReaderMetadata, ParquetError> {
-        let is_empty = |column: &&Column| {
-            column.kind() == Type::Label && self.nulls(group, **column) == Some(self.rows_in(group) as u64)
-        };
+        let is_empty = |column: &&Column| column.kind() == Type::Label && self.is_all_null(group, **column);
         let empty: Vec<_> = columns.iter().filter(is_empty).map(|column| column.name()).collect();
         if empty.is_empty() {
             return Ok(self.metadata.clone());
