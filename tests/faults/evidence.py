@@ -1,0 +1,104 @@
+"""What the clients and the witness keep during a trial. It lies in Parquet files, and is checked in DuckDB."""
+
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+from kafka_agent import Codec
+from traffic import Json
+
+EVENT = Codec("event")
+TEXT, NUMBER = pa.string(), pa.int64()
+ROWS_AT_ONCE = 5000
+
+
+def arrow_type(avro: Any) -> Any:
+    match avro:
+        case ["null", inner]:
+            return arrow_type(inner)
+        case {"type": "array"}:
+            return pa.list_(TEXT)
+        case {"type": "map"}:
+            return pa.map_(TEXT, TEXT)
+        case {"logicalType": "timestamp-millis"}:
+            return pa.timestamp("ms", "UTC")
+    return {"string": TEXT, "long": NUMBER, "boolean": pa.bool_()}[avro]
+
+
+PLACE = {"topic": TEXT, "part": NUMBER, "position": NUMBER}
+DECISION = {"event_id": TEXT, "seq": NUMBER, "outcome": TEXT, "enforced": pa.bool_(), "rule": TEXT, "policy_hash": TEXT}
+TABLES = {
+    # A caller gives up on a proposal that is not `awaited`, so it may be in the trail or not.
+    "proposals": {
+        "name": TEXT,
+        "tenant": TEXT,
+        "agent": TEXT,
+        "session": TEXT,
+        "amount": NUMBER,
+        "awaited": pa.bool_(),
+    },
+    # Each record that the Kafka clients wrote, by the number in its correlation.
+    "requests": {"request": NUMBER},
+    "hostile": PLACE | {"what": TEXT, "expected": TEXT},
+    "answers": {"door": TEXT, "request": NUMBER, "name": TEXT, "status": TEXT, "error": TEXT} | PLACE | DECISION,
+    # The hold's id, for each release that said to go ahead.
+    "releases": {"hold": TEXT},
+    # The audit topic, as the witness read it.
+    "trail": {field["name"]: arrow_type(field["type"]) for field in EVENT.schema["fields"]},
+}
+
+
+class Book:
+    """Any thread may write in it."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.folder, self.lock = folder, threading.Lock()
+        self.counts: Counter[str] = Counter()
+        self.rows: dict[str, list[Json]] = {table: [] for table in TABLES}
+        self.files = {
+            table: pq.ParquetWriter(folder / f"{table}.parquet", pa.schema(columns))
+            for table, columns in TABLES.items()
+        }
+
+    def add(self, table: str, row: Json) -> None:
+        with self.lock:
+            self.rows[table].append(row)
+            if len(self.rows[table]) >= ROWS_AT_ONCE:
+                self.flush(table)
+
+    def flush(self, table: str) -> None:
+        self.files[table].write_table(pa.Table.from_pylist(self.rows[table], self.files[table].schema))
+        self.rows[table] = []
+
+    def count(self, what: str, more: int = 1) -> None:
+        with self.lock:
+            self.counts[what] += more
+
+    def proposed(self, proposal: Json, awaited: bool = True) -> Json:
+        row = {"name": proposal["target"], "amount": proposal["args"]["amount"], "awaited": awaited}
+        self.add("proposals", proposal | row)
+        return proposal
+
+    def witnessed(self, record: bytes) -> None:
+        event = EVENT.decode(record)
+        self.add("trail", event)
+        self.count(event["kind"])
+
+    def open(self, events: Path, archive_is_trail: bool = False) -> duckdb.DuckDBPyConnection:
+        """Ends the writing. Gives the tables, with the files under `events` as `archive` and the trail's `decisions`."""
+        database = duckdb.connect(config={"autoinstall_known_extensions": False})
+        for table, file in self.files.items():
+            self.flush(table)
+            file.close()
+            database.execute(f"CREATE TABLE {table} AS FROM read_parquet(?)", [str(self.folder / f"{table}.parquet")])
+        files = events / "*/*/*.parquet"
+        database.execute("CREATE TABLE archive AS FROM read_parquet(?, hive_partitioning = false)", [str(files)])
+        if archive_is_trail:
+            database.execute("INSERT INTO trail BY NAME SELECT DISTINCT * FROM archive")
+        database.execute("CREATE VIEW decisions AS FROM trail WHERE kind = 'action.decided'")
+        return database

@@ -1,0 +1,104 @@
+"""The processes of one installation on Kafka: a worker for each stage, and two servers."""
+
+import glob
+import itertools
+import signal
+from pathlib import Path
+from random import Random
+from typing import Any
+
+from cluster import PARTITIONS
+from gate import Gate, until
+from served import Served
+
+STAGES = ["chainer", "evaluator", "archiver"]
+
+
+def says(process: Any, text: str) -> int:
+    """How often the process has logged this. It must still be running."""
+    log: str = process.log.read_text()
+    assert process.poll() is None, f"a process ended by itself, with status {process.returncode}:\n{log}"
+    return log.count(text)
+
+
+def mebibytes(process: Any) -> float:
+    """Its resident memory."""
+    return int(Path(f"/proc/{process.pid}/status").read_text().split("VmRSS:")[1].split()[0]) / 1024
+
+
+class Clock:
+    """The time of day that one process sees, through libfaketime. Its monotonic clock is left alone."""
+
+    def __init__(self, file: Path) -> None:
+        found = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+        assert found, "libfaketime is missing; install it with: sudo apt-get install faketime"
+        self.file = file
+        self.settings = {
+            "LD_PRELOAD": found[0],
+            "FAKETIME_TIMESTAMP_FILE": str(file),
+            "FAKETIME_CACHE_DURATION": "1",
+            "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        }
+        self.shift(0)
+
+    def shift(self, seconds: int) -> None:
+        draft = self.file.with_suffix(".new")
+        draft.write_text(f"{seconds:+}\n")
+        draft.replace(self.file)
+
+
+class Fleet:
+    def __init__(self, folder: Path, settings: dict[str, str], rate: int) -> None:
+        self.folder, self.settings = folder, settings
+        self.batches, self.batch = [rate // 2, rate + 37, rate * 3, 65536], 0
+        self.gates: list[Any] = []
+        self.numbers = itertools.count()
+        self.workers: dict[str, Any] = {}
+        self.servers: list[Any] = []
+
+    def gate(self, role: str, clock: Clock | None = None) -> Any:
+        """A folder for one process and its log. All share the data folder, and so the keys and tokens."""
+        gate = Gate(self.folder / f"{role}-{next(self.numbers)}", self.settings | (clock.settings if clock else {}))
+        self.gates.append(gate)
+        return gate
+
+    def start(self, stage: str, rng: Random, clock: Clock | None = None) -> Any:
+        options: list[object] = []
+        if stage == "archiver":
+            self.batch = rng.choice([size for size in self.batches if size != self.batch])
+            options = ["--archive-interval", "2s", "--archive-batch", self.batch]
+        worker = self.gate(stage, clock).start("run", stage, *options)
+        until(lambda: says(worker, "started"), f"a new {stage} to start")
+        return worker
+
+    def serve(self, clock: Clock | None = None) -> Any:
+        server = Served(self.gate("server", clock)).__enter__()
+        if not says(server.process, "stands in"):
+            return server
+        # It found no chainer. As one, it would keep partitions out of reach of the chainer's faults.
+        self.stop(server.process)
+        return self.serve(clock)
+
+    def await_takeover(self, stage: str, partitions: int = PARTITIONS) -> None:
+        """An evaluator does not say when it takes over; its answers show it."""
+        if stage != "evaluator":
+            until(lambda: says(self.workers[stage], "taking over") >= partitions, f"a new {stage} to take over")
+
+    def end(self, process: Any, how: signal.Signals, expected: int) -> None:
+        process.send_signal(how)
+        until(lambda: process.poll() is not None, f"the end of the process that writes {process.log}")
+        assert process.returncode == expected, f"status {process.returncode}:\n{process.log.read_text()}"
+
+    def kill(self, process: Any) -> None:
+        self.end(process, signal.SIGKILL, -signal.SIGKILL)
+
+    def stop(self, process: Any) -> None:
+        self.end(process, signal.SIGTERM, 0)
+
+    def running(self) -> dict[str, Any]:
+        return self.workers | {f"server {number}": server.process for number, server in enumerate(self.servers, 1)}
+
+    def close(self) -> None:
+        self.servers.clear()
+        for gate in self.gates:
+            gate.__exit__()

@@ -1,0 +1,93 @@
+"""A loopback proxy in front of S3, which fails on demand."""
+
+import http.client
+import json
+import re
+import threading
+import time
+from collections import Counter
+from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+from gate import PATIENCE
+
+MARK = re.compile(r"/marks/.*-(\d+)\.json$")
+SLOW_SECONDS = 2
+
+
+class Store(ThreadingHTTPServer):
+    """Its `mode` is `up`, `down`, `slow`, or `forgetful`: it stores a Parquet file and reports a failure."""
+
+    request_queue_size = 128
+
+    def __init__(self, endpoint: str) -> None:
+        super().__init__(("127.0.0.1", 0), Relay)
+        self.behind, self.url = urlsplit(endpoint).netloc, f"http://127.0.0.1:{self.server_port}"
+        self.mode = "up"
+        # How many requests each mode has hit, how many files were stored, and how many marks were held back.
+        self.seen: Counter[str] = Counter()
+        # How far each partition of the audit topic is archived, by the last mark stored.
+        self.marks: dict[int, int] = {}
+        # While this is set, marks that follow that many uploads are held, and are then lost.
+        self.hold_marks_after: int | None = None
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def holds_marks(self) -> bool:
+        after = self.hold_marks_after
+        return after is not None and self.seen["upload"] > after
+
+    def handle_error(self, *_: object) -> None:
+        """Clients are killed in the middle of requests."""
+
+    def close(self) -> None:
+        self.hold_marks_after = None
+        self.shutdown()
+        self.server_close()
+
+
+class Relay(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: Store
+
+    def relay(self) -> None:
+        store, length = self.server, int(self.headers.get("Content-Length", 0))
+        sent, mode = self.rfile.read(length), store.mode
+        is_upload = self.command == "PUT" and self.path.endswith(".parquet")
+        mark = MARK.search(self.path) if self.command == "PUT" else None
+        if len(sent) < length:
+            raise ConnectionError
+        if mode == "down":
+            store.seen[mode] += 1
+            return self.reply(503, [], b"")
+        if mode == "slow":
+            store.seen[mode] += 1
+            time.sleep(SLOW_SECONDS)
+        if mark and store.holds_marks():
+            store.seen["held mark"] += 1
+            while store.holds_marks():
+                time.sleep(0.05)
+            raise ConnectionError
+        with closing(http.client.HTTPConnection(store.behind, timeout=PATIENCE)) as behind:
+            behind.request(self.command, self.path, sent, dict(self.headers))
+            reply = behind.getresponse()
+            body = reply.read()
+        if reply.status == 200 and mark:
+            store.marks[int(mark[1])] = json.loads(sent)["offset"]
+        if reply.status == 200 and is_upload:
+            store.seen["upload"] += 1
+            if mode == "forgetful":
+                store.seen[mode] += 1
+                return self.reply(503, [], b"")
+        return self.reply(reply.status, reply.getheaders(), body)
+
+    def reply(self, status: int, headers: list[tuple[str, str]], body: bytes) -> None:
+        self.send_response_only(status)
+        kept = {name.lower(): value for name, value in headers if name.lower() != "transfer-encoding"}
+        for name, value in ({"content-length": str(len(body))} | kept).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
