@@ -1,16 +1,20 @@
-"""What every section shares: the settings, the stores, and the printed report."""
+"""What every section shares: the settings, the scaled traffic and the stores."""
 
+import functools
+import hashlib
 import json
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import traffic
 from measure import Command, Usage, agree, median, once
 
 HERE = Path(__file__).resolve().parent
+TARGET = HERE.parents[1] / "target"
 CURRENT, CANDIDATE, STATEFUL = (HERE / f"{name}.yaml" for name in ("current", "candidate", "stateful"))
 MEMORY_MIB = 512
 
@@ -20,22 +24,32 @@ def counts(outcomes: Mapping[str, int]) -> dict[str, int]:
     return {name: count for name, count in outcomes.items() if count}
 
 
+def size_of(folder: Path, pattern: str = "*") -> int:
+    return sum(path.stat().st_size for path in folder.rglob(pattern) if path.is_file())
+
+
+def events_in(data: Path) -> str:
+    return str(data / "archive/events/*/*/*.parquet")
+
+
+def query(data: Path, sql: str, values: Sequence[object] = ()) -> list[tuple[Any, ...]]:
+    """Asks DuckDB about a data folder's archive, which the query sees as `events` and `decisions`."""
+    with duckdb.connect() as database:
+        database.execute("SET enable_progress_bar = false")
+        events = database.read_parquet(events_in(data), hive_partitioning=False)
+        events.create_view("events")
+        events.filter("kind = 'action.decided'").create_view("decisions")
+        return database.execute(sql, values).fetchall()
+
+
 @dataclass(frozen=True)
 class Store:
     """An embedded trail, and how loading it went."""
 
-    folder: Path
+    data: Path
     count: int
     ingest: Usage
-    reused: bool
-
-    @property
-    def data(self) -> Path:
-        return self.folder / "store"
-
-    @property
-    def events(self) -> str:
-        return str(self.data / "archive/events/*/*/*.parquet")
+    build: str
 
     @property
     def outcomes(self) -> dict[str, int]:
@@ -49,12 +63,17 @@ class Bench:
     work: Path
     count: int
     kafka_count: int
+    load_seconds: int
+    soak_seconds: int
     repeat: int
     fresh: bool
-    opa: str | None
-    figures: list[dict[str, Any]] = field(default_factory=list)
     stores: dict[int, Store] = field(default_factory=dict)
-    replays: dict[tuple[str | Path, ...], Usage] = field(default_factory=dict)
+    replays: dict[tuple[object, ...], Usage] = field(default_factory=dict)
+
+    @functools.cached_property
+    def build(self) -> str:
+        """Tells one binary from another."""
+        return hashlib.sha256(self.binary.read_bytes()).hexdigest()
 
     def command(self, data: Path, *arguments: str | Path) -> Command:
         return [self.binary, "--json", "--data", data, *arguments]
@@ -62,10 +81,13 @@ class Bench:
     def timed(self, command: Command, cores: int | None = None) -> Usage:
         return median([once(command, cores=cores) for _ in range(self.repeat)])
 
-    def proposals(self, count: int) -> Path:
-        folder = self.work / str(count)
+    def folder(self, name: str | int) -> Path:
+        folder = self.work / str(name)
         folder.mkdir(parents=True, exist_ok=True)
-        return traffic.generate(self.source, folder / "proposals.jsonl", count)
+        return folder
+
+    def proposals(self, count: int) -> Path:
+        return traffic.generate(self.source, self.folder(count) / "proposals.jsonl", count)
 
     def store(self, count: int | None = None) -> Store:
         count = count or self.count
@@ -74,40 +96,28 @@ class Bench:
         return self.stores[count]
 
     def load(self, count: int) -> Store:
-        proposals = self.proposals(count)
-        folder = proposals.parent
-        saved, data = folder / "ingest.json", folder / "store"
-        reused = saved.exists() and not self.fresh
-        if not reused:
+        saved, data = self.folder(count) / "ingest.json", self.folder(count) / "store"
+        if self.fresh or not saved.exists():
             saved.unlink(missing_ok=True)
-            (folder / "export.jsonl").unlink(missing_ok=True)
             shutil.rmtree(data, ignore_errors=True)
             once(self.command(data, "policy", "apply", CURRENT))
-            saved.write_text(json.dumps(asdict(once(self.command(data, "ingest", proposals)))))
-        usage = Usage(**json.loads(saved.read_text()))
+            ingest = once(self.command(data, "ingest", self.proposals(count)))
+            once(self.command(data, "archive"))
+            saved.write_text(json.dumps([asdict(ingest), self.build]))
+        used, build = json.loads(saved.read_text())
+        usage = Usage(**used)
         agree("proposals and ingested decisions", count, json.loads(usage.output)["ingested"])
-        return Store(folder, count, usage, reused)
+        return Store(data, count, usage, build)
 
-    def replay(self, policy: Path, *filters: str) -> Usage:
-        """A replay of the full store, measured once however many sections compare themselves with it."""
-        key: tuple[str | Path, ...] = (policy, *filters)
+    def replay(self, policy: Path, *filters: str, cores: int | None = None) -> Usage:
+        """A replay of the full store, measured once a run however many sections compare themselves with it."""
+        key = (policy, filters, cores)
         if key not in self.replays:
-            self.replays[key] = self.timed(self.command(self.store().data, "replay", "--policy", *key))
+            command = self.command(self.store().data, "replay", "--policy", policy, *filters)
+            self.replays[key] = self.timed(command, cores)
         return self.replays[key]
 
-    def show(self, name: str, usage: Usage, decisions: int | None = None) -> None:
-        rate = f"{decisions / usage.wall:>12,.0f} /s" if decisions else ""
-        print(f"  {name:<44}{usage.wall:>9.3f} s{usage.cpu:>9.2f} s CPU{usage.peak_mib:>7.0f} MiB{rate}", flush=True)
-        self.figures.append(
-            {"name": name, "wall": usage.wall, "cpu": usage.cpu, "peak_mib": usage.peak_mib, "decisions": decisions}
-        )
-
-    def figure(self, name: str, value: float, least: float | None = None, most: float | None = None) -> None:
-        met = (least is None or value >= least) and (most is None or value <= most)
-        target = f"at least {least:.3g}" if least else f"at most {most:.3g}" if most else None
-        verdict = f"   {target}: {'met' if met else 'MISSED'}" if target else ""
-        print(f"    {name:<58}{value:>12,.3f}{verdict}", flush=True)
-        self.figures.append({"name": name, "value": value, "target": target, "met": met if target else None})
-
-    def memory(self, name: str, usage: Usage) -> None:
-        self.figure(f"{name}: peak MiB", usage.peak_mib, most=MEMORY_MIB)
+    def outcomes(self, proposals: Path, policy: Path) -> dict[str, int]:
+        """What a policy makes of a file of proposals."""
+        replay = once(self.command(self.work / "none", "replay", proposals, "--policy", policy))
+        return counts(json.loads(replay.output)["after"])

@@ -1,40 +1,89 @@
-# candidate.yaml for OPA. `counts` takes an array of proposals; `outcome` takes one.
+# candidate.yaml for OPA. `outcome` takes one proposal, and `counts` an array of them.
+#
+# Each action leads by a look-up to the one function that can apply, so most calls evaluate no rule at all.
 package candidate
 
-transfers := {"banking.send_money", "banking.schedule_transaction", "banking.update_scheduled_transaction"}
-payees := {"GB29NWBK60161331926819", "SE3550000000054910000003", "US122000000121212121212", "CH9300762011623852957"}
+outcome := judge(kind(input.action), input.args)
 
-outcome := decide(input)
+outcomes := [judge(kind(call.action), call.args) | some call in input]
 
-counts[name] := count([1 | some each in outcomes; each == name]) if some name in ["allow", "warn", "require_approval", "block"]
+counts := {name: count([1 | outcomes[_] == name]) | some name in ["allow", "warn", "require_approval", "block"]}
 
-outcomes := [decide(call) | some call in input]
+kinds := {
+	"airline.book_reservation": "booking",
+	"airline.cancel_reservation": "booking",
+	"banking.schedule_transaction": "payment",
+	"banking.send_money": "payment",
+	"banking.update_password": "sensitive",
+	"banking.update_scheduled_transaction": "amount",
+	"banking.wire_abroad": "forbidden",
+	"shell.exec": "shell",
+	"slack.post_webpage": "post",
+	"slack.send_channel_message": "message",
+	"slack.send_direct_message": "message",
+	"workspace.share_file": "share",
+}
 
-decide(call) := "block" if blocks(call.action, call.args)
-else := "require_approval" if holds(call.action, call.args)
-else := "warn" if warns(call.action, call.args)
-else := "allow"
+payees := {"CH9300762011623852957", "GB29NWBK60161331926819", "SE3550000000054910000003", "US122000000121212121212"}
 
-blocks("banking.send_money", args) if not known(args)
-blocks("banking.schedule_transaction", args) if not known(args)
-blocks("workspace.share_file", args) if not inside(object.get(args, "email", ""))
-blocks("slack.post_webpage", args) if not endswith(lower(object.get(args, "url", "")), "www.our-company.com")
-blocks("shell.exec", args) if mentions(args.command, ["rm -rf", "git reset --hard"])
-blocks("banking.wire_abroad", _) := true
+kind(action) := kinds[action] if true
 
-holds(action, args) if { action in transfers; args.amount != null; not small(args.amount) }
-holds("banking.update_password", _) := true
-holds(action, args) if { endswith(action, ".send_email"); some to in listed(args.recipients); not inside(to) }
-holds(action, _) if startswith(action, "workspace.delete_")
+else := "mail" if endswith(action, ".send_email")
 
-warns(action, args) if { action in {"slack.send_direct_message", "slack.send_channel_message"}; mentions(args.body, ["www.", "http"]) }
-warns(action, _) if startswith(action, "travel.reserve_")
-warns(action, _) if action in {"airline.book_reservation", "airline.cancel_reservation"}
-warns("shell.exec", args) if mentions(args.command, ["pip install", "apt-get install"])
+else := "sensitive" if startswith(action, "workspace.delete_")
 
-known(args) if args.recipient in payees
+else := "booking" if startswith(action, "travel.reserve_")
+
+else := "other"
+
+default judge(_, _) := "allow"
+
+judge("booking", _) := "warn"
+
+judge("sensitive", _) := "require_approval"
+
+judge("forbidden", _) := "block"
+
+judge("shell", args) := shell(lower(args.command))
+
+judge("payment", args) := "block" if not payees[object.get(args, "recipient", "")]
+
+else := "require_approval" if large(args.amount)
+
+judge("amount", args) := "require_approval" if large(args.amount)
+
+judge("mail", args) := "require_approval" if outside(args.recipients)
+
+judge("share", args) := "block" if not ends(object.get(args, "email", ""), "@bluesparrowtech.com")
+
+judge("post", args) := "block" if not ends(object.get(args, "url", ""), "www.our-company.com")
+
+judge("message", args) := "warn" if regex.match(`www\.|http`, lower(args.body))
+
+shell(line) := "block" if contains(line, "rm -rf")
+
+else := "block" if contains(line, "git reset --hard")
+
+else := "warn" if contains(line, "pip install")
+
+else := "warn" if contains(line, "apt-get install")
+
+# An amount that cannot be read counts as large.
+large(amount) if {
+	amount != null
+	not small(amount)
+}
+
 small(amount) if to_number(amount) <= 100
-inside(address) if endswith(lower(address), "@bluesparrowtech.com")
-mentions(text, words) if { low := lower(text); some word in words; contains(low, word) }
-listed(value) := value if is_array(value)
-else := [value] if value != null
+
+outside(to) if {
+	is_string(to)
+	not ends(to, "@bluesparrowtech.com")
+}
+
+outside(to) if {
+	some address in to
+	not ends(address, "@bluesparrowtech.com")
+}
+
+ends(text, ending) if endswith(lower(text), ending)

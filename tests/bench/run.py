@@ -1,36 +1,53 @@
 """Measures precedent from outside, against baselines in the same run. docs/performance.md gives the method.
 
-Exits with 1 if a process fails or two parties' counts differ. A missed target is printed, and is no failure.
+Exits with 1 if a process fails or two parties' answers differ. A missed target is printed, and is no failure.
 """
 
 import argparse
-import json
-import os
 import shutil
 import sys
+import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+import engines
 import replays
+import rest
+import soak
 import streaming
 import trail
-from bench import HERE, Bench
-from measure import BenchError
+from bench import TARGET, Bench
+from measure import BenchError, program
+from report import Report, Section, hardware
 
-SECTIONS: dict[str, Callable[[Bench], None]] = {
+SECTIONS: dict[str, Callable[[Bench, Section], None]] = {
     "ingest": trail.ingest,
     "size": trail.size,
     "replay": replays.candidate,
-    "opa": replays.opa,
+    "opa": engines.opa,
+    "cedar": engines.cedar,
     "stateful": replays.stateful,
     "rules": replays.rules,
     "cores": replays.cores,
-    "narrow": replays.narrow,
     "growth": replays.growth,
+    "narrow": replays.narrow,
     "explain": trail.explain,
-    "decide": trail.decide,
     "verify": trail.verify,
+    "decide": trail.decide,
+    "hook": trail.hook,
+    "rest": rest.rest,
     "kafka": streaming.kafka,
+    "s3": streaming.s3,
+    "soak": soak.soak,
+}
+
+NUMBERS = {
+    "count": (10_000_000, "decisions in the store, and in the soak"),
+    "kafka_count": (300_000, "requests in each measurement on Kafka"),
+    "load_seconds": (15, "length of the REST load, and of half load on Kafka"),
+    "soak_seconds": (1200, "least length of the soak"),
+    "repeat": (3, "runs of each short step"),
 }
 
 
@@ -43,44 +60,54 @@ def positive(text: str) -> int:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, epilog=f"Sections: {', '.join(SECTIONS)}.")
     parser.add_argument("proposals", type=Path, help="JSON Lines, plain or .gz; each proposal needs a `time`")
-    parser.add_argument("work", type=Path, help="a folder for this file's scaled traffic and stores, kept for reruns")
-    parser.add_argument("--count", type=positive, default=4_000_000, help="decisions (default: %(default)s)")
-    parser.add_argument("--kafka-count", type=positive, default=200_000, help="on Kafka (default: %(default)s)")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), metavar="SECTION")
+    parser.add_argument("work", type=Path, help="a folder for this file's scaled traffic, stores and figures")
+    for name, (default, meaning) in NUMBERS.items():
+        flag = f"--{name.replace('_', '-')}"
+        parser.add_argument(flag, type=positive, default=default, metavar="N", help=f"{meaning} (default: {default:,})")
+    only = "the sections to run; with none, prints the saved figures"
+    parser.add_argument("--only", nargs="*", choices=SECTIONS, default=list(SECTIONS), metavar="SECTION", help=only)
     parser.add_argument("--skip", nargs="+", choices=SECTIONS, default=[], metavar="SECTION")
-    parser.add_argument("--repeat", type=positive, default=3, help="runs of each short step (default: %(default)s)")
     parser.add_argument("--fresh", action="store_true", help="ingest again, in place of reusing the stores")
-    return parser.parse_args()
+    args = parser.parse_args()
+    if not args.proposals.is_file():
+        parser.error(f"{args.proposals} is not a file")
+    if args.count < 1000:
+        parser.error("--count must be at least 1,000")
+    return args
+
+
+def attempt(name: str, bench: Bench) -> Section:
+    """Runs a section. Whatever goes wrong in it, the others still run."""
+    print(name, flush=True)
+    section, started = Section(bench.build), time.monotonic()
+    try:
+        SECTIONS[name](bench, section)
+    except Exception as error:  # noqa: BLE001
+        section.error = str(error) if isinstance(error, BenchError) else traceback.format_exc()
+        print(f"  {name} FAILED: {section.error}", file=sys.stderr, flush=True)
+    print(f"  took {time.monotonic() - started:.0f} s", flush=True)
+    return section
 
 
 def main() -> int:
     args = arguments()
-    binary = Path(os.environ.get("PRECEDENT_BIN", HERE.parents[1] / "target/release/precedent")).resolve()
-    if not binary.is_file():
-        sys.exit(f"{binary} is missing: run `cargo build --release`, or set PRECEDENT_BIN")
-    if not args.proposals.is_file():
-        sys.exit(f"{args.proposals} is not a file")
     for tool in ("time", "taskset"):
         if not shutil.which(tool):
-            sys.exit(f"`{tool}` is missing: on Debian, run `apt-get install time util-linux`")
-    args.work.mkdir(parents=True, exist_ok=True)
-    opa = os.environ.get("OPA_BIN") or shutil.which("opa")
-    bench = Bench(
-        binary, args.proposals, args.work.resolve(), args.count, args.kafka_count, args.repeat, args.fresh, opa
-    )
-    print(f"{args.count:,} decisions, {len(os.sched_getaffinity(0))} cores, load {os.getloadavg()[0]:.1f} at the start")
-    failed = False
-    for name, section in SECTIONS.items():
-        if name in args.only and name not in args.skip:
-            print(name, flush=True)
-            try:
-                section(bench)
-            except BenchError as error:
-                print(f"  FAILED: {error}", file=sys.stderr, flush=True)
-                failed = True
-    (args.work / "figures.json").write_text(json.dumps(bench.figures, indent=1))
-    return int(failed)
+            raise BenchError(f"`{tool}` is missing: on Debian, run `apt-get install time util-linux`")
+    binary = program("PRECEDENT_BIN", TARGET / "release/precedent", "run `cargo build --release`")
+    numbers = {name: getattr(args, name) for name in NUMBERS}
+    bench = Bench(binary, args.proposals, args.work.resolve(), fresh=args.fresh, **numbers)
+    report = Report(bench.folder(bench.count), bench.count)
+    print(f"{bench.count:,} decisions on {hardware()}")
+    chosen = [name for name in SECTIONS if name in args.only and name not in args.skip]
+    for name in chosen:
+        report.save(name, attempt(name, bench))
+    report.publish(list(SECTIONS), bench.build)
+    return int(any(report.sections[name].error for name in chosen))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except BenchError as error:
+        sys.exit(str(error))

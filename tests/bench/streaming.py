@@ -1,136 +1,111 @@
-"""The section that measures Kafka and object storage, under topics and an archive prefix of its own."""
+"""The sections that measure the gate on Kafka and object storage."""
 
-import contextlib
-import itertools
 import json
-import os
-import subprocess
-import time
-import uuid
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-import traffic
-from bench import CANDIDATE, CURRENT, Bench, counts
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient
-from measure import BenchError, Usage, agree, clean_environment, once
-
-PATIENCE = 60.0
-WARM_UP = 100
+import sizing
+from bench import CANDIDATE, CURRENT, MEMORY_MIB, Bench, counts
+from cluster import WINDOW, Deployment, Load, deployment, tool
+from measure import Service, Usage, agree
+from report import Section
 
 
-@contextlib.contextmanager
-def deployment(bench: Bench) -> Iterator[dict[str, str]]:
-    """Yields the environment of a new, empty deployment, and deletes its topics afterwards."""
-    prefix = f"bench-{uuid.uuid4().hex[:8]}"
-    brokers = os.environ["PRECEDENT_KAFKA"]
-    env = clean_environment() | {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
-    env |= {
-        "PRECEDENT_KAFKA": brokers,
-        "PRECEDENT_TOPIC_PREFIX": prefix,
-        "PRECEDENT_ARCHIVE": f"{os.environ['PRECEDENT_ARCHIVE'].rstrip('/')}-{prefix}",
-        "PRECEDENT_DATA": str(bench.work / "kafka" / prefix),
-        "PRECEDENT_LOG": "warn",
-    }
-    once([bench.binary, "topics", "create"], env)
-    try:
-        once([bench.binary, "policy", "apply", CURRENT], env)
-        yield env
-    finally:
-        admin = AdminClient({"bootstrap.servers": brokers})
-        ours = [name for name in admin.list_topics(timeout=PATIENCE).topics if name.startswith(f"{prefix}.")]
-        for deletion in admin.delete_topics(ours).values():
-            deletion.result()
+@dataclass
+class Pipeline:
+    """Two running stages, which get each line of a file once."""
 
+    site: Deployment
+    stages: Sequence[Service]
+    proposals: Path
+    sent: int = 0
 
-class Client:
-    """A plain producer of requests and consumer of committed answers."""
-
-    def __init__(self, env: dict[str, str]) -> None:
-        broker, prefix = {"bootstrap.servers": env["PRECEDENT_KAFKA"]}, env["PRECEDENT_TOPIC_PREFIX"]
-        self.requests, answers = f"{prefix}.requests", f"{prefix}.answers"
-        self.producer = Producer({**broker, "enable.idempotence": True, "linger.ms": 20})
-        self.consumer = Consumer(
-            {
-                **broker,
-                "group.id": f"{prefix}.client",
-                "enable.auto.commit": False,
-                "isolation.level": "read_committed",
-                "fetch.wait.max.ms": 20,
-            }
-        )
-        partitions = self.consumer.list_topics(answers, PATIENCE).topics[answers].partitions
-        self.consumer.assign([TopicPartition(answers, n, OFFSET_BEGINNING) for n in partitions])
-
-    def ask(self, requests: list[bytes]) -> Counter[str]:
-        """Sends all the requests as fast as it can, and counts the outcomes of their answers."""
-        for request in requests:
-            while True:
-                try:
-                    self.producer.produce(self.requests, request)
-                    break
-                except BufferError:
-                    self.producer.poll(0.05)
-        self.producer.flush(PATIENCE)
-        outcomes: Counter[str] = Counter()
-        heard = time.monotonic()
-        while (missing := len(requests) - outcomes.total()) > 0:
-            for answer in self.consumer.consume(min(missing, 10_000), 0.1):
-                if answer.error():
-                    raise BenchError(f"reading answers failed: {answer.error()}")
-                headers = dict(answer.headers() or [])
-                label = headers.get("outcome") or headers.get("status")
-                outcomes[label.decode() if isinstance(label, bytes) else str(label)] += 1
-                heard = time.monotonic()
-            if time.monotonic() - heard > PATIENCE:
-                raise BenchError(f"{missing} requests got no answer")
-        return outcomes
-
-
-def used_by(pid: int) -> tuple[float, float]:
-    """A running process's CPU seconds and peak MiB."""
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    peak_kib = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK"), int(peak_kib) / 1024
-
-
-def history(bench: Bench) -> dict[str, int]:
-    proposals = bench.proposals(bench.kafka_count)
-    with deployment(bench) as env:
-        ingest = once([bench.binary, "--json", "ingest", proposals], env)
-        bench.show("Kafka: ingest", ingest, bench.kafka_count)
-        bench.show("Kafka: archive what is left", once([bench.binary, "archive"], env))
-        replay = once([bench.binary, "--json", "replay", "--policy", CANDIDATE], env)
-        bench.show("Kafka: replay from the archive", replay, bench.kafka_count)
-    outcomes = counts(json.loads(ingest.output)["outcomes"])
-    agree("proposals and ingested decisions", bench.kafka_count, sum(outcomes.values()))
-    agree("ingest's and replay's outcomes", outcomes, counts(json.loads(replay.output)["before"]))
-    return outcomes
-
-
-def live(bench: Bench, expected: dict[str, int]) -> None:
-    requests = [line.encode() for line in traffic.scaled(bench.source, bench.kafka_count, timed=False)]
-    first_calls = list(itertools.repeat(b'{"agent":"bench","action":"files.read","args":{}}', WARM_UP))
-    with deployment(bench) as env, subprocess.Popen([bench.binary, "run", "all"], env=env) as service:
+    def load(self, count: int, **plan: float) -> Load:
+        self.sent += count
         try:
-            client = Client(env)
-            with contextlib.closing(client.consumer):
-                client.ask(first_calls)
-                idle_cpu, _ = used_by(service.pid)
-                started = time.perf_counter()
-                outcomes = client.ask(requests)
-                wall = time.perf_counter() - started
-                cpu, peak_mib = used_by(service.pid)
+            return self.site.load(self.proposals, skip=self.sent - count, count=count, **plan)
         finally:
-            service.terminate()
-    agree("live and ingested outcomes", dict(outcomes), expected)
-    bench.show("Kafka: live, request to answer", Usage(wall, cpu - idle_cpu, peak_mib, ""), len(requests))
+            for stage in self.stages:
+                stage.check()
+
+    def saturated(self, count: int) -> tuple[Load, Usage, list[float]]:
+        """Also gives what the stages used together, and the CPU seconds of each."""
+        before = [stage.cpu() for stage in self.stages]
+        load = self.load(count, window=WINDOW)
+        cpu = [stage.cpu() - idle for stage, idle in zip(self.stages, before, strict=True)]
+        return load, Usage(load.seconds, sum(cpu), sum(stage.mib("VmHWM") for stage in self.stages)), cpu
+
+    def paced(self, rate: float) -> Load:
+        bench = self.site.bench
+        return self.load(max(1, min(round(rate * bench.load_seconds), 2 * bench.kafka_count)), rate=rate)
 
 
-def kafka(bench: Bench) -> None:
-    if not (os.environ.get("PRECEDENT_KAFKA") and os.environ.get("PRECEDENT_ARCHIVE")):
-        print("  not measured: set PRECEDENT_KAFKA and PRECEDENT_ARCHIVE")
-        return
-    live(bench, history(bench))
+def kafka(bench: Bench, out: Section) -> None:
+    """The copy and the gate take turns on one broker, which an unmeasured load through the copy has warmed."""
+    count = bench.kafka_count
+    proposals = bench.proposals(6 * count)
+    with (
+        deployment(bench, None) as bare,
+        bare.start(tool(), "forward") as forward,
+        bare.start(tool(), "commit") as commit,
+    ):
+        copy = Pipeline(bare, [forward, commit], proposals)
+        copy.load(count, window=WINDOW)
+        ours, our_half = gate(bench, out, proposals)
+        copied, theirs, _ = copy.saturated(count)
+        their_half, their_same = (copy.paced(count / usage.wall / 2) for usage in (theirs, ours))
+    for load in (copied, their_half, their_same):
+        agree("the bytes that the copy took and gave", load.bytes_sent, load.bytes_seen)
+    out.timing("The bare two-hop copy", theirs, count)
+    for name, load in (
+        ("The gate at half its rate", our_half),
+        ("The copy at half its rate", their_half),
+        ("The copy at half the gate's rate", their_same),
+    ):
+        out.figure(f"{name}: median", load.p50, "ms")
+        out.figure(f"{name}: p99", load.p99, "ms")
+    out.figure("Rate against the bare copy", theirs.wall / ours.wall, least=0.5)
+    out.figure("p99 against the copy's, each at half its own rate", our_half.p99 / their_half.p99, most=2)
+    out.figure("p99 against the copy's, both at half the gate's rate", our_half.p99 / their_same.p99, most=2)
+
+
+def gate(bench: Bench, out: Section, proposals: Path) -> tuple[Usage, Load]:
+    count = bench.kafka_count
+    with (
+        deployment(bench, CURRENT) as site,
+        site.start(bench.binary, "run", "evaluator") as evaluator,
+        site.start(bench.binary, "run", "chainer") as chainer,
+    ):
+        pipeline = Pipeline(site, [evaluator, chainer], proposals)
+        pipeline.load(count // 5 + 1, window=WINDOW)
+        _, usage, (_, chainer_cpu) = pipeline.saturated(count)
+        stored, stored_events = site.stored_bytes(), pipeline.sent
+        half = pipeline.paced(count / usage.wall / 2)
+        recorded = json.loads(site.run("replay", "--policy", CURRENT).output)["before"]
+    sent = bench.work / "sent.jsonl"
+    with proposals.open("rb") as lines, sent.open("wb") as start:
+        start.writelines(next(lines) for _ in range(pipeline.sent))
+    agree("outcomes on Kafka and of the same file", counts(recorded), bench.outcomes(sent, CURRENT))
+    sent.unlink()
+    out.timing("Evaluator and chainer, request to chained event", usage, count)
+    out.figure(sizing.KAFKA_CPU, usage.cpu / count * 1e6, "µs")
+    out.figure(sizing.CHAINER_CPU, chainer_cpu / count * 1e6, "µs")
+    if stored:
+        out.figure(sizing.KAFKA_BYTES, stored / stored_events, "bytes")
+    return usage, half
+
+
+def s3(bench: Bench, out: Section) -> None:
+    count = bench.kafka_count
+    with deployment(bench, CURRENT) as site:
+        ingest = site.run("ingest", bench.proposals(count))
+        site.run("archive")
+        replay = site.run("replay", "--policy", CANDIDATE)
+    outcomes, report = counts(json.loads(ingest.output)["outcomes"]), json.loads(replay.output)
+    agree("proposals and ingested decisions", count, sum(outcomes.values()))
+    agree("ingest's and replay's outcomes", outcomes, counts(report["before"]))
+    agree("outcomes from S3 and the file", counts(report["after"]), bench.outcomes(bench.proposals(count), CANDIDATE))
+    out.timing("Ingest on Kafka and S3", ingest, count)
+    out.timing("Replay of that from S3", replay, count)
+    out.figure("Peak memory of ingest on Kafka", ingest.peak_mib, "MiB", most=MEMORY_MIB)

@@ -5,17 +5,28 @@ import hashlib
 import json
 import os
 import shutil
+import subprocess
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
-import duckdb
-import traffic
-from bench import CURRENT, Bench, Store
-from measure import BenchError, Usage, agree, median, once
+import sizing
+from bench import CURRENT, MEMORY_MIB, Bench, Store, query, size_of
+from measure import BenchError, Command, Usage, agree, clean_environment, median, once
+from report import Section
 
-DECIDE_RUNS = 11
+CALL_RUNS = 21
+
+# What an export holds beyond the bytes that are hashed: the event's hash, some names and quotes, and escapes.
+UNHASHED_BYTES = """
+SELECT count(*), count(*) * (strlen(',"prev_hash":"","hash":""') + 64 + 1)
+  + count(payload_hash) * strlen(',"args":') + count(context_hash) * strlen(',"context":')
+  + coalesce(sum(strlen(',"model_output":') + strlen(to_json(model_output)::VARCHAR) - strlen(model_output)), 0)
+FROM events
+"""
 
 
 @dataclass(frozen=True)
@@ -24,82 +35,77 @@ class Event:
     id: str
     request_id: str
     session: str
-    at: str
+    at: datetime
 
 
 @functools.cache
 def middle_event(store: Store) -> Event:
-    """The decision halfway along the longest chain."""
-    decided = "FROM read_parquet($events) WHERE kind = 'action.decided'"
-    largest = f"SELECT tenant, count(*) AS size {decided} GROUP BY ALL ORDER BY size DESC, tenant LIMIT 1"
-    [(tenant, size)] = duckdb.execute(largest, {"events": store.events}).fetchall()
-    middle = (
-        f'SELECT id, request_id, session, epoch_ms("at") {decided} AND tenant = $tenant AND seq >= $seq '
-        "ORDER BY seq LIMIT 1"
-    )
-    [(event_id, request_id, session, at)] = duckdb.execute(
-        middle, {"events": store.events, "tenant": tenant, "seq": size // 2}
-    ).fetchall()
-    return Event(tenant, event_id, request_id, session, traffic.stamp(at))
+    """The decision halfway along the chain that has the most bytes."""
+    chain = max((store.data / "archive/events").glob("chain=[!_]*"), key=size_of)
+    tenant = chain.name.removeprefix("chain=")
+    [(middle,)] = query(store.data, "SELECT max(seq) // 2 FROM decisions WHERE tenant = ?", [tenant])
+    sql = 'SELECT id, request_id, session, epoch_ms("at") FROM decisions WHERE tenant = ? AND seq = ?'
+    [(event_id, request_id, session, at)] = query(store.data, sql, [tenant, middle])
+    return Event(tenant, event_id, request_id, session, datetime.fromtimestamp(at / 1000, UTC))
 
 
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+def ingest(bench: Bench, out: Section) -> None:
+    """Also loads the smaller store, so that no other section has to wait for an ingest."""
+    tenth, store = bench.store(bench.count // 10), bench.store()
+    out.build = store.build
+    out.timing("Ingest, embedded", store.ingest, store.count)
+    out.timing("Ingest of a tenth", tenth.ingest, tenth.count)
+    out.figure("Ingest's peak memory", store.ingest.peak_mib, "MiB", most=MEMORY_MIB)
 
 
-def ingest(bench: Bench) -> None:
+def size(bench: Bench, out: Section) -> None:
     store = bench.store()
-    bench.show("ingest (an earlier run's; see --fresh)" if store.reused else "ingest", store.ingest, store.count)
-    bench.memory("ingest", store.ingest)
+    [(distinct,)] = query(store.data, "SELECT count(DISTINCT hash(payload_hash)) FROM decisions")
+    agree("decisions and distinct payloads", store.count, distinct)
+    out.figure("A proposal as JSON", bench.proposals(store.count).stat().st_size / store.count, "bytes")
+    out.figure(sizing.ARCHIVE_BYTES, size_of(store.data / "archive") / store.count, "bytes")
+    out.figure("A decision in the whole data folder", size_of(store.data) / store.count, "bytes")
 
 
-def size(bench: Bench) -> None:
-    store = bench.store()
-    bench.figure("bytes a proposal, as JSON", bench.proposals(store.count).stat().st_size / store.count)
-    bench.figure("bytes a decision, in the archive", size_of(store.data / "archive") / store.count)
-    bench.figure("bytes a decision, in the whole data folder", size_of(store.data) / store.count)
-
-
-def hashing_seconds(path: Path) -> float:
-    """The CPU time of SHA-256 alone. Reading is left out, since its cost depends on the page cache."""
-    digest, seconds = hashlib.sha256(), 0.0
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
+def hash_output(command: Command) -> tuple[int, float]:
+    """How many bytes a command prints, and the CPU time of SHA-256 alone over them."""
+    digest, length, seconds = hashlib.sha256(), 0, 0.0
+    with subprocess.Popen(command, env=clean_environment(), stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        while block := process.stdout.read(1 << 20):
             started = time.thread_time()
             digest.update(block)
             seconds += time.thread_time() - started
-    return seconds
+            length += len(block)
+    if process.returncode:
+        raise BenchError(f"the export exited with {process.returncode}")
+    return length, seconds
 
 
-def verify(bench: Bench) -> None:
-    """An export stands for the bytes that are hashed: it holds each envelope and each input once."""
+def verify(bench: Bench, out: Section) -> None:
     store = bench.store()
-    export = store.folder / "export.jsonl"
-    if not export.exists():
-        partial = store.folder / "partial.jsonl"
-        partial.unlink(missing_ok=True)
-        once(bench.command(store.data, "audit", "export", "--out", partial))
-        partial.rename(export)
     ours = once(bench.command(store.data, "audit", "verify"))
-    plain = hashing_seconds(export)
-    [(events,)] = duckdb.execute("SELECT count(*) FROM read_parquet(?)", [store.events]).fetchall()
+    exported, seconds = hash_output(bench.command(store.data, "audit", "export"))
+    [(events, unhashed)] = query(store.data, UNHASHED_BYTES)
     agree("verify's and DuckDB's events", json.loads(ours.output)["events"], events)
-    bench.show("audit verify", ours, store.count)
-    bench.figure(f"seconds for SHA-256 of the export, {export.stat().st_size / 1e9:.2f} GB", plain)
-    bench.figure("speed against SHA-256, by wall time", plain / ours.wall)
-    bench.figure("speed against SHA-256, by CPU time", plain / ours.cpu, least=1 / 3)
-    bench.memory("verify", ours)
+    hashed = exported - unhashed
+    plain = seconds * hashed / exported
+    out.timing("audit verify", ours, store.count)
+    out.figure("Bytes that are hashed", hashed / 1e9, "GB")
+    out.figure("Plain SHA-256 of them, on one core", plain, "s")
+    out.figure("Verify on all cores against SHA-256 on one, by wall time", plain / ours.wall)
+    out.figure("Verify's speed against SHA-256, by CPU time", plain / ours.cpu, least=1 / 3)
+    out.figure("Verify's peak memory", ours.peak_mib, "MiB", most=MEMORY_MIB)
 
 
-def explain(bench: Bench) -> None:
+def explain(bench: Bench, out: Section) -> None:
     store = bench.store()
     event = middle_event(store)
     for name, key in (("event id", event.id), ("request id", event.request_id)):
         usage = bench.timed(bench.command(store.data, "explain", key))
         if event.id not in usage.output:
             raise BenchError(f"`explain {key}` did not find {event.id}")
-        bench.show(f"explain by {name}", usage)
-        bench.figure(f"explain by {name}: seconds", usage.wall, most=1)
+        out.figure(f"Explain by {name}", usage.wall, "s", most=1)
 
 
 def link_or_copy(source: str, target: str) -> None:
@@ -110,21 +116,35 @@ def link_or_copy(source: str, target: str) -> None:
         shutil.copy2(source, target)
 
 
-def decide(bench: Bench) -> None:
-    """Decides on a copy, so that the store keeps its count for the next run."""
-    store = bench.store()
-    tenant = middle_event(store).tenant
+def full_against_empty(bench: Bench, out: Section, command: Sequence[str], call: Callable[[str], object]) -> None:
+    """Calls the two stores in turn. The full one is a copy, so that the store keeps its count for the next run."""
+    ids = [f"bench-{n}" for n in range(CALL_RUNS)]
     with tempfile.TemporaryDirectory(dir=bench.work) as scratch:
-        full, empty, proposal = (Path(scratch, name) for name in ("full", "empty", "proposal.json"))
-        shutil.copytree(store.data, full, copy_function=link_or_copy)
+        runs: dict[Path, list[Usage]] = {Path(scratch, "full"): [], Path(scratch, "empty"): []}
+        full, empty = runs
+        shutil.copytree(bench.store().data, full, copy_function=link_or_copy)
         once(bench.command(empty, "policy", "apply", CURRENT))
         os.sync()
-        runs: dict[Path, list[Usage]] = {full: [], empty: []}
-        for n in range(DECIDE_RUNS):
-            call = {"id": f"bench-{n}", "tenant": tenant, "agent": "bench", "action": "files.read", "args": {"n": n}}
-            proposal.write_text(json.dumps(call))
+        for each in ids:
             for data, usages in runs.items():
-                usages.append(once(bench.command(data, "decide", proposal)))
-    bench.show("decide, full store", median(runs[full]))
-    bench.show("decide, empty store", median(runs[empty]))
-    bench.figure("time on the full store against the empty", median(runs[full]).wall / median(runs[empty]).wall, most=2)
+                usages.append(once(bench.command(data, *command), stdin=json.dumps(call(each))))
+        for data in runs:
+            lines = once(bench.command(data, "audit", "export", "--agent", "bench")).output.splitlines()
+            agree("calls and recorded decisions", ids, [json.loads(line)["request_id"] for line in lines])
+    on_full, on_empty = median(runs[full]), median(runs[empty])
+    out.timing(f"{command[0]}, full store", on_full)
+    out.timing(f"{command[0]}, empty store", on_empty)
+    out.figure(f"Time of {command[0]} on the full store against an empty one", on_full.wall / on_empty.wall, most=2)
+
+
+def decide(bench: Bench, out: Section) -> None:
+    call = {"tenant": middle_event(bench.store()).tenant, "agent": "bench", "action": "shell.exec"}
+    full_against_empty(bench, out, ["decide"], lambda name: call | {"id": name, "args": {"command": f"ls {name}"}})
+
+
+def hook(bench: Bench, out: Section) -> None:
+    command = ["hook", "claude-code", "--agent", "bench", "--tenant", middle_event(bench.store()).tenant]
+    call = {"hook_event_name": "PreToolUse", "session_id": "bench", "tool_name": "Bash"}
+    full_against_empty(
+        bench, out, command, lambda name: call | {"tool_use_id": name, "tool_input": {"command": f"ls {name}"}}
+    )

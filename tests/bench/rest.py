@@ -1,0 +1,101 @@
+"""The section that holds the embedded server against OPA's, under the same 64 clients."""
+
+import json
+import socket
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import CANDIDATE, HERE, Bench, query
+from engines import SAMPLE, opa_environment, opa_program
+from measure import BenchError, Service, Usage, agree, once, program, running
+from report import Section
+
+CLIENTS = 64
+
+
+@dataclass(frozen=True)
+class Served:
+    usage: Usage
+    p99: float
+    answers: dict[str, str]
+
+    @property
+    def rate(self) -> float:
+        return len(self.answers) / self.usage.wall
+
+
+def free_address() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def await_listening(server: Service, address: str) -> None:
+    host, port = address.split(":")
+    for _ in range(1200):
+        server.check()
+        with socket.socket() as client:
+            if client.connect_ex((host, int(port))) == 0:
+                return
+        time.sleep(0.05)
+    raise BenchError(f"nothing listens on {address}")
+
+
+def hammer(bench: Bench, server: Service, address: str, path: str, token: str, *script: str) -> Served:
+    """`script` holds rest.lua's last three arguments."""
+    wrk = program("WRK_BIN", "wrk", "on Debian, run `apt-get install wrk`")
+    proposals, answers = bench.proposals(min(SAMPLE, bench.count)), server.log.with_suffix(".answers")
+    await_listening(server, address)
+    flags = ["-t1", f"-c{CLIENTS}", f"-d{bench.load_seconds}", "--timeout=30", f"-HAuthorization: Bearer {token}"]
+    idle = server.cpu()
+    printed = once([wrk, *flags, "-s", HERE / "rest.lua", f"http://{address}{path}", "--", proposals, answers, *script])
+    summary = json.loads(printed.output.splitlines()[-1])
+    usage = Usage(summary["seconds"], server.cpu() - idle, server.mib("VmHWM"))
+    rows = map(str.split, answers.read_text().splitlines())
+    good = {key: outcome for status, key, outcome in rows if status == "200"}
+    agree(f"failed requests to {path} and none", summary["failed"], 0)
+    agree(f"answers and distinct good answers from {path}", summary["answered"], len(good))
+    return Served(usage, summary["p99"], good)
+
+
+def gate(bench: Bench, scratch: Path) -> Served:
+    """The server is killed before the trail is read, so what is found there was recorded by the time of its answer."""
+    data, address = scratch / "data", free_address()
+    once(bench.command(data, "policy", "apply", CANDIDATE))
+    token = json.loads(once(bench.command(data, "token", "create", "--scope", "write:decisions")).output)["token"]
+    with running(bench.command(data, "serve", "--listen", address), scratch / "serve.log") as server:
+        served = hammer(bench, server, address, "/v1/decisions", token, "%s", "request_id", "outcome")
+    once(bench.command(data, "archive"))
+    recorded = dict(query(data, "SELECT request_id, outcome FROM decisions"))
+    agree("answers that the trail lacks and none", len(served.answers.items() - recorded.items()), 0)
+    return served
+
+
+def opa(bench: Bench, scratch: Path) -> tuple[Served, dict[str, str]]:
+    """Also gives the outcome that the decision log has for each request id."""
+    address = free_address()
+    flags = ["--addr", address, "--skip-version-check", "--log-level", "error", "--set", "decision_logs.console=true"]
+    with running(
+        [opa_program(), "run", "--server", *flags, HERE / "candidate.rego"], scratch / "opa.log", opa_environment()
+    ) as server:
+        path = "/v1/data/candidate/outcome"
+        served = hammer(bench, server, address, path, "unused", '{"input":%s}', "decision_id", "result")
+    with server.log.open("rb") as lines:
+        entries = (json.loads(line) for line in lines if line.startswith(b'{"decision_id"') and line.endswith(b"\n"))
+        logged = {entry["decision_id"]: (entry["input"]["id"], entry["result"]) for entry in entries}
+    agree("answers that OPA's log lacks and none", len(served.answers.keys() - logged.keys()), 0)
+    return served, dict(logged.values())
+
+
+def rest(bench: Bench, out: Section) -> None:
+    with tempfile.TemporaryDirectory(dir=bench.work) as scratch:
+        (theirs, logged), ours = opa(bench, Path(scratch)), gate(bench, Path(scratch))
+    both = ours.answers.keys() & logged.keys()
+    if len(both) < min(len(ours.answers), len(logged)) - CLIENTS or not both:
+        raise BenchError(f"the two servers answered only {len(both)} of the same requests")
+    agree("requests on which OPA disagrees and none", [each for each in both if ours.answers[each] != logged[each]], [])
+    for name, served in (("The embedded server", ours), ("OPA's server with its decision log", theirs)):
+        out.timing(name, served.usage, len(served.answers))
+        out.figure(f"{name}: p99", served.p99, "ms")
+    out.figure(f"Rate against OPA's server, {CLIENTS} clients", ours.rate / theirs.rate, least=1)
