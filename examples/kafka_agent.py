@@ -59,16 +59,23 @@ def may_go_ahead(answer: dict[str, Any]) -> bool:
 
 
 class Agent:
-    """With a `tenant`, it uses that tenant's own topics, which `precedent topics create --tenant` makes."""
+    """With a `tenant`, it uses that tenant's own topics, which `precedent topics create --tenant` makes.
 
-    def __init__(self, brokers: str, prefix: str = "precedent", tenant: str | None = None) -> None:
+    `settings` are further client properties, such as those for TLS and SASL.
+    """
+
+    def __init__(
+        self, brokers: str, prefix: str = "precedent", tenant: str | None = None, settings: dict[str, Any] | None = None
+    ) -> None:
+        client = (settings or {}) | {"bootstrap.servers": brokers}
         suffix = f".{tenant}" if tenant else ""
         self.requests, answers = f"{prefix}.requests{suffix}", f"{prefix}.answers{suffix}"
-        self.producer = Producer({"bootstrap.servers": brokers, "acks": "all"})
+        self.producer = Producer({**client, "acks": "all"})
         self.consumer = Consumer(
             {
-                "bootstrap.servers": brokers,
-                "group.id": f"agent-{uuid.uuid4()}",
+                **client,
+                # It joins no group and commits nothing, so every agent can name the same one.
+                "group.id": f"{prefix}.agent",
                 "enable.auto.commit": False,
                 # An answer stands only once it is committed, together with its event.
                 "isolation.level": "read_committed",

@@ -1,0 +1,48 @@
+# Nothing comes in but scrapes, and nothing goes out but to DNS, Kafka and the bucket. Add a `to` for your own networks.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: every-pod
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: precedent}
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: monitoring}
+      ports: [{port: metrics}]
+  egress:
+    - to:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: kube-system}
+      ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    - ports: [{port: 9093}]
+---
+# The evaluator sees unmasked proposals and needs no bucket.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: bucket
+spec:
+  podSelector:
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [chainer, archiver, server]}
+  policyTypes: [Egress]
+  egress:
+    - ports: [{port: 443}]
+---
+# Label the namespaces of agents, and of your ingress controller, with precedent-client=true.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: clients
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/component: server}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {precedent-client: "true"}
+      ports: [{port: https}]
