@@ -67,6 +67,7 @@ class Bench:
     soak_seconds: int
     repeat: int
     fresh: bool
+    also: Path | None
     stores: dict[int, Store] = field(default_factory=dict)
     replays: dict[tuple[object, ...], Usage] = field(default_factory=dict)
 

@@ -2,10 +2,11 @@
 
 import json
 import os
+import statistics
 from pathlib import Path
 
 from bench import CANDIDATE, HERE, TARGET, Bench, counts
-from measure import agree, clean_environment, once, program
+from measure import Command, agree, clean_environment, once, program
 from report import Section
 
 SAMPLE = 100_000
@@ -35,19 +36,23 @@ def our_rate(bench: Bench) -> float:
 def opa(bench: Bench, out: Section) -> None:
     size = min(SAMPLE, bench.count)
     sample = bench.proposals(size)
-    calls = sample.with_name("calls.json")
     with sample.open("rb") as lines:
-        calls.write_text(
-            json.dumps([{key: call[key] for key in ("action", "args")} for call in map(json.loads, lines)])
-        )
-    files = ["--data", str(HERE / "candidate.rego"), "--input", str(calls)]
-    usage = once([opa_program(), "eval", "--metrics", *files, "data.candidate.counts"], opa_environment(), cores=1)
-    result = json.loads(usage.output)
-    theirs = counts(result["result"][0]["expressions"][0]["value"])
-    agree("replay's and OPA's outcomes", bench.outcomes(sample, CANDIDATE), theirs)
-    rate = size / result["metrics"]["timer_rego_query_eval_ns"] * 1e9
-    out.figure("OPA, evaluation only", rate, "a second")
-    out.figure("Replay's speed against OPA, one core each", our_rate(bench) / rate, least=TIMES_AS_FAST)
+        calls = [{key: call[key] for key in ("action", "args")} for call in map(json.loads, lines)]
+    sample.with_name("calls.json").write_text(json.dumps(calls))
+    ours = bench.outcomes(sample, CANDIDATE)
+
+    def rate(folder: Path) -> float:
+        files = ["--data", str(folder / "candidate.rego"), "--input", str(sample.with_name("calls.json"))]
+        command: Command = [opa_program(), "eval", "--metrics", *files, "data.candidate.counts"]
+        runs = [json.loads(once(command, opa_environment(), cores=1).output) for _ in range(bench.repeat)]
+        agree("replay's and OPA's outcomes", ours, counts(runs[0]["result"][0]["expressions"][0]["value"]))
+        return size / statistics.median_low(int(run["metrics"]["timer_rego_query_eval_ns"]) for run in runs) * 1e9
+
+    theirs = rate(HERE)
+    out.figure("OPA, evaluation only", theirs, "a second")
+    out.figure("Replay's speed against OPA, one core each", our_rate(bench) / theirs, least=TIMES_AS_FAST)
+    if bench.also:
+        out.figure("Replay's speed against OPA with the other Rego", our_rate(bench) / rate(bench.also))
 
 
 def cedar(bench: Bench, out: Section) -> None:

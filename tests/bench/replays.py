@@ -3,8 +3,10 @@
 import itertools
 import json
 import os
+import statistics
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import sizing
 from bench import CANDIDATE, HERE, MEMORY_MIB, STATEFUL, Bench, counts, events_in, query
@@ -16,21 +18,29 @@ CANDIDATE_RULES = 12
 MANY_RULES = 1_000
 
 
+def sql_seconds(bench: Bench, folder: Path) -> float:
+    """The time of the folder's candidate.sql, without Python's and DuckDB's start-up."""
+    command = [sys.executable, str(HERE / "sql_baseline.py"), str(folder / "candidate.sql")]
+    runs = [json.loads(once([*command, events_in(bench.store().data)]).output) for _ in range(bench.repeat)]
+    report = json.loads(bench.replay(CANDIDATE).output)
+    for side in ("before", "after"):
+        agree(f"replay's and DuckDB's outcomes {side}", counts(report[side]), runs[0][side])
+    return statistics.median_low(float(run["seconds"]) for run in runs)
+
+
 def candidate(bench: Bench, out: Section) -> None:
     store = bench.store()
-    ours, single = bench.replay(CANDIDATE), bench.replay(CANDIDATE, cores=1)
-    sql = bench.timed([sys.executable, HERE / "sql_baseline.py", events_in(store.data)])
-    report, theirs = json.loads(ours.output), json.loads(sql.output)
+    ours, seconds, single = bench.replay(CANDIDATE), sql_seconds(bench, HERE), bench.replay(CANDIDATE, cores=1)
+    report = json.loads(ours.output)
     agree("ingest's and replay's outcomes", store.outcomes, counts(report["before"]))
-    for side in ("before", "after"):
-        agree(f"replay's and DuckDB's outcomes {side}", counts(report[side]), theirs[side])
     agree("outcomes on one core and on all", json.loads(single.output)["after"], report["after"])
     out.timing("Replay, candidate.yaml", ours, store.count)
     out.timing("The same on one core", single, store.count)
-    out.timing("DuckDB, candidate.sql, with its start-up", sql, store.count)
     out.figure(sizing.REPLAY_RATE, store.count / single.wall, "a second")
-    out.figure("DuckDB's query alone", theirs["seconds"], "s")
-    out.figure("Replay's speed against DuckDB's query", theirs["seconds"] / ours.wall, least=2)
+    out.figure("DuckDB's query, on all cores", store.count / seconds, "a second")
+    out.figure("Replay's speed against DuckDB's query", seconds / ours.wall, least=2)
+    if bench.also:
+        out.figure("Replay's speed against the other query", sql_seconds(bench, bench.also) / ours.wall)
     out.figure("Replay's peak memory", ours.peak_mib, "MiB", most=MEMORY_MIB)
 
 

@@ -68,6 +68,8 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--only", nargs="*", choices=SECTIONS, default=list(SECTIONS), metavar="SECTION", help=only)
     parser.add_argument("--skip", nargs="+", choices=SECTIONS, default=[], metavar="SECTION")
     parser.add_argument("--fresh", action="store_true", help="ingest again, in place of reusing the stores")
+    also = "a folder with another candidate.sql and candidate.rego, to measure beside the benchmark's own"
+    parser.add_argument("--also", type=Path, metavar="FOLDER", help=also)
     args = parser.parse_args()
     if not args.proposals.is_file():
         parser.error(f"{args.proposals} is not a file")
@@ -96,7 +98,7 @@ def main() -> int:
             raise BenchError(f"`{tool}` is missing: on Debian, run `apt-get install time util-linux`")
     binary = program("PRECEDENT_BIN", TARGET / "release/precedent", "run `cargo build --release`")
     numbers = {name: getattr(args, name) for name in NUMBERS}
-    bench = Bench(binary, args.proposals, args.work.resolve(), fresh=args.fresh, **numbers)
+    bench = Bench(binary, args.proposals, args.work.resolve(), fresh=args.fresh, also=args.also, **numbers)
     report = Report(bench.folder(bench.count), bench.count)
     print(f"{bench.count:,} decisions on {hardware()}")
     chosen = [name for name in SECTIONS if name in args.only and name not in args.skip]

@@ -3,10 +3,10 @@
 import json
 import statistics
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
+import sizing
 from bench import HERE, Bench
 from cluster import WINDOW, Deployment, Load, deployment
 from measure import BenchError, Service, Usage, agree
@@ -47,14 +47,14 @@ def soak(bench: Bench, out: Section) -> None:
             back = site.load(probes, count=PROBES)
         report = json.loads(site.run("replay").output)
     agree("requests and recorded decisions", bench.count + PROBES, report["compared"])
-    agree("recorded and replayed outcomes", Counter(report["before"]), Counter(report["after"]))
+    agree("decisions that replay changes and none", report["changed_count"], 0)
     if not report["before"].get("block"):
         raise BenchError("no limit in soak.yaml fired, so the soak does not show their state")
     fifths = [statistics.median(samples[n * len(samples) // 5 : (n + 1) * len(samples) // 5]) for n in range(5)]
     for number, mib in enumerate(fifths, 1):
         out.figure(f"Median resident memory, fifth {number} of the soak", mib, "MiB")
     out.figure("p99 in the soak, from when a request was due", load.p99, "ms")
-    out.figure(f"Memory late against early in {load.seconds / 60:.0f} minutes", fifths[4] / fifths[1], most=FLAT)
+    out.figure(f"Memory late against early, over {sizing.duration(load.seconds)}", fifths[4] / fifths[1], most=FLAT)
     out.figure("From start to the first decision", back.first_seen - started, "s")
     name = f"From start to deciding for every tenant, {bench.count:,} events behind"
     out.figure(name, back.last_seen - started, "s", most=RESTART_SECONDS)

@@ -1,4 +1,4 @@
-"""Runs candidate.sql in DuckDB over the Parquet files that match a glob, and prints the counts as JSON."""
+"""`sql_baseline.py QUERY GLOB` runs a file of SQL in DuckDB over Parquet files, and prints the counts as JSON."""
 
 import json
 import os
@@ -14,8 +14,8 @@ def main() -> None:
     database = duckdb.connect(config={"threads": len(os.sched_getaffinity(0))})
     database.execute("SET enable_progress_bar = false")
     started = time.perf_counter()
-    database.read_parquet(sys.argv[1], hive_partitioning=False).create_view("events")
-    rows = database.execute(Path(__file__).with_name("candidate.sql").read_text()).fetchall()
+    database.read_parquet(sys.argv[2], hive_partitioning=False).create_view("events")
+    rows = database.execute(Path(sys.argv[1]).read_text()).fetchall()
     seconds = time.perf_counter() - started
     before: Counter[str] = Counter()
     after: Counter[str] = Counter()
