@@ -18,7 +18,14 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    OffsetSpec,
+    ResourceType,
+)
 from gate import ROOT, until
 
 NODES, PARTITIONS = [1, 2, 3], 2
@@ -106,10 +113,10 @@ class Topics:
         return found
 
     def starts(self, names: Iterable[str]) -> Places:
-        return self.offsets(names, OffsetSpec.earliest())
+        return self.offsets(names, OffsetSpec.earliest())  # type: ignore[no-untyped-call]
 
     def ends(self, names: Iterable[str]) -> Places:
-        return self.offsets(names, OffsetSpec.latest())
+        return self.offsets(names, OffsetSpec.latest())  # type: ignore[no-untyped-call]
 
     def configure(self, names: Iterable[str], settings: dict[str, object]) -> None:
         entries = [
@@ -134,7 +141,7 @@ class Topics:
         return {place: found.leader for place, found in self.partitions().items()}
 
     def elect_preferred_leaders(self) -> None:
-        patiently(lambda: self.admin.elect_leaders(ElectionType.PREFERRED, request_timeout=10).result(), "an election")
+        patiently(lambda: self.admin.elect_leaders(ElectionType.PREFERRED).result(), "an election")
 
     def oldest(self, name: str, count: int) -> set[tuple[int, int]]:
         """The partition and offset of each partition's first `count` records, or of all if it has fewer."""

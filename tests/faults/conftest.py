@@ -1,6 +1,7 @@
 """Options and fixtures of the fault tests, which start a three-node stack of their own. See docs/faults.md."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from dataclasses import fields
 from pathlib import Path
@@ -26,13 +27,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Iterator[Stack]:
-    stack = Stack(tmp_path_factory.mktemp("stack"), pytestconfig.getoption("port"))
+    folder = tmp_path_factory.mktemp("stack")
+    stack = Stack(folder, pytestconfig.getoption("port"))
     try:
         with pytest.MonkeyPatch.context() as patch:
             for line in stack.run("up").split():
-                patch.setenv(*line.split("=", 1))  # type: ignore[misc]
+                patch.setenv(*line.split("=", 1))
             yield stack
     finally:
+        kept = tmp_path_factory.mktemp("stack-logs")
+        for log in folder.glob("*.log"):
+            shutil.copy(log, kept)
         stack.run("down")
 
 

@@ -136,7 +136,7 @@ class Faults:
         self.await_work(stage)
 
     def step_clock(self, stage: str, rng: Random) -> None:
-        clock, old = Clock(self.fleet.gate("clock").folder / "offset"), self.fleet.workers[stage]
+        clock, old = Clock(self.fleet.gate("clock").folder), self.fleet.workers[stage]
         self.fleet.workers[stage] = self.fleet.start(stage, rng, clock)
         self.fleet.stop(old)
         self.await_work(stage)
@@ -157,7 +157,7 @@ class Faults:
         self.fleet.servers[which] = self.fleet.serve(clock)
 
     def step_server_clock(self, rng: Random) -> None:
-        clock = Clock(self.fleet.gate("clock").folder / "offset")
+        clock = Clock(self.fleet.gate("clock").folder)
         self.kill_server(rng, clock)
         clock.shift(CLOCK_STEP)
         until(lambda: self.rest.seconds_behind > -CLOCK_STEP / 2, "a decision by the slow clock")
@@ -246,8 +246,8 @@ class Faults:
 
     def kill_ingest(self, rng: Random) -> None:
         """It counts as one fault, however many runs are killed."""
-        gate, numbers = self.fleet.gate("ingest"), range(self.ingested, self.ingested + HISTORY_AT_ONCE)
+        gate, numbers = self.fleet.gate("history"), range(self.ingested, self.ingested + HISTORY_AT_ONCE)
         lines = [json.dumps(self.book.proposed(line | {"tenant": "past"})) for line in history(rng, numbers)]
-        self.ingested = numbers.stop
-        if kill_until_done(partial(gate.start, "ingest", gate.write("history.jsonl", "\n".join(lines))), rng):
+        self.ingested, path = numbers.stop, gate.write("history.jsonl", "\n".join(lines))
+        if kill_until_done(lambda: self.fleet.gate("ingest").start("ingest", path), rng):
             self.injected["ingest killed"] += 1

@@ -3,6 +3,7 @@
 import glob
 import itertools
 import signal
+import subprocess
 from pathlib import Path
 from random import Random
 from typing import Any
@@ -29,13 +30,14 @@ def mebibytes(process: Any) -> float:
 class Clock:
     """The time of day that one process sees, through libfaketime. Its monotonic clock is left alone."""
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, folder: Path) -> None:
         found = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
         assert found, "libfaketime is missing; install it with: sudo apt-get install faketime"
-        self.file = file
+        self.file, waits = folder / "offset", folder / "timed_wait.so"
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", waits, Path(__file__).with_name("timed_wait.c")], check=True)
         self.settings = {
-            "LD_PRELOAD": found[0],
-            "FAKETIME_TIMESTAMP_FILE": str(file),
+            "LD_PRELOAD": f"{waits} {found[0]}",
+            "FAKETIME_TIMESTAMP_FILE": str(self.file),
             "FAKETIME_CACHE_DURATION": "1",
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         }
@@ -55,9 +57,11 @@ class Fleet:
         self.numbers = itertools.count()
         self.workers: dict[str, Any] = {}
         self.servers: list[Any] = []
+        self.is_closed = False
 
     def gate(self, role: str, clock: Clock | None = None) -> Any:
         """A folder for one process and its log. All share the data folder, and so the keys and tokens."""
+        assert not self.is_closed, "the trial is over"
         gate = Gate(self.folder / f"{role}-{next(self.numbers)}", self.settings | (clock.settings if clock else {}))
         self.gates.append(gate)
         return gate
@@ -99,6 +103,7 @@ class Fleet:
         return self.workers | {f"server {number}": server.process for number, server in enumerate(self.servers, 1)}
 
     def close(self) -> None:
+        self.is_closed = True
         self.servers.clear()
         for gate in self.gates:
             gate.__exit__()
