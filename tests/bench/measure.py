@@ -102,3 +102,8 @@ def median(runs: Sequence[Usage]) -> Usage:
 def agree(what: str, ours: object, theirs: object) -> None:
     if ours != theirs:
         raise BenchError(f"{what} differ: {ours} against {theirs}")
+
+
+def expect_none(what: str, count: int) -> None:
+    if count:
+        raise BenchError(f"there are {count:,} {what}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import CANDIDATE, HERE, Bench, query
 from engines import SAMPLE, opa_environment, opa_program
-from measure import BenchError, Service, Usage, agree, once, program, running
+from measure import BenchError, Service, Usage, agree, expect_none, once, program, running
 from report import Section
 
 CLIENTS = 64
@@ -54,7 +54,7 @@ def hammer(bench: Bench, server: Service, address: str, path: str, token: str, *
     usage = Usage(summary["seconds"], server.cpu() - idle, server.mib("VmHWM"))
     rows = map(str.split, answers.read_text().splitlines())
     good = {key: outcome for status, key, outcome in rows if status == "200"}
-    agree(f"failed requests to {path} and none", summary["failed"], 0)
+    expect_none(f"failed requests to {path}", summary["failed"])
     agree(f"answers and distinct good answers from {path}", summary["answered"], len(good))
     return Served(usage, summary["p99"], good)
 
@@ -68,7 +68,7 @@ def gate(bench: Bench, scratch: Path) -> Served:
         served = hammer(bench, server, address, "/v1/decisions", token, "%s", "request_id", "outcome")
     once(bench.command(data, "archive"))
     recorded = dict(query(data, "SELECT request_id, outcome FROM decisions"))
-    agree("answers that the trail lacks and none", len(served.answers.items() - recorded.items()), 0)
+    expect_none("answers that the trail lacks", len(served.answers.items() - recorded.items()))
     return served
 
 
@@ -84,7 +84,7 @@ def opa(bench: Bench, scratch: Path) -> tuple[Served, dict[str, str]]:
     with server.log.open("rb") as lines:
         entries = (json.loads(line) for line in lines if line.startswith(b'{"decision_id"') and line.endswith(b"\n"))
         logged = {entry["decision_id"]: (entry["input"]["id"], entry["result"]) for entry in entries}
-    agree("answers that OPA's log lacks and none", len(served.answers.keys() - logged.keys()), 0)
+    expect_none("answers that OPA's log lacks", len(served.answers.keys() - logged.keys()))
     return served, dict(logged.values())
 
 
@@ -94,7 +94,7 @@ def rest(bench: Bench, out: Section) -> None:
     both = ours.answers.keys() & logged.keys()
     if len(both) < min(len(ours.answers), len(logged)) - CLIENTS or not both:
         raise BenchError(f"the two servers answered only {len(both)} of the same requests")
-    agree("requests on which OPA disagrees and none", [each for each in both if ours.answers[each] != logged[each]], [])
+    expect_none("requests on which OPA disagrees", sum(ours.answers[each] != logged[each] for each in both))
     for name, served in (("The embedded server", ours), ("OPA's server with its decision log", theirs)):
         out.timing(name, served.usage, len(served.answers))
         out.figure(f"{name}: p99", served.p99, "ms")

@@ -9,7 +9,7 @@ from pathlib import Path
 import sizing
 from bench import HERE, Bench
 from cluster import WINDOW, Deployment, Load, deployment
-from measure import BenchError, Service, Usage, agree
+from measure import BenchError, Service, Usage, agree, expect_none
 from report import Section
 
 RESTART_SECONDS = 15
@@ -47,7 +47,7 @@ def soak(bench: Bench, out: Section) -> None:
             back = site.load(probes, count=PROBES)
         report = json.loads(site.run("replay").output)
     agree("requests and recorded decisions", bench.count + PROBES, report["compared"])
-    agree("decisions that replay changes and none", report["changed_count"], 0)
+    expect_none("decisions that replay changes", report["changed_count"])
     if not report["before"].get("block"):
         raise BenchError("no limit in soak.yaml fired, so the soak does not show their state")
     fifths = [statistics.median(samples[n * len(samples) // 5 : (n + 1) * len(samples) // 5]) for n in range(5)]
