@@ -15,6 +15,7 @@ use crate::jobs::{
 };
 use crate::storage::{Stop, log::kafka::Address, now, runtime, trail::Trail};
 use clap::{Args, builder::BoolishValueParser};
+use serde::{Deserialize, Serialize};
 use std::{
     io::IsTerminal,
     path::{Path, PathBuf},
@@ -58,6 +59,9 @@ pub struct Global {
     /// Refuse proposals for tenants that have no chain yet
     #[arg(long, global = true, env = "PRECEDENT_REFUSE_UNKNOWN_TENANTS", value_parser = BoolishValueParser::new(), hide_short_help = true)]
     refuse_unknown_tenants: bool,
+    /// On Kafka, never run a chainer in this process when no other is running
+    #[arg(long, global = true, env = "PRECEDENT_NO_STAND_IN", value_parser = BoolishValueParser::new(), hide_short_help = true)]
+    no_stand_in: bool,
     /// What to log, such as info or precedent=debug [default: warn; info for services]
     #[arg(long, global = true, env = "PRECEDENT_LOG", value_name = "FILTER", hide_short_help = true)]
     log: Option<String>,
@@ -99,7 +103,7 @@ impl Global {
                 .filter(|(name, _)| ["AWS_", "GOOGLE_", "AZURE_"].iter().any(|prefix| name.starts_with(prefix)))
                 .collect(),
             refuse_unknown_tenants: self.refuse_unknown_tenants,
-            stand_in: true,
+            stand_in: !self.no_stand_in,
         }
     }
 
@@ -157,7 +161,7 @@ pub fn bound(text: &str) -> Result<Time> {
 }
 
 /// Whose events, and from when.
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 pub struct Range {
     /// Only this tenant
     #[arg(long)]
@@ -176,7 +180,7 @@ impl Range {
     }
 }
 
-#[derive(Args, Clone, Default)]
+#[derive(Args, Clone, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
     #[command(flatten)]

@@ -5,19 +5,25 @@ use unicode_general_category::{GeneralCategory, get_general_category};
 
 /// Folds letter case, one character to one character.
 pub fn fold(text: &str) -> Cow<'_, str> {
-    if !text.is_ascii() {
-        Cow::Owned(text.chars().map(fold_char).collect())
-    } else if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        Cow::Owned(text.to_ascii_lowercase())
-    } else {
-        Cow::Borrowed(text)
+    // No early exit, so that the compiler can test many bytes at once.
+    let (bits, has_upper) =
+        text.bytes().fold((0, false), |(bits, upper), byte| (bits | byte, upper | byte.is_ascii_uppercase()));
+    if bits.is_ascii() {
+        return if has_upper { Cow::Owned(text.to_ascii_lowercase()) } else { Cow::Borrowed(text) };
     }
+    let (mut out, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(at) = rest.bytes().position(|byte| !byte.is_ascii()) {
+        let mut chars = rest[at..].chars();
+        out.push_str(&rest[..at]);
+        out.extend(chars.next().map(fold_char));
+        rest = chars.as_str();
+    }
+    out.push_str(rest);
+    out.make_ascii_lowercase();
+    Cow::Owned(out)
 }
 
 fn fold_char(c: char) -> char {
-    if c.is_ascii() {
-        return c.to_ascii_lowercase();
-    }
     // Going through upper case joins letters with two lower forms, such as σ and ς.
     let mut upper = c.to_uppercase();
     let upper = if upper.len() == 1 { upper.next().unwrap_or(c) } else { c };

@@ -119,6 +119,16 @@ impl Batch {
         self.rows.is_empty()
     }
 
+    /// False if the column is null throughout.
+    pub fn has(&self, column: Column) -> bool {
+        !matches!(self.columns[column as usize], Values::None)
+    }
+
+    /// Whether a `memo` of the column would mostly be reused.
+    pub fn has_few(&self, column: Column) -> bool {
+        matches!(&self.columns[column as usize], Values::Dictionary(_, values) if values.len() * 8 < self.len())
+    }
+
     /// Drops `skip` rows, then keeps at most `keep`.
     pub fn narrow(&mut self, skip: usize, keep: usize) {
         self.rows.start = (self.rows.start + skip).min(self.rows.end);
@@ -135,7 +145,12 @@ impl Batch {
 
     /// How many rows at the start are numbered `first`, `first + 1` and so on.
     pub fn numbered_from(&self, first: Seq) -> usize {
-        self.rows().zip(first..).take_while(|(row, seq)| row.seq() == *seq).count()
+        match &self.columns[Column::Seq as usize] {
+            Values::Int(seqs) if seqs.null_count() == 0 => {
+                seqs.values()[self.rows.clone()].iter().zip(first..).take_while(|(seq, wanted)| *seq == wanted).count()
+            }
+            _ => self.rows().zip(first..).take_while(|(row, seq)| row.seq() == *seq).count(),
+        }
     }
 
     /// A function of a text column that is worked out once for each distinct value, where the file lists them.
@@ -186,7 +201,7 @@ fn values(array: &ArrayRef, kind: Type) -> Option<Values> {
 pub struct Memo<T, F> {
     column: Column,
     compute: F,
-    /// By dictionary key. The last place is for values that have none, and is never reused.
+    /// By dictionary key. The last place is for null, or for each value in turn of a column that has no dictionary.
     known: Vec<Option<T>>,
 }
 
@@ -195,9 +210,11 @@ impl<T, F: FnMut(Option<&str>) -> T> Memo<T, F> {
     pub fn get(&mut self, row: &BatchRow) -> &T {
         let mut compute = || (self.compute)(row.text(self.column));
         match &row.batch.columns[self.column as usize] {
-            Values::Dictionary(keys, _) if keys.is_valid(row.index) => {
-                self.known[keys.value(row.index) as usize].get_or_insert_with(compute)
+            Values::Dictionary(keys, values) => {
+                let key = if keys.is_valid(row.index) { keys.value(row.index) as usize } else { values.len() };
+                self.known[key].get_or_insert_with(compute)
             }
+            Values::None => self.known[0].get_or_insert_with(compute),
             _ => {
                 let last = self.known.len() - 1;
                 self.known[last].insert(compute())

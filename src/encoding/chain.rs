@@ -1,6 +1,9 @@
 //! `link`, and the check that undoes it. The chainer, the archiver and the verifier share these.
 
-use super::event_json::write_canonical;
+use super::{
+    batch::Batch,
+    event_json::{canonical_writer, write_canonical},
+};
 use crate::domain::{
     Tenant,
     digest::Digest,
@@ -51,13 +54,31 @@ pub fn link(event: &mut Event, tip: Tip) {
 fn hash(event: &impl Row, scratch: &mut String) -> Digest {
     scratch.clear();
     write_canonical(event, scratch);
+    hash_after(event, scratch)
+}
+
+/// `scratch` holds the event's canonical form.
+fn hash_after(event: &impl Row, scratch: &mut String) -> Digest {
     scratch.push_str(event.text(Column::PrevHash).unwrap_or_default());
     Digest::of(scratch)
 }
 
 /// Checks all that an event can show by itself. An input may be absent, since it may have been erased.
 pub fn check(event: &impl Row, tenant: &Tenant, scratch: &mut String) -> Result<Digest, Fault> {
-    let hash = hash(event, scratch);
+    check_against(hash(event, scratch), event, tenant)
+}
+
+/// `check` for each row.
+pub fn check_batch<'a>(batch: &'a Batch, tenant: &'a Tenant) -> impl Iterator<Item = Result<Digest, Fault>> {
+    let (mut write, mut scratch) = (canonical_writer(batch), String::new());
+    batch.rows().map(move |row| {
+        scratch.clear();
+        write(&row, &mut scratch);
+        check_against(hash_after(&row, &mut scratch), &row, tenant)
+    })
+}
+
+fn check_against(hash: Digest, event: &impl Row, tenant: &Tenant) -> Result<Digest, Fault> {
     if !hash.is(event.text(Column::Hash).unwrap_or_default()) || event.text(Column::Tenant) != Some(tenant.as_str()) {
         return Err(Fault::Content);
     }

@@ -1,5 +1,6 @@
 //! Events as JSON: the exported line, and the canonical form that is hashed.
 
+use super::batch::{Batch, BatchRow};
 use crate::domain::{
     Error, Result,
     event::{Cell, Column, Event, Row, Type, check_format},
@@ -27,6 +28,40 @@ pub fn write_canonical(event: &impl Row, out: &mut String) {
     write_columns(event, &HASHED, out);
 }
 
+/// `write_canonical` for the rows of one batch: it passes over empty columns, and spells each label once.
+pub fn canonical_writer(batch: &Batch) -> impl FnMut(&BatchRow, &mut String) {
+    let spelt = |column: Column, key: &'static str| {
+        batch.memo(column, move |text| {
+            let mut out = String::new();
+            if let Some(text) = text {
+                out.extend([",", key]);
+                json::write_text(&mut out, text);
+            }
+            out
+        })
+    };
+    let present = HASHED.iter().filter(|(column, _)| batch.has(*column));
+    let mut columns: Vec<_> =
+        present.map(|(column, key)| (*column, &**key, batch.has_few(*column).then(|| spelt(*column, key)))).collect();
+    move |row, out| {
+        let start = out.len();
+        for (column, key, spelt) in &mut columns {
+            if let Some(spelt) = spelt {
+                out.push_str(spelt.get(row));
+                continue;
+            }
+            let cell = row.cell(*column);
+            if !matches!(cell, Cell::Null) {
+                out.push(',');
+                out.push_str(key);
+                write_cell(*column, cell, out);
+            }
+        }
+        out.replace_range(start..out.len().min(start + 1), "{");
+        out.push('}');
+    }
+}
+
 /// The whole event on one line, its inputs verbatim.
 pub fn line(event: &impl Row) -> String {
     let mut out = String::with_capacity(2048);
@@ -50,6 +85,7 @@ fn write_columns(event: &impl Row, columns: &[(Column, String)], out: &mut Strin
 pub fn write_cell(column: Column, cell: Cell, out: &mut String) {
     match cell {
         Cell::Null => out.push_str("null"),
+        Cell::Int(digit @ 0..10) => out.push(char::from(b'0' + digit as u8)),
         Cell::Int(number) => drop(write!(out, "{number}")),
         Cell::Bool(flag) => out.push_str(if flag { "true" } else { "false" }),
         Cell::Time(time) => out.extend(["\"", str::from_utf8(&time.spelt()).unwrap_or_default(), "\""]),

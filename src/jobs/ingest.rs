@@ -285,7 +285,7 @@ impl<'a> Ingest<'a> {
         }
         match &self.workspace.backend {
             Backend::Embedded(log) if log.backlog()? >= BACKLOG_MAX => {
-                self.workspace.archive_tail(&())?.2.map_or(Ok(()), Err)
+                self.workspace.archive_tail(&())?.2.into_iter().next().map_or(Ok(()), Err)
             }
             _ => Ok(()),
         }

@@ -17,6 +17,7 @@ use crate::storage::{
         kafka::{Address, Kafka},
         sqlite::Sqlite,
     },
+    metrics::{Answered, Asked},
     trail::Trail,
 };
 use std::{
@@ -143,8 +144,15 @@ impl Workspace {
     pub fn submit(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         self.prepare()?;
         let chainer = chainer::Chainer { compiled: &self.compiled, key: self.request_key()? };
-        self.log()
-            .submit(batch, &|ledger, queue| chainer.run_queue(ledger, queue, |tenant| self.trail_of(Some(tenant))))
+        // On Kafka the chainer counts, so that each decision is counted once.
+        let asked: Vec<_> = batch.iter().filter(|_| self.settings.kafka.is_none()).map(Asked::of).collect();
+        let answers = self
+            .log()
+            .submit(batch, &|ledger, queue| chainer.run_queue(ledger, queue, |tenant| self.trail_of(Some(tenant))))?;
+        let mut answered = Answered::default();
+        asked.into_iter().zip(&answers).for_each(|(asked, answer)| answered.add(asked, answer));
+        answered.committed();
+        Ok(answers)
     }
 
     pub fn submit_one(&self, submission: Submission) -> Result<Answer> {

@@ -1,8 +1,8 @@
 //! Accepts connections, with a bound on how many there are and how slow they may be.
 
-use super::http;
+use super::{http, operations};
 use crate::domain::{Context, Result};
-use crate::jobs::Workspace;
+use crate::jobs::{Workspace, monitor::Monitor};
 use crate::storage::{Stop, runtime};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -54,7 +54,12 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: &str, tls: Option<Tls>) -> Result<Self> {
-        let cannot = format!("cannot listen on {address}; give another with --listen");
+        Self::bind_for("--listen", address, tls)
+    }
+
+    /// `flag` is where the address came from.
+    pub fn bind_for(flag: &str, address: &str, tls: Option<Tls>) -> Result<Self> {
+        let cannot = format!("cannot listen on {address}; give another with {flag}");
         let socket = runtime().block_on(tokio::net::TcpListener::bind(address)).or_failed(&cannot)?;
         Ok(Self { address: socket.local_addr().or_failed(&cannot)?, socket, tls })
     }
@@ -65,8 +70,17 @@ impl Listener {
 
     /// Serves until asked to stop, then lets the requests under way finish.
     pub fn serve(self, workspace: &Arc<Workspace>, stop: &Stop) {
+        self.accept(|| http::router(workspace, stop), stop);
+    }
+
+    /// Serves metrics, health and readiness alone.
+    pub fn serve_operations(self, monitor: Monitor, stop: &Stop) {
+        self.accept(|| operations::router(Arc::new(monitor)), stop);
+    }
+
+    fn accept(self, router: impl FnOnce() -> axum::Router, stop: &Stop) {
         runtime().block_on(async {
-            let (router, places) = (http::router(workspace, stop), Arc::new(Semaphore::new(CONNECTIONS_MAX as usize)));
+            let (router, places) = (router(), Arc::new(Semaphore::new(CONNECTIONS_MAX as usize)));
             let (closing, closed) = tokio::sync::watch::channel(());
             while !stop.requested() {
                 let accepted = timeout(Duration::from_millis(100), async {

@@ -5,6 +5,7 @@ mod console;
 mod http;
 mod listen;
 pub mod mcp;
+mod operations;
 mod questions;
 
 pub use http::ROUTES;

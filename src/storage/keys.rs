@@ -6,7 +6,10 @@ use crate::domain::{
     digest::{Digest, RequestKey},
 };
 use crate::encoding::checkpoint::{PrivateKey, PublicKey};
-use std::path::{Path, PathBuf};
+use std::{
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
 
 pub fn random() -> Result<Digest> {
     let mut bytes = [0; 32];
@@ -43,6 +46,16 @@ impl Keys {
     pub fn request_key(&self) -> Result<RequestKey> {
         let text = self.made_once("request.key", || Ok(random()?.to_string()))?;
         text.trim().parse().map(RequestKey).map_err(|_| self.unreadable("request.key"))
+    }
+
+    pub fn has_request_key(&self) -> bool {
+        self.folder.join("request.key").exists()
+    }
+
+    /// The secrets that any user of the machine may read. A group may, as in a Kubernetes volume.
+    pub fn exposed(&self) -> Vec<PathBuf> {
+        let is_open = |path: &PathBuf| path.metadata().is_ok_and(|file| file.permissions().mode() & 0o004 != 0);
+        [SIGNING, "request.key"].into_iter().map(|name| self.folder.join(name)).filter(is_open).collect()
     }
 
     pub fn signing_key(&self) -> Result<PrivateKey> {

@@ -6,6 +6,7 @@ pub mod foreign;
 pub mod input;
 pub mod keys;
 pub mod log;
+pub mod metrics;
 pub mod post;
 pub mod sort;
 pub mod trail;

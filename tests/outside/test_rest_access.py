@@ -61,6 +61,7 @@ ROUTES = {
     "GET /v1/policies/{id}": ([READ, POLICIES], None, 404),
     "GET /v1/whoami": ([], None, 200),
     "GET /openapi.json": ([], None, 200),
+    "GET /metrics": ([READ], None, 403),
 }
 
 
@@ -114,7 +115,7 @@ def test_the_table_holds_every_documented_route(server):
         for path, operations in DOCUMENT["paths"].items()
         for method, operation in operations.items()
     }
-    assert documented == {route: row[0] for route, row in ROUTES.items()} | {"GET /healthz": None}
+    assert documented == {route: row[0] for route, row in ROUTES.items()} | {"GET /healthz": None, "GET /readyz": None}
     assert server.get("/healthz", token=None) == {"status": "ok"}
 
 

@@ -5,6 +5,7 @@ mod archive;
 mod audit;
 mod decide;
 mod demo;
+mod doctor;
 mod explain;
 mod hook;
 mod ingest;
@@ -72,6 +73,8 @@ pub(super) enum Command {
     /// Set up Kafka's topics
     #[command(subcommand)]
     Topics(topics::Command),
+    /// Check the log, the archive and the keys, and say how to mend them
+    Doctor,
 }
 
 impl Command {
@@ -99,6 +102,7 @@ impl Command {
             Self::Mcp(args) => mcp::run(global, args),
             Self::Hook(command) => hook::run(global, command),
             Self::Run(args) => run::run(global, args),
+            Self::Doctor => doctor::run(global),
             Self::Topics(command) => topics::run(global, command),
         }
     }

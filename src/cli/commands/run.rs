@@ -8,13 +8,15 @@ use crate::jobs::{
     Backend, Settings, Workspace,
     archiver::{self, service::Plan},
     chainer, erase, evaluator,
+    monitor::Monitor,
     notifier::Notifier,
 };
+use crate::server::Listener;
 use crate::storage::{
-    Stop, now,
+    Stop, metrics, now,
     post::{self, Mailer, Webhook},
 };
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 named_enum! {
     Stage, "stage" { Evaluator = "evaluator", Chainer = "chainer", Archiver = "archiver", Notifier = "notifier", All = "all" }
@@ -33,6 +35,9 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Services {
+    /// Serve /metrics, /healthz and /readyz here, with no token; port 0 takes a free one
+    #[arg(long, env = "PRECEDENT_METRICS_LISTEN", value_name = "ADDR")]
+    metrics_listen: Option<String>,
     /// The longest that an event waits to be archived
     #[arg(
         long,
@@ -131,6 +136,26 @@ impl Services {
         })
     }
 
+    /// Does `work`, and answers those who watch the process until it has ended.
+    pub fn watched(
+        &self,
+        workspace: &Arc<Workspace>,
+        role: &str,
+        stop: &Stop,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        metrics::started(role);
+        let Some(address) = self.metrics_listen.as_deref().filter(|address| !address.is_empty()) else { return work() };
+        let (listener, ended) = (Listener::bind_for("--metrics-listen", address, None)?, Stop::default());
+        tracing::info!(url = listener.url(), "metrics");
+        let (monitor, own) = (Monitor::start(workspace, stop, role != Stage::Evaluator.name()), ended.clone());
+        let serving = std::thread::spawn(move || listener.serve_operations(monitor, &own));
+        let result = work();
+        ended.request();
+        drop(serving.join());
+        result
+    }
+
     /// Runs the stages until `stop`. One that fails for good stops the others.
     pub fn run(&self, workspace: &Workspace, stages: &[Stage], stop: &Stop) -> Result<()> {
         let (plan, notifier) = (self.plan()?, self.notifier()?);
@@ -158,7 +183,8 @@ pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit
     if matches!(stage, Stage::Evaluator | Stage::Chainer) {
         global.need_address()?;
     }
-    let workspace = Workspace::open(Settings { stand_in: once, ..global.settings() })?;
+    let workspace =
+        Arc::new(Workspace::open(Settings { stand_in: once && global.settings().stand_in, ..global.settings() })?);
     if stage == Stage::Notifier {
         let notifier = services.notifier()?.ok_or_else(|| {
             Error::input("the notifier has nowhere to send to; give --smtp and --mail-to, or --webhook")
@@ -177,7 +203,7 @@ pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit
     let (stages, stop) =
         (if stage == Stage::All { &Stage::ALL[..4] } else { std::slice::from_ref(&stage) }, args::stop_on_signal());
     tracing::info!(%stage, "started");
-    services.run(&workspace, stages, &stop)?;
+    services.watched(&workspace, stage.name(), &stop, || services.run(&workspace, stages, &stop))?;
     tracing::info!(%stage, "stopped");
     Ok(Exit::Done)
 }

@@ -5,10 +5,7 @@ use crate::cli::{
     output,
 };
 use crate::domain::{Result, time::DAY};
-use crate::jobs::{
-    Settings, Workspace,
-    tokens::{Scope, Token, Tokens},
-};
+use crate::jobs::tokens::{Scope, Token, Tokens};
 use crate::server::{Listener, Tls};
 use crate::storage::now;
 use serde_json::json;
@@ -39,10 +36,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         .zip(args.tls_key.as_deref())
         .map(|(certificate, key)| Tls::load(certificate, key))
         .transpose()?;
-    let (workspace, listener) = (
-        Arc::new(Workspace::open(Settings { stand_in: true, ..global.settings() })?),
-        Listener::bind(&args.listen, tls)?,
-    );
+    let (workspace, listener) = (Arc::new(global.workspace()?), Listener::bind(&args.listen, tls)?);
     if args.tls_cert.is_none() && !listener.address.ip().is_loopback() {
         output::complain(
             "warning",
@@ -80,9 +74,11 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     output::flush()?;
     // On Kafka these stages are services of their own.
     let stages: &[_] = if global.address().is_some() { &[] } else { &[Stage::Archiver, Stage::Notifier] };
-    std::thread::scope(|scope| {
-        scope.spawn(|| listener.serve(&workspace, &stop));
-        args.services.run(&workspace, stages, &stop).inspect_err(|_| stop.request())
+    args.services.watched(&workspace, "server", &stop, || {
+        std::thread::scope(|scope| {
+            scope.spawn(|| listener.serve(&workspace, &stop));
+            args.services.run(&workspace, stages, &stop).inspect_err(|_| stop.request())
+        })
     })?;
     Ok(Exit::Done)
 }

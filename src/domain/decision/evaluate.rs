@@ -83,11 +83,11 @@ pub fn evaluate_planned(policy: &Policy, plan: &Plan, action: &dyn Row, candidat
     }
     let reader = Reader::new(action, policy.risk.score(action), candidate);
     let mut finding = Finding { score: reader.score, ..Finding::default() };
-    for &index in &plan.rules {
+    for &index in plan.rules.iter().filter(|index| !policy.rules_out(**index, &reader)) {
         finding.hits.extend(hit(policy, index, policy.rule(index), &reader));
     }
     for &tracker in &plan.trackers {
-        finding.counts.extend(policy.tracker(tracker).share(action, candidate).map(|share| Count { tracker, share }));
+        finding.counts.extend(policy.tracker(tracker).share_of(&reader).map(|share| Count { tracker, share }));
     }
     finding
 }

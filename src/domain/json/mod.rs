@@ -96,6 +96,12 @@ impl<'a> Json<'a> {
         self.raw_entries().find(|(key, _)| *key == name).map(|(_, value)| value)
     }
 
+    /// The shape of what `get` would give, without finding where a long value ends.
+    pub fn shape_of(self, name: &str) -> Option<Shape> {
+        let first = self.0.strip_prefix("{\"").and_then(|rest| rest.strip_prefix(name)?.strip_prefix("\":"));
+        first.filter(|_| !name.bytes().any(needs_escape)).map(Json).or_else(|| self.get(name)).map(Json::shape)
+    }
+
     /// The value at a dotted path, unless it is null.
     pub fn at(self, path: &str) -> Option<Json<'a>> {
         path.split('.').try_fold(self, Json::get).filter(|value| value.shape() != Shape::Null)
@@ -187,7 +193,13 @@ fn value_end(bytes: &[u8], mut at: usize) -> usize {
 }
 
 fn unescape(inner: &str) -> Cow<'_, str> {
-    let Some(first) = memchr::memchr(b'\\', inner.as_bytes()) else { return Cow::Borrowed(inner) };
+    // On short text a plain loop ends before a vector search has started.
+    let first = if inner.len() < 32 {
+        inner.bytes().position(|byte| byte == b'\\')
+    } else {
+        memchr::memchr(b'\\', inner.as_bytes())
+    };
+    let Some(first) = first else { return Cow::Borrowed(inner) };
     let (mut out, mut rest, mut next) = (String::with_capacity(inner.len()), inner, Some(first));
     while let Some(slash) = next {
         out.push_str(&rest[..slash]);
@@ -200,7 +212,7 @@ fn unescape(inner: &str) -> Cow<'_, str> {
 }
 
 fn needs_escape(byte: u8) -> bool {
-    byte < 0x20 || byte == b'"' || byte == b'\\'
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
 /// Writes a string, escaped as in RFC 8785.

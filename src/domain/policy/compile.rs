@@ -111,6 +111,10 @@ impl Policy {
             enforced: !root.choice("mode", ["enforce", "observe"])?,
             first_match,
             merge_approvers: root.choice("approvers", ["deciding-rule", "all-rules"])?,
+            screens: rules
+                .iter()
+                .map(|rule| super::keywords::Screen::of(&rule.scope, &builder.compiler.words))
+                .collect(),
             rule_index: Index::of(rules.iter().map(|rule| &*rule.scope)),
             tracker_index: Index::of(builder.trackers.iter().map(|tracker| &*tracker.scope)),
             rules,

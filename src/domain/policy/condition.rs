@@ -223,6 +223,11 @@ impl Literals {
 
 impl Comparison {
     fn on(self, value: &Value, operand: Option<&str>) -> Tri {
+        // Whole numbers in their usual form are most of what is compared.
+        let whole = |text: &str| text.parse::<u64>().ok().filter(|_| text == "0" || !text.starts_with(['0', '+']));
+        if let Some((value, operand)) = value.digits().and_then(whole).zip(operand.and_then(whole)) {
+            return self.accepts(value.cmp(&operand)).into();
+        }
         let numbers = value.digits().and_then(Decimal::parse).zip(operand.and_then(Decimal::parse));
         numbers.map(|(value, operand)| self.accepts(value.compare(&operand))).into()
     }

@@ -15,7 +15,7 @@ use crate::domain::{
 };
 use aho_corasick::AhoCorasick;
 use regex::{Regex, RegexBuilder};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const MATCH_KEYS: &[&str] =
     &["action", "agent", "tenant", "target", "environment", "project", "model", "on_behalf_of"];
@@ -63,6 +63,9 @@ pub(super) struct Compiler<'a> {
     /// What the scope under way reads.
     pub fields: Vec<Field>,
     pub lists_used: BTreeSet<&'a str>,
+    /// The folded words of each `contains` on a field, by the test as it is written.
+    pub words: BTreeMap<String, Vec<String>>,
+    last_words: Vec<String>,
     operand_bytes: usize,
     regexes: usize,
     large_regexes: usize,
@@ -133,7 +136,11 @@ impl<'a> Compiler<'a> {
     fn first_of(&mut self, names: &str, entry: &'a Entry) -> Checked<Test> {
         let (name, rest) = names.split_once(" or ").map_or((names, None), |(name, rest)| (name, Some(rest)));
         let field = self.field(name, entry.spot)?;
-        let test = Test::Field(field.clone(), Box::new(self.test(&entry.node)?), entry.node.json());
+        let test = self.test(&entry.node)?;
+        if matches!(test, Test::Text(TextTest::Contains(_))) {
+            self.words.insert(entry.node.json(), std::mem::take(&mut self.last_words));
+        }
+        let test = Test::Field(field.clone(), Box::new(test), entry.node.json());
         let Some(rest) = rest else { return Ok(test) };
         if rest.matches(" or ").count() > 8 {
             return Err(entry.spot.problem("`or` joins at most 10 fields; use `any` for more"));
@@ -305,9 +312,10 @@ impl<'a> Compiler<'a> {
         Ok(match operator {
             TextOperator::Glob => TextTest::Glob(each.map(Glob::new).collect()),
             TextOperator::Host => TextTest::Host(each.map(place::host_glob).collect::<Result<_, _>>()?),
-            TextOperator::Contains => TextTest::Contains(
-                AhoCorasick::new(each.map(|word| text::fold(word).into_owned())).map_err(|error| error.to_string())?,
-            ),
+            TextOperator::Contains => {
+                self.last_words = each.map(|word| text::fold(word).into_owned()).collect();
+                TextTest::Contains(AhoCorasick::new(&self.last_words).map_err(|error| error.to_string())?)
+            }
             TextOperator::Regex => TextTest::Regex(each.map(|pattern| self.regex(pattern)).collect::<Result<_, _>>()?),
             TextOperator::Under => {
                 let cwd = self.field("context.cwd", Spot::default()).map_err(|problem| problem.message)?;

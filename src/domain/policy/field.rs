@@ -3,11 +3,17 @@
 use super::shell::Line;
 use crate::domain::{
     decision::{Cause, Score},
+    digest::Key,
     event::{Cell, Column, Row},
     json::{Json, Shape},
     text,
 };
-use std::{borrow::Cow, cell::RefCell, rc::Rc};
+use std::{
+    borrow::Cow,
+    cell::{OnceCell, RefCell},
+    rc::Rc,
+    sync::LazyLock,
+};
 
 #[derive(Clone, Debug)]
 pub struct Field {
@@ -31,6 +37,8 @@ const NAMED: &[&str] = &[
     "session",
     "risk.score",
 ];
+
+static SCORES: LazyLock<Vec<String>> = LazyLock::new(|| (0..=100).map(|score| score.to_string()).collect());
 
 impl Field {
     pub fn parse(name: &str) -> Result<Self, String> {
@@ -156,11 +164,31 @@ pub struct Reader<'a> {
     shell: RefCell<Option<(String, Rc<Line>)>>,
     /// The bytes gone over so far to compare one field with another.
     compared: core::cell::Cell<usize>,
+    /// `args` folded, if that changes it.
+    folded: OnceCell<Option<String>>,
+    /// The last tracker whose key was worked out, and the key. A rule asks for it, and then its tracker.
+    pub(super) last_key: core::cell::Cell<Option<(Key, Key)>>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(row: &'a dyn Row, score: Score, candidate: bool) -> Self {
-        Self { row, score, candidate, shell: RefCell::new(None), compared: 0.into() }
+        Self {
+            row,
+            score,
+            candidate,
+            shell: RefCell::new(None),
+            compared: 0.into(),
+            folded: OnceCell::new(),
+            last_key: None.into(),
+        }
+    }
+
+    pub(super) fn folded_args(&self) -> &str {
+        let args = self.row.text(Column::Args).unwrap_or_default();
+        self.folded
+            .get_or_init(|| if let Cow::Owned(folded) = text::fold(args) { Some(folded) } else { None })
+            .as_deref()
+            .unwrap_or(args)
     }
 
     /// Whether one more comparison with `operand` is affordable. Both sides are the agent's, and may be long lists.
@@ -174,7 +202,11 @@ impl<'a> Reader<'a> {
         match field.column {
             None => match self.score.doubt {
                 Some(cause) => Value::Hidden { cause, present: true },
-                None => Value::Text(self.score.least.to_string().into()),
+                None => Value::Text(
+                    SCORES
+                        .get(self.score.least as usize)
+                        .map_or_else(|| self.score.least.to_string().into(), |score| score.into()),
+                ),
             },
             Some(column @ (Column::Args | Column::Context)) => self.descend(self.input(column), &field.path),
             Some(column) => self.row.text(column).map_or(Value::Absent, |text| Value::Text(text.into())),

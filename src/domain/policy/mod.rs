@@ -7,6 +7,7 @@ pub mod diff;
 pub mod during;
 pub mod field;
 pub mod glob;
+mod keywords;
 pub mod lint;
 pub mod node;
 mod place;
@@ -42,6 +43,8 @@ pub struct Policy {
     pub escalate_always: Vec<String>,
     pub decisions: Vec<TeamDecision>,
     pub record: record::Record,
+    /// One for each rule.
+    screens: Vec<Option<keywords::Screen>>,
     rule_index: Index,
     tracker_index: Index,
 }
@@ -121,6 +124,11 @@ impl Policy {
 
     pub fn rule(&self, index: u32) -> &Rule {
         &self.rules[index as usize]
+    }
+
+    /// Whether a quick look shows that the rule cannot fire.
+    pub(crate) fn rules_out(&self, rule: u32, reader: &field::Reader) -> bool {
+        self.screens.get(rule as usize).and_then(Option::as_ref).is_some_and(|screen| screen.rules_out(reader))
     }
 
     pub fn tracker(&self, index: u32) -> &Arc<tracker::Tracker> {

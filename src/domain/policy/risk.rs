@@ -2,6 +2,7 @@
 
 use super::{
     field::{self, Reader, Value},
+    keywords::Keywords,
     node::{Checked, Node},
     record::Record,
 };
@@ -11,16 +12,13 @@ use crate::domain::{
     json::{Json, Shape},
     text::{fold, quote},
 };
-use aho_corasick::AhoCorasick;
 
 #[derive(Default)]
 pub struct Risk {
     /// Each keyword as written, with its weight.
     pub keywords: Vec<(String, u32)>,
     pub threshold: Option<u32>,
-    finder: Option<AhoCorasick>,
-    /// No keyword holds a character that JSON escapes, so a miss in the raw text is a miss.
-    plain: bool,
+    finder: Option<Keywords>,
     /// Masked values never count, so that the score replays.
     record: Record,
 }
@@ -38,9 +36,8 @@ impl Risk {
             }
             risk.keywords.push((entry.key.clone(), entry.node.whole(0, 1000)? as u32));
         }
-        let words = risk.keywords.iter().map(|(word, _)| fold(word).into_owned());
-        risk.finder = Some(AhoCorasick::new(words).map_err(|error| node.spot.problem(error.to_string()))?);
-        risk.plain = !folded.iter().any(|word| word.contains(|c| c < ' ' || c == '"' || c == '\\'));
+        let words: Vec<_> = risk.keywords.iter().map(|(word, _)| fold(word).into_owned()).collect();
+        risk.finder = Some(Keywords::new(&words).map_err(|error| node.spot.problem(error.to_string()))?);
         risk.threshold =
             node.get("threshold").map(|threshold| threshold.whole(0, 100)).transpose()?.map(|at| at as u32);
         Ok(risk)
@@ -62,8 +59,8 @@ impl Risk {
         let Some(finder) = &self.finder else { return (found, doubt) };
         let mut search = |text: &str| {
             let text = fold(text);
-            if finder.is_match(&*text) {
-                found.extend(finder.find_overlapping_iter(&*text).map(|found| found.pattern().as_usize()));
+            if finder.occur_in(&text) {
+                found.extend(finder.automaton.find_overlapping_iter(&*text).map(|found| found.pattern().as_usize()));
                 found.sort_unstable();
                 found.dedup();
             }
@@ -71,7 +68,7 @@ impl Risk {
         [Column::Action, Column::Target].into_iter().filter_map(|column| row.text(column)).for_each(&mut search);
         let reader = Reader::new(row, Score::exactly(0), false);
         match reader.input(Column::Args) {
-            Value::Other(args) if self.plain && !finder.is_match(&*fold(args.0)) => {}
+            Value::Other(args) if finder.are_plain && !finder.occur_in(&fold(args.0)) => {}
             Value::Other(args) if self.record.masks.is_empty() => {
                 args.any_leaf(|leaf, _| {
                     leaf.text().inspect(|text| search(text));

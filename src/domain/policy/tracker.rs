@@ -52,6 +52,9 @@ fn read<'a>(field: &Field, reader: &Reader<'a>) -> Value<'a> {
 impl Tracker {
     /// The digest of the `per` values, or the cause and field that hide it.
     pub fn key(&self, reader: &Reader) -> Result<Key, (Cause, u32)> {
+        if let Some((_, key)) = reader.last_key.get().filter(|(tracker, _)| *tracker == self.id) {
+            return Ok(key);
+        }
         let mut values = String::with_capacity(64);
         for field in &self.per {
             match (read(field, reader), self.is_mark) {
@@ -60,7 +63,9 @@ impl Tracker {
             }
             values.push(',');
         }
-        Ok(Key::of(values))
+        let key = Key::of(values);
+        reader.last_key.set(Some((self.id, key)));
+        Ok(key)
     }
 
     pub fn addend(&self, reader: &Reader) -> Addend {
@@ -78,17 +83,25 @@ impl Tracker {
 
     /// What an action within `scope.actions` adds if it counts. `candidate` is as in `Reader`.
     pub fn share(&self, row: &dyn Row, candidate: bool) -> Option<Share> {
+        self.share_of(&Reader::new(
+            row,
+            self.risk.as_ref().map_or(Score::exactly(0), |risk| risk.score(row)),
+            candidate,
+        ))
+    }
+
+    /// `share`, through a reader that has the score under the tracker's own policy.
+    pub fn share_of(&self, reader: &Reader) -> Option<Share> {
         if self.is_mark {
-            row.text(Column::Session)?;
+            reader.row.text(Column::Session)?;
         }
-        let reader = Reader::new(row, self.risk.as_ref().map_or(Score::exactly(0), |risk| risk.score(row)), candidate);
-        let truth = Some(self.scope.test(&reader)).filter(|truth| truth.most == Tri::True)?;
-        let (amount, hidden) = match self.addend(&reader) {
+        let truth = Some(self.scope.test(reader)).filter(|truth| truth.most == Tri::True)?;
+        let (amount, hidden) = match self.addend(reader) {
             Addend::Absent | Addend::Invalid => return None,
             Addend::Hidden(cause, _) => (Amount::ZERO, Some(cause)),
             Addend::Known(amount) => (amount, None),
         };
-        let key = self.key(&reader);
+        let key = self.key(reader);
         let doubt = truth.cause.or(hidden).or(key.err().map(|(cause, _)| cause));
         Some(Share { key: key.unwrap_or(Key::ANY), amount: if doubt.is_some() { Amount::ZERO } else { amount }, doubt })
     }

@@ -2,6 +2,7 @@
 
 pub mod merge;
 pub mod service;
+pub mod worker;
 
 use super::{Progress, Workspace, checkpoints};
 use crate::domain::{
@@ -15,6 +16,7 @@ use crate::encoding::{
 };
 use crate::storage::{
     archive::Archive,
+    metrics,
     trail::{Query, Trail},
 };
 use std::{collections::BTreeMap, time::Duration};
@@ -28,16 +30,21 @@ const TRIES_MAX: usize = 50;
 impl Workspace {
     /// Archives all that is recorded, carries out erasures, and signs checkpoints. Gives how many events were waiting.
     pub fn archive_all(&self, progress: &dyn Progress) -> Result<u64> {
-        let (tips, count, failure) = self.archive_tail(progress)?;
+        let (count, failures) = self.archive_and_sign(progress)?;
+        failures.into_iter().next().map_or(Ok(count), Err)
+    }
+
+    fn archive_and_sign(&self, progress: &dyn Progress) -> Result<(u64, Vec<Error>)> {
+        let (tips, count, mut failures) = self.archive_tail(progress)?;
         let trail = Trail::of_archive(self.archive.clone());
-        tips.keys().try_for_each(|tenant| checkpoints::publish(&trail, &self.keys, tenant).map(drop))?;
-        failure.map_or(Ok(count), Err)
+        failures.extend(tips.keys().filter_map(|tenant| checkpoints::publish(&trail, &self.keys, tenant).err()));
+        Ok((count, failures))
     }
 
     /// A chain that cannot be archived does not hold the others back; its error is given beside their tips.
-    pub(super) fn archive_tail(&self, progress: &dyn Progress) -> Result<(BTreeMap<Tenant, Tip>, u64, Option<Error>)> {
-        let (tail, mut tips, mut count, mut failure) =
-            (self.log().tail(&self.archive, None)?, BTreeMap::new(), 0, None);
+    pub(super) fn archive_tail(&self, progress: &dyn Progress) -> Result<(BTreeMap<Tenant, Tip>, u64, Vec<Error>)> {
+        let (tail, mut tips, mut count, mut failures) =
+            (self.log().tail(&self.archive, None)?, BTreeMap::new(), 0, Vec::new());
         for tenant in tail.tips.keys() {
             let (mut run, mut weight) = (Vec::new(), 0);
             let mut flush = |run: Vec<Event>| {
@@ -57,9 +64,9 @@ impl Workspace {
                 }
                 Ok(true)
             });
-            failure = failure.or(read.and_then(|()| flush(run)).err());
+            failures.extend(read.and_then(|()| flush(run)).err());
         }
-        tail.shed(&tips).map(|()| (tips, count, failure))
+        tail.shed(&tips).map(|()| (tips, count, failures))
     }
 }
 
@@ -94,6 +101,7 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
                 std::thread::sleep(Duration::from_millis(20));
                 continue 'again;
             }
+            metrics::archived(run.len());
         }
         return Ok(events.last().map_or(tip, Tip::of));
     }

@@ -1,21 +1,16 @@
 //! The archiver as a service, on either log.
 
-use super::{FILE_WEIGHT_MAX, append, merge::merge};
-use crate::domain::{
-    Error, ErrorKind, Result, Tenant,
-    event::{Event, Kind, Row},
-    time::Span,
-};
-use crate::encoding::chain::Tip;
+use super::{FILE_WEIGHT_MAX, merge::merge, worker::Worker};
+use crate::domain::{ErrorKind, Result, Tenant, time::Span};
 use crate::jobs::{Backend, Workspace, checkpoints, erase};
 use crate::storage::{
     Stop,
-    log::kafka::{Kafka, Mark, Message, Topic, group},
+    log::kafka::{Kafka, Topic, group},
+    metrics::Halted,
     now,
     trail::Trail,
 };
 use std::{
-    collections::BTreeMap,
     sync::atomic::{AtomicUsize, Ordering},
     time::{Duration, Instant},
 };
@@ -43,15 +38,25 @@ pub fn run(workspace: &Workspace, plan: Plan, stop: &Stop) -> Result<()> {
             })
         }
         Backend::Embedded(log) => {
-            let (mut flushed, mut upkeep) = (Instant::now(), Upkeep::default());
+            let (mut flushed, mut upkeep, halted) = (Instant::now(), Upkeep::default(), Halted::new("archiver", 0));
+            // What a halted chain leaves in the log does not count towards the next batch.
+            let mut left = 0;
+            halted.set(0);
             group::keep_running("the archiver", stop, || {
                 loop {
                     let carry_on = stop.pause(plan.interval.min(Duration::from_millis(500)));
                     if log.exists()
-                        && (!carry_on || flushed.elapsed() >= plan.interval || log.backlog()? >= plan.batch as u64)
+                        && (!carry_on
+                            || flushed.elapsed() >= plan.interval
+                            || log.backlog()? >= left + plan.batch as u64)
                     {
-                        workspace.archive_all(&())?;
-                        flushed = Instant::now();
+                        let (_, failures) = workspace.archive_and_sign(&())?;
+                        if let Some(passing) = failures.iter().find(|error| error.kind() != ErrorKind::Damaged) {
+                            return Err(passing.clone());
+                        }
+                        failures.iter().for_each(|error| tracing::error!("a chain is not being archived: {error}"));
+                        halted.set(failures.len());
+                        (flushed, left) = (Instant::now(), if failures.is_empty() { 0 } else { log.backlog()? });
                         upkeep.run(workspace, plan, |_| carry_on);
                     }
                     if !carry_on {
@@ -100,50 +105,31 @@ fn partition(
     all_held: &AtomicUsize,
     stop: &Stop,
 ) -> Result<()> {
-    let archive = &workspace.archive;
-    let mut mark = Mark::load(archive, &kafka.topic_id(&kafka.address.topic(Topic::Audit))?, number)?;
-    let (mut reader, mut upkeep) =
-        (kafka.reader("archiver-progress", Topic::Audit, number, mark.offset)?, Upkeep::default());
-    // A halted chain keeps the mark where it is, so that none of its events is forgotten; the others go on.
-    let mut halted: BTreeMap<Tenant, Error> = BTreeMap::new();
+    let (mut worker, mut upkeep) = (Worker::start(kafka, &workspace.archive, number)?, Upkeep::default());
+    let (trail, halted) = (Trail::of_archive(workspace.archive.clone()), Halted::new("archiver", number));
+    halted.set(0);
     while !stop.requested() {
-        let (mut waiting, mut count, mut held) = (BTreeMap::<Tenant, Vec<Event>>::new(), 0, Held(all_held, 0));
+        let (mut count, mut held) = (0, Held(all_held, 0));
         let mut due = Instant::now() + plan.interval;
         let is_full = |own: usize| {
             own >= FILE_WEIGHT_MAX
                 || (own >= FILE_WEIGHT_MAX / 8 && all_held.load(Ordering::Relaxed) >= 2 * FILE_WEIGHT_MAX)
         };
         while Instant::now() < due && count < plan.batch && !is_full(held.1) && !stop.requested() {
-            match reader.poll(Duration::from_millis(100), |message| {
-                (Mark::tenant_of(message), Mark::event_in(message.payload()))
-            })? {
-                Some((Some(tenant), Ok(event))) if !halted.contains_key(&tenant) => {
-                    if Row::kind(&event) == Some(Kind::Erased) {
-                        due = Instant::now();
-                    }
-                    all_held.fetch_add(event.weight(), Ordering::Relaxed);
-                    (count, held.1) = (count + 1, held.1 + event.weight());
-                    waiting.entry(tenant).or_default().push(event);
+            if let Some(taken) = worker.take(Duration::from_millis(100))? {
+                all_held.fetch_add(taken.weight, Ordering::Relaxed);
+                (count, held.1) = (count + 1, held.1 + taken.weight);
+                if taken.is_urgent {
+                    due = Instant::now();
                 }
-                Some((Some(tenant), Err(error))) => drop(halted.insert(tenant, error)),
-                _ => {}
             }
         }
-        for (tenant, events) in waiting {
-            let signed =
-                |tip| checkpoints::publish(&Trail::of_archive(archive.clone()), &workspace.keys, &tenant).map(|_| tip);
-            match append(archive, &tenant, Tip::default(), events).and_then(signed) {
-                Ok(tip) => drop(mark.tips.insert(tenant, tip)),
-                Err(error) if error.kind() == ErrorKind::Damaged => drop(halted.insert(tenant, error)),
-                Err(error) => return Err(error),
-            }
-        }
-        halted.iter().for_each(|(tenant, error)| tracing::error!(%tenant, "this chain is not being archived: {error}"));
-        if halted.is_empty() && reader.next_offset() > mark.offset {
-            mark.offset = reader.next_offset();
-            mark.save(archive)?;
-            reader.commit(mark.offset);
-        }
+        worker.flush(|tenant| checkpoints::publish(&trail, &workspace.keys, tenant).map(drop))?;
+        worker
+            .halted()
+            .iter()
+            .for_each(|(tenant, error)| tracing::error!(%tenant, "this chain is not being archived: {error}"));
+        halted.set(worker.halted().len());
         upkeep.run(workspace, plan, |tenant| !stop.requested() && kafka.partition_of(tenant) == number);
     }
     Ok(())

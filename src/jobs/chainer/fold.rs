@@ -1,7 +1,7 @@
 //! State as a function of the events. Going live, restoring and rebuilding all use these folds.
 
 use crate::domain::{
-    Error, Result, Tenant,
+    Error, ErrorKind, Result, Tenant,
     approval::{Grant, Hold},
     decision::{MemoryTally, Outcome, count_recorded},
     digest::Key,
@@ -13,10 +13,10 @@ use crate::domain::{
 use crate::encoding::chain::{self, Tip};
 use crate::jobs::{checkpoints, policies::Compiled, replay::columns_of};
 use crate::storage::{
-    log::{Book, Ledger, RETRY_HORIZON, Recalled},
+    log::{Book, Ledger, RETRY_HORIZON, Recalled, memory::MemoryLedger},
     trail::{Query, Trail},
 };
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// Takes a linked event into everything but the counters.
 pub(super) fn fold(book: &mut dyn Book, event: &Event) -> Result<()> {
@@ -101,57 +101,91 @@ impl Seeding {
 
 /// Fills an empty ledger from the trail alone, as after the loss of a cluster or a data folder.
 pub fn rebuild(ledger: &mut dyn Ledger, trail: &Trail, compiled: &Compiled) -> Result<()> {
-    // Going on from a chain that has lost its end would give its last numbers to other events.
-    for checkpoint in checkpoints::archived(&trail.archive)?.iter().filter(|checkpoint| ledger.owns(&checkpoint.tenant))
-    {
-        let (tenant, length) = (&checkpoint.tenant, trail.length(&checkpoint.tenant)?);
-        if checkpoint.size > length as u64 {
-            return Err(Error::damaged(format!(
-                "events #{} to #{} of {tenant} are under a checkpoint but missing from the archive; restore their files before going on",
-                length + 1,
-                checkpoint.size
-            )));
-        }
+    rebuild_default(ledger, trail)?;
+    own_chains(ledger, trail)?
+        .iter()
+        .try_for_each(|(tenant, signed)| rebuild_chain(ledger, trail, compiled, tenant, *signed))
+}
+
+/// `rebuild`, halting a damaged chain alone. Given a ledger that is not empty, it tries the halted chains again.
+pub(super) fn rebuild_apart(
+    ledger: &mut MemoryLedger,
+    trail: &Trail,
+    compiled: &Compiled,
+    is_empty: bool,
+) -> Result<()> {
+    if is_empty {
+        rebuild_default(ledger, trail)?;
     }
-    for tenant in trail.tenants()? {
-        if tenant.is_defaults()
-            && let Some(hash) = trail.event(&tenant, trail.length(&tenant)?)?.policy_hash
-        {
-            ledger.put_document(&hash, &trail.policy(&hash)?)?;
-            ledger.set_default_policy(&hash)?;
+    let mut chains = own_chains(ledger, trail)?;
+    chains.retain(|tenant, _| is_empty || ledger.halted().contains_key(tenant));
+    for (tenant, signed) in chains {
+        match rebuild_chain(ledger, trail, compiled, &tenant, signed) {
+            Err(error) if error.kind() != ErrorKind::Damaged || tenant.is_defaults() => return Err(error),
+            ended => ledger.rebuilt(&tenant, ended.err()),
         }
-        if !ledger.owns(&tenant) {
-            continue;
-        }
-        tracing::info!(%tenant, "rebuilding the chainer's state from the trail");
-        let (book, last) = (ledger.book(&tenant)?, trail.length(&tenant)?);
-        // Only the newest ids and the events about approvals leave more than a tip and a clock behind.
-        let matters = |row: &dyn Row| {
-            row.seq() > last - RETRY_HORIZON
-                || row.kind() != Some(Kind::Decided)
-                || row.outcome() == Some(Outcome::RequireApproval)
-        };
-        let columns: Vec<_> =
-            Column::ALL.iter().copied().filter(|column| INPUTS.iter().all(|(input, _)| input != column)).collect();
-        trail.rows(&tenant, &Query::of(&columns), |row| {
-            match matters(row) {
-                true => fold(book, &Event::from_row(row)?)?,
-                false => book.head().clock = row.at(),
-            }
-            Ok(true)
-        })?;
-        let head = book.head().clone();
-        let Some(hash) = &head.policy else { continue };
-        let policy = compiled.of(&trail.policy(hash)?)?;
-        let seeded = Seeding {
-            tenant: tenant.clone(),
-            trackers: policy.trackers.clone(),
-            clock: head.clock,
-            last: head.tip.seq,
-        }
-        .run(trail)?;
-        ledger.put_document(hash, &policy.document)?;
-        ledger.book(&tenant)?.retrack(&[], &seeded)?;
     }
     Ok(())
+}
+
+/// The ledger's chains, each with how many of its events are under a checkpoint.
+fn own_chains(ledger: &dyn Ledger, trail: &Trail) -> Result<BTreeMap<Tenant, u64>> {
+    let signed =
+        checkpoints::archived(&trail.archive)?.into_iter().map(|checkpoint| (checkpoint.tenant, checkpoint.size));
+    let mut chains: BTreeMap<_, _> = trail.tenants()?.into_iter().map(|tenant| (tenant, 0)).collect();
+    chains.extend(signed);
+    chains.retain(|tenant, _| ledger.owns(tenant));
+    Ok(chains)
+}
+
+fn rebuild_default(ledger: &mut dyn Ledger, trail: &Trail) -> Result<()> {
+    let tenant = Tenant::defaults();
+    if let last @ 1.. = trail.length(&tenant)?
+        && let Some(hash) = trail.event(&tenant, last)?.policy_hash
+    {
+        ledger.put_document(&hash, &trail.policy(&hash)?)?;
+        ledger.set_default_policy(&hash)?;
+    }
+    Ok(())
+}
+
+fn rebuild_chain(
+    ledger: &mut dyn Ledger,
+    trail: &Trail,
+    compiled: &Compiled,
+    tenant: &Tenant,
+    signed: u64,
+) -> Result<()> {
+    tracing::info!(%tenant, "rebuilding the chainer's state from the trail");
+    let (book, last) = (ledger.book(tenant)?, trail.length(tenant)?);
+    // Going on from a chain that has lost its end would give its last numbers to other events.
+    if signed > last as u64 {
+        return Err(Error::damaged(format!(
+            "events #{} to #{signed} of {tenant} are under a checkpoint but missing from the archive; restore their files before going on",
+            last + 1
+        )));
+    }
+    // Only the newest ids and the events about approvals leave more than a tip and a clock behind.
+    let matters = |row: &dyn Row| {
+        row.seq() > last - RETRY_HORIZON
+            || row.kind() != Some(Kind::Decided)
+            || row.outcome() == Some(Outcome::RequireApproval)
+    };
+    let columns: Vec<_> =
+        Column::ALL.iter().copied().filter(|column| INPUTS.iter().all(|(input, _)| input != column)).collect();
+    trail.rows(tenant, &Query::of(&columns), |row| {
+        match matters(row) {
+            true => fold(book, &Event::from_row(row)?)?,
+            false => book.head().clock = row.at(),
+        }
+        Ok(true)
+    })?;
+    let head = book.head().clone();
+    let Some(hash) = &head.policy else { return Ok(()) };
+    let policy = compiled.of(&trail.policy(hash)?)?;
+    let seeding =
+        Seeding { tenant: tenant.clone(), trackers: policy.trackers.clone(), clock: head.clock, last: head.tip.seq };
+    let seeded = seeding.run(trail)?;
+    ledger.put_document(hash, &policy.document)?;
+    ledger.book(tenant)?.retrack(&[], &seeded)
 }

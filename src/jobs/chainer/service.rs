@@ -1,10 +1,10 @@
 //! The chainer on Kafka: one worker for each partition of the decisions topic.
 
-use super::{Chainer, Seeding, fold_recorded, rebuild};
+use super::{Chainer, Seeding, fold::rebuild_apart, fold_recorded};
 use crate::domain::{
     Error, Result, Tenant,
     decision::MemoryTally,
-    message::{Intent, Submission},
+    message::{Answer, Intent, Status, Submission},
 };
 use crate::encoding::avro::Record;
 use crate::jobs::policies::Compiled;
@@ -14,16 +14,19 @@ use crate::storage::{
     log::{
         Ledger, Log,
         kafka::{
-            Kafka, Message, Topic, group,
+            Kafka, Topic,
+            broker::{Broker, Cursor},
+            group,
             state::{Outgoing, Partition},
+            trail_on,
         },
         memory::MemoryLedger,
     },
-    trail::Trail,
+    metrics::{Answered, Asked, Halted},
 };
 use std::{
     collections::{BTreeMap, VecDeque},
-    thread::JoinHandle,
+    sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
@@ -31,32 +34,40 @@ const BATCH_RECORDS_MAX: usize = 5000;
 const BATCH_BYTES_MAX: usize = 16 << 20;
 /// Past this many waiting submissions, the partition waits with the tenant that is being seeded.
 const PARKED_MAX: usize = 10_000;
+/// Evaluators hold a flood back by what is reported, so it must be fresh. An idle report keeps it from expiring.
+const REPORT_BUSY: Duration = Duration::from_millis(100);
+const REPORT_IDLE: Duration = Duration::from_secs(30);
 
 pub fn run(kafka: &Kafka, archive: &Archive, stop: &Stop) -> Result<()> {
     let compiled = Compiled::default();
     let chainer = Chainer { compiled: &compiled, key: kafka.request_key()? };
     group::for_own_partitions(kafka, "chainer", Topic::Decisions, stop, |number, stop| {
-        // A commit that failed may still have landed, so every start asks the log where the chains stand.
-        let mut partition = Partition::take_over(kafka, number)?;
-        let restored = partition.restore(|ledger, event| fold_recorded(ledger, &compiled, &event))?;
-        let (rebuilt, mut ledger) = (restored.is_none(), restored.unwrap_or_default());
-        ledger.share = Some((number, kafka.partitions));
-        if rebuilt {
-            rebuild(&mut ledger, &Trail::open(kafka, archive, None)?, &compiled)?;
-            partition.commit(&mut ledger, &[], true)?;
+        let (mut worker, halted) =
+            (Worker::start(&chainer, Arc::new(kafka.clone()), archive, number)?, Halted::new("chainer", number));
+        halted.set(worker.ledger.halted().len());
+        let mut reported = (-1, Instant::now());
+        while !stop.requested() {
+            worker.round(BATCH_RECORDS_MAX)?;
+            let next = worker.reader.next_offset();
+            if reported.1.elapsed() > if next == reported.0 { REPORT_IDLE } else { REPORT_BUSY } {
+                worker.reader.report(next);
+                reported = (next, Instant::now());
+            }
         }
-        Worker { chainer: &chainer, kafka, archive, partition, ledger, outgoing: Vec::new(), parked: BTreeMap::new() }
-            .run(number, stop)
+        Ok(())
     })
 }
 
-struct Worker<'a> {
+/// The one writer of a partition's chains. After any error it is spent.
+pub struct Worker<'a> {
     chainer: &'a Chainer<'a>,
-    kafka: &'a Kafka,
+    broker: Arc<dyn Broker>,
     archive: &'a Archive,
+    reader: Box<dyn Cursor>,
     partition: Partition,
     ledger: MemoryLedger,
     outgoing: Vec<Outgoing>,
+    answered: Answered,
     parked: BTreeMap<Tenant, Parked>,
 }
 
@@ -65,46 +76,70 @@ struct Parked {
     queue: VecDeque<(i64, Submission)>,
     /// It starts once the events that it must see are committed.
     seeding: Option<Seeding>,
-    running: Option<JoinHandle<Result<MemoryTally>>>,
+    running: Option<mpsc::Receiver<Result<MemoryTally>>>,
 }
 
-impl Worker<'_> {
-    fn run(mut self, number: i32, stop: &Stop) -> Result<()> {
-        let position = &self.partition.position;
-        let mut reader = self.kafka.reader(
-            "chainer-progress",
-            Topic::Decisions,
-            number,
-            position.parked.first().copied().unwrap_or(position.next),
-        )?;
-        let mut reported = Instant::now();
-        while !stop.requested() {
-            let (mut records, mut bytes) = (0, 0);
-            let mut wait = Duration::from_millis(if self.parked.is_empty() { 100 } else { 5 });
-            while records < BATCH_RECORDS_MAX
-                && bytes < BATCH_BYTES_MAX
-                && self.partition.position.parked.len() < PARKED_MAX.max(self.unread_parked(reader.next_offset()))
-            {
-                let read = reader.poll(wait, |message| {
-                    (message.offset(), message.payload_len(), Submission::decode(message.payload().unwrap_or_default()))
-                })?;
-                let Some((offset, length, submission)) = read else { break };
-                (records, bytes, wait) = (records + 1, bytes + length, Duration::ZERO);
-                self.read(offset, submission)?;
-            }
-            let resumed = self.resume()?;
-            if records > 0 || resumed || self.partition.wants_snapshot() {
-                self.partition.commit(&mut self.ledger, &self.outgoing, false)?;
-                self.outgoing.clear();
-                self.start_seeding();
-            } else if self.partition.position.parked.len() >= PARKED_MAX {
-                stop.pause(wait);
-            }
-            if reported.elapsed() > Duration::from_secs(5) {
-                reader.commit(reader.next_offset());
-                reported = Instant::now();
+impl<'a> Worker<'a> {
+    pub fn start(chainer: &'a Chainer<'a>, broker: Arc<dyn Broker>, archive: &'a Archive, number: i32) -> Result<Self> {
+        // A commit that failed may still have landed, so every start asks the log where the chains stand.
+        let mut partition = Partition::take_over_on(broker.clone(), number)?;
+        let restored = partition.restore(|ledger, event| fold_recorded(ledger, chainer.compiled, &event))?;
+        let (is_empty, mut ledger) = (restored.is_none(), restored.unwrap_or_default());
+        ledger.share = Some((number, broker.partition_count()));
+        if is_empty || !ledger.halted().is_empty() {
+            let rebuilt = trail_on(&broker, archive, None)
+                .and_then(|trail| rebuild_apart(&mut ledger, &trail, chainer.compiled, is_empty));
+            match rebuilt {
+                Ok(()) => partition.commit(&mut ledger, &[], true)?,
+                Err(error) if is_empty => return Err(error),
+                // The other chains do not need the archive, so they go on from the snapshot.
+                Err(error) => {
+                    tracing::warn!("the halted chains cannot be tried again now: {error}");
+                    ledger = partition
+                        .restore(|ledger, event| fold_recorded(ledger, chainer.compiled, &event))?
+                        .ok_or(error)?;
+                    ledger.share = Some((number, broker.partition_count()));
+                }
             }
         }
+        ledger.halted().iter().for_each(|(tenant, why)| tracing::error!(%tenant, "this chain is halted: {why}"));
+        let first = partition.position.parked.first().copied().unwrap_or(partition.position.next);
+        let reader = broker.cursor("chainer-progress", Topic::Decisions, number, first)?;
+        let (outgoing, answered, parked) = Default::default();
+        Ok(Self { chainer, broker, archive, reader, partition, ledger, outgoing, answered, parked })
+    }
+
+    /// Takes up to `most` waiting submissions, and commits what comes of them.
+    pub fn round(&mut self, most: usize) -> Result<()> {
+        let (mut records, mut bytes) = (0, 0);
+        let mut wait = Duration::from_millis(if self.parked.is_empty() { 100 } else { 5 });
+        while records < most
+            && bytes < BATCH_BYTES_MAX
+            && self.partition.position.parked.len() < PARKED_MAX.max(self.unread_parked(self.reader.next_offset()))
+        {
+            let mut read = None;
+            self.reader.next(wait, &mut |entry| {
+                let payload = entry.payload.unwrap_or_default();
+                read = Some((entry.offset, payload.len(), Submission::decode(payload)));
+            })?;
+            let Some((offset, length, submission)) = read else { break };
+            (records, bytes, wait) = (records + 1, bytes + length, Duration::ZERO);
+            self.read(offset, submission)?;
+        }
+        let resumed = self.resume()?;
+        if records > 0 || resumed || self.partition.wants_snapshot() {
+            self.commit()?;
+        } else if self.partition.position.parked.len() >= PARKED_MAX {
+            self.broker.wait();
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.partition.commit(&mut self.ledger, &self.outgoing, false)?;
+        self.outgoing.clear();
+        std::mem::take(&mut self.answered).committed();
+        self.start_seeding();
         Ok(())
     }
 
@@ -141,10 +176,9 @@ impl Worker<'_> {
             // Parked submissions came before it, and must be decided under the policy of their own time.
             while !self.parked.is_empty() {
                 self.partition.position.parked.insert(offset);
-                self.partition.commit(&mut self.ledger, &std::mem::take(&mut self.outgoing), false)?;
-                self.start_seeding();
+                self.commit()?;
                 while !self.resume()? {
-                    std::thread::sleep(Duration::from_millis(5));
+                    self.broker.wait();
                 }
             }
         } else if !self.ledger.owns(&tenant) {
@@ -171,7 +205,15 @@ impl Worker<'_> {
         self.partition.position.parked.remove(&offset);
         let (origin, draft) = (submission.origin.take(), &submission.draft);
         let (tenant, request_id, recorded_at) = (draft.tenant.clone(), draft.request_id.clone(), draft.recorded_at);
-        let answer = self.chainer.step(&mut self.ledger, submission, seeded)?;
+        let asked = Asked::of(&submission);
+        let answer = match self.ledger.halted().get(&tenant) {
+            Some(why) => Answer::declined(
+                Status::Retry,
+                format!("the chain of {tenant} is halted, so nothing may go ahead: {why}; then restart the chainer"),
+            ),
+            None => self.chainer.step(&mut self.ledger, submission, seeded)?,
+        };
+        self.answered.add(asked, &answer);
         self.outgoing.extend(origin.map(|origin| Outgoing { origin, tenant, request_id, recorded_at, answer }));
         Ok(())
     }
@@ -179,9 +221,14 @@ impl Worker<'_> {
     fn start_seeding(&mut self) {
         for parked in self.parked.values_mut() {
             if let Some(seeding) = parked.seeding.take() {
-                let (kafka, archive) = (self.kafka.clone(), self.archive.clone());
-                parked.running = Some(std::thread::spawn(move || {
-                    seeding.run(&Trail::open(&kafka, &archive, Some(&seeding.tenant))?)
+                let (broker, archive, (done, running)) = (self.broker.clone(), self.archive.clone(), mpsc::channel());
+                parked.running = Some(running);
+                self.broker.background(Box::new(move || {
+                    drop(
+                        done.send(
+                            trail_on(&broker, &archive, Some(&seeding.tenant)).and_then(|trail| seeding.run(&trail)),
+                        ),
+                    )
                 }));
             }
         }
@@ -189,14 +236,19 @@ impl Worker<'_> {
 
     /// Goes on with the tenants whose seeding has ended. Gives whether there were any.
     fn resume(&mut self) -> Result<bool> {
-        let ready: Vec<_> = self
-            .parked
-            .extract_if(.., |_, parked| parked.running.as_ref().is_some_and(JoinHandle::is_finished))
+        let ended = |(tenant, parked): (&Tenant, &Parked)| match parked.running.as_ref()?.try_recv() {
+            Ok(seeded) => Some((tenant.clone(), seeded)),
+            Err(mpsc::TryRecvError::Empty) => None,
+            Err(mpsc::TryRecvError::Disconnected) => Some((tenant.clone(), Err(Error::failed("seeding broke down")))),
+        };
+        let ready: Vec<_> = self.parked.iter().filter_map(ended).collect();
+        let ready: Vec<_> = ready
+            .into_iter()
+            .filter_map(|(tenant, seeded)| Some((self.parked.remove(&tenant)?.queue, seeded)))
             .collect();
         let any = !ready.is_empty();
-        for (_, Parked { queue, running, .. }) in ready {
-            let mut seeded =
-                running.map(|running| running.join().unwrap_or_else(|_| Err(Error::failed("seeding broke down"))));
+        for (queue, seeded) in ready {
+            let mut seeded = Some(seeded);
             for (offset, submission) in queue {
                 match seeded.take() {
                     Some(seeded) => self.step(offset, submission, seeded)?,

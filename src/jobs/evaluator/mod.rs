@@ -1,6 +1,7 @@
 //! The evaluator: proposals to findings, keeping nothing between them.
 
 pub mod service;
+mod throttle;
 
 use crate::domain::{
     Error, Tenant,

@@ -1,6 +1,6 @@
 //! The evaluator on Kafka: the requests topics to the decisions topic.
 
-use super::{prepare, refusal};
+use super::{prepare, refusal, throttle::Throttle};
 use crate::domain::{
     Error, Result, Tenant,
     message::{Origin, Place, Submission},
@@ -33,8 +33,10 @@ pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
             kafka.address.topic(Topic::Decisions),
         );
         let mut evaluator = Evaluator { workspace, kafka, sources: BTreeMap::new() };
+        let mut throttle = Throttle::new(kafka);
         while !stop.requested() {
-            let (mut done, mut wait) = (BTreeMap::new(), Duration::from_millis(100));
+            // Runs of records from one partition: its name and number, the next offset, and how many.
+            let (mut runs, mut wait) = (Vec::<((String, i32), i64, usize)>::new(), Duration::from_millis(100));
             for _ in 0..BATCH_RECORDS_MAX {
                 let Some(message) = member.poll(std::mem::take(&mut wait))? else { break };
                 let submission = evaluator.submission(&message)?;
@@ -46,10 +48,18 @@ pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
                     Some(&submission.encode()?),
                     &[],
                 )?;
-                done.insert((message.topic().to_owned(), message.partition()), message.offset() + 1);
+                match runs
+                    .last_mut()
+                    .filter(|((topic, partition), ..)| *partition == message.partition() && topic == message.topic())
+                {
+                    Some((_, next, records)) => (*next, *records) = (message.offset() + 1, *records + 1),
+                    None => runs.push(((message.topic().to_owned(), message.partition()), message.offset() + 1, 1)),
+                }
             }
             writer.drain()?;
-            member.done(&done);
+            runs.iter().for_each(|((topic, _), _, records)| throttle.took(topic, *records));
+            member.done(&runs.into_iter().map(|(place, next, _)| (place, next)).collect());
+            throttle.adjust(&member);
         }
         Ok(())
     });

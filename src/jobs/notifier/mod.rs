@@ -109,7 +109,11 @@ impl Notifier {
                 delivery.round.failures.push(error.to_string());
             }
         }
-        Ok(Round { expired: workspace.notice_expiries(&trail)?, ..delivery.round })
+        match workspace.notice_expiries(&trail) {
+            Ok(expired) => delivery.round.expired = expired,
+            Err(error) => delivery.round.failures.push(format!("expiries are not recorded: {error}")),
+        }
+        Ok(delivery.round)
     }
 
     fn is_for(&self, destination: &str, event: &impl Row) -> bool {

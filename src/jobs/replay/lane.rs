@@ -3,7 +3,7 @@
 use super::{
     Replay,
     judge::{Judgement, Line},
-    report::Builder,
+    sums::Sums,
     survey::Survey,
 };
 use crate::domain::{
@@ -11,13 +11,10 @@ use crate::domain::{
     decision::{self, Count, Finding, MemoryTally, Outcome},
     event::{Column, Kind, Row, Seq},
     policy::{Policy, tracker::Tracker},
-    time::Time,
 };
-use crate::encoding::batch::{Batch, BatchRow};
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-};
+use crate::encoding::batch::Batch;
+use serde::{Deserialize, Serialize};
+use std::{collections::HashSet, sync::Arc};
 
 pub(super) struct Rules {
     /// The candidate alone, or each version that was recorded in the range.
@@ -27,23 +24,31 @@ pub(super) struct Rules {
     pub is_recorded: bool,
 }
 
-/// What is left of a batch for the ordered pass.
-#[derive(Default)]
-pub(super) struct Evaluated {
-    pending: Vec<Pending>,
-    /// Decisions that no rule touches and that stay as they were, by outcome.
-    quiet: [u64; 4],
-    times: Option<(Time, Time)>,
-    unsupported: BTreeSet<String>,
+/// One candidate's part in a pass over one chain.
+pub(super) struct Pass<'a> {
+    pub replay: &'a Replay<'a>,
+    pub tenant: &'a Tenant,
+    pub survey: &'a Survey,
+    /// Someone wants a line for each decision that changes.
+    pub wants_lines: bool,
 }
 
-struct Pending {
-    row: usize,
+/// A batch, with all that needs no order summed up already.
+#[derive(Default)]
+pub(super) struct Evaluated {
+    pub sums: Sums,
+    /// What is left for the ordered pass, each with its row.
+    pub pending: Vec<(usize, Pending)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pending {
     role: Role,
     finding: Finding,
     selected: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 enum Role {
     /// A decision to make again under this policy; `None` if no version of ours made it.
     Decide(Option<usize>),
@@ -68,8 +73,8 @@ impl Rules {
         Self { policies, trackers, is_recorded: true }
     }
 
-    pub fn evaluate(&self, batch: &Batch, replay: &Replay, survey: &Survey) -> Evaluated {
-        let (selection, mut out) = (replay.selection, Evaluated::default());
+    pub fn evaluate(&self, batch: &Batch, &Pass { replay, tenant, survey, wants_lines }: &Pass) -> Result<Evaluated> {
+        let (selection, mut out, mut stateless) = (replay.selection, Evaluated::default(), MemoryTally::default());
         let is_narrow = selection.is_narrow();
         let mut kinds = batch.memo(Column::Kind, |kind| Kind::named(kind.unwrap_or_default()));
         let mut outcomes = batch.memo(Column::Outcome, |outcome| Outcome::named(outcome?));
@@ -122,7 +127,8 @@ impl Rules {
                         finding.counts = shares();
                     }
                     if selected {
-                        out.times = Some((out.times.map_or(at, |(first, _)| first), at));
+                        out.sums.times =
+                            Some(out.sums.times.map_or((at, at), |(first, last)| (first.min(at), last.max(at))));
                     }
                     let default = version.map(|version| self.policies[version].default_outcome());
                     let is_quiet = finding.hits.is_empty()
@@ -133,12 +139,22 @@ impl Rules {
                         is_quiet && *default <= Outcome::Warn && *outcomes.get(&row) == Some(*default)
                     }) {
                         Some(outcome) if selected => {
-                            out.quiet[outcome as usize] += 1;
+                            out.sums.outcomes[outcome as usize][outcome as usize] += 1;
                             continue;
                         }
                         _ if !selected && finding.counts.is_empty() => continue,
-                        _ => (Role::Decide(version), finding),
+                        _ if replay.every_line
+                            || !finding.counts.is_empty()
+                            || finding.hits.iter().any(|hit| hit.session.is_some() || hit.probe.is_some()) => {}
+                        _ => {
+                            let judgement = self.judge(&row, version, &finding, &mut stateless)?;
+                            if !(wants_lines && judgement.is_notable()) {
+                                out.sums.add(tenant, &row, &judgement);
+                                continue;
+                            }
+                        }
                     }
+                    (Role::Decide(version), finding)
                 }
                 Some(Kind::Decided | Kind::Released) => (
                     Role::Count,
@@ -148,9 +164,9 @@ impl Rules {
                     },
                 ),
                 None => {
-                    out.unsupported.extend(
+                    out.sums.unsupported.extend(
                         row.text(Column::Kind)
-                            .filter(|kind| selected && !out.unsupported.contains(*kind))
+                            .filter(|kind| selected && !out.sums.unsupported.contains(*kind))
                             .map(str::to_owned),
                     );
                     continue;
@@ -158,67 +174,62 @@ impl Rules {
                 Some(_) => (Role::Context, Finding::default()),
             };
             if matches!(role, Role::Decide(_)) || !finding.counts.is_empty() || (selected && replay.every_line) {
-                out.pending.push(Pending { row: index, role, finding, selected });
+                out.pending.push((index, Pending { role, finding, selected }));
             }
         }
-        out
+        Ok(out)
+    }
+
+    fn judge(
+        &self,
+        row: &impl Row,
+        version: Option<usize>,
+        finding: &Finding,
+        tally: &mut MemoryTally,
+    ) -> Result<Judgement<'_>> {
+        Judgement::of(row, version.map(|version| &*self.policies[version]), finding, self.is_recorded, tally)
     }
 }
 
 pub(super) struct Lane<'a> {
     tenant: &'a Tenant,
     rules: &'a Rules,
-    report: &'a mut Builder,
+    every_line: bool,
+    pub sums: Sums,
     tally: MemoryTally,
     /// Recorded holds that the candidate does not hold. They have counted, or never will, so their releases must not.
     settled_otherwise: HashSet<Seq>,
 }
 
 impl<'a> Lane<'a> {
-    pub fn new(tenant: &'a Tenant, rules: &'a Rules, report: &'a mut Builder) -> Self {
-        report.begin(rules);
-        Self { tenant, rules, report, tally: MemoryTally::default(), settled_otherwise: HashSet::new() }
+    pub fn new(tenant: &'a Tenant, rules: &'a Rules, every_line: bool) -> Self {
+        let (sums, tally, settled_otherwise) = Default::default();
+        Self { tenant, rules, every_line, sums, tally, settled_otherwise }
     }
 
-    pub fn settle(
-        &mut self,
-        batch: &Batch,
-        evaluated: Evaluated,
-        every_line: bool,
-        mut sink: Option<&mut dyn FnMut(Line) -> Result<()>>,
-    ) -> Result<()> {
-        self.report.add_quiet(evaluated.quiet, evaluated.times, evaluated.unsupported);
-        for Pending { row, role, finding, selected } in evaluated.pending {
-            let row = batch.row(row);
-            let judgement = match role {
-                Role::Decide(version) => {
-                    let policy = version.map(|version| &*self.rules.policies[version]);
-                    Some(Judgement::of(&row, policy, &finding, self.rules.is_recorded, &mut self.tally)?)
-                }
-                Role::Count | Role::Context => None,
-            };
-            if !finding.counts.is_empty() {
-                self.count(
-                    &row,
-                    &finding.counts,
-                    judgement.as_ref().and_then(Judgement::outcome).filter(|_| !self.rules.is_recorded),
-                )?;
-            }
-            if let Some(judgement) = judgement.as_ref().filter(|_| selected) {
-                self.report.add(self.tenant, &row, judgement);
-            }
-            if let Some(sink) = sink
-                .as_mut()
-                .filter(|_| selected && (every_line || judgement.as_ref().is_some_and(Judgement::is_notable)))
-            {
-                sink(Line::new(self.tenant, &row, judgement.as_ref()))?;
-            }
+    /// Takes the chain's next pending row, and gives its line if one is wanted and it has one.
+    pub fn settle(&mut self, row: &impl Row, pending: &Pending, wants_lines: bool) -> Result<Option<Line>> {
+        let Pending { role, finding, selected } = pending;
+        let judgement = match role {
+            Role::Decide(version) => Some(self.rules.judge(row, *version, finding, &mut self.tally)?),
+            Role::Count | Role::Context => None,
+        };
+        if !finding.counts.is_empty() {
+            self.count(
+                row,
+                &finding.counts,
+                judgement.as_ref().and_then(Judgement::outcome).filter(|_| !self.rules.is_recorded),
+            )?;
         }
-        Ok(())
+        if let Some(judgement) = judgement.as_ref().filter(|_| *selected) {
+            self.sums.add(self.tenant, row, judgement);
+        }
+        let has_line = *selected && (self.every_line || judgement.as_ref().is_some_and(Judgement::is_notable));
+        Ok((wants_lines && has_line).then(|| Line::new(self.tenant, row, judgement.as_ref())))
     }
 
     /// Counts an action once: by the candidate's outcome and whether that is enforced, or else as recorded.
-    fn count(&mut self, row: &BatchRow, counts: &[Count], verdict: Option<(Outcome, bool)>) -> Result<()> {
+    fn count(&mut self, row: &impl Row, counts: &[Count], verdict: Option<(Outcome, bool)>) -> Result<()> {
         let recorded = row.outcome().map(|outcome| (outcome, row.enforced()));
         let held = Some((Outcome::RequireApproval, true));
         if row.kind() == Some(Kind::Released) {

@@ -3,6 +3,8 @@
 mod judge;
 mod lane;
 mod report;
+pub mod shards;
+mod sums;
 mod survey;
 
 pub use judge::{Change, Line};
@@ -15,8 +17,9 @@ use crate::domain::{
     policy::{Policy, condition::Scope, tracker::Tracker},
 };
 use crate::encoding::batch::Batch;
-use crate::storage::trail::{Query, Trail};
-use lane::{Lane, Rules};
+use crate::storage::trail::{Flow, Query, Trail};
+use lane::{Evaluated, Lane, Pass, Rules};
+use report::Builder;
 use std::{collections::BTreeSet, sync::Arc};
 
 #[derive(Clone)]
@@ -45,6 +48,9 @@ const JUDGED: [Column; 14] = {
     [Kind, At, Action, Agent, Outcome, Enforced, Rule, Route, Category, Quorum, Approvers, PolicyHash, Detail, Withheld]
 };
 
+/// What a line shows besides.
+const SHOWN: [Column; 6] = [Column::Id, Column::RequestId, Column::Session, Column::Target, Column::Actor, Column::Ref];
+
 fn scope_columns(scope: &Scope) -> impl Iterator<Item = Column> {
     scope.fields.iter().flat_map(|field| field.column.map_or(vec![Column::Args, Column::Target], |column| vec![column]))
 }
@@ -59,46 +65,64 @@ impl Replay<'_> {
     /// Replays every candidate in one pass over the trail.
     pub fn run(&self, candidates: &[Candidate], mut sink: Option<Sink>) -> Result<Vec<Report>> {
         let (compiled, mut reports) =
-            (policies::Compiled::default(), candidates.iter().map(report::Builder::new).collect::<Vec<_>>());
-        for tenant in self.selection.tenants(self.trail)?.iter().filter(|tenant| !tenant.is_defaults()) {
+            (policies::Compiled::default(), candidates.iter().map(Builder::new).collect::<Vec<_>>());
+        let wants_lines = sink.is_some();
+        for tenant in &self.tenants()? {
             let rules = candidates
                 .iter()
                 .map(|candidate| self.rules(candidate, tenant, &compiled))
                 .collect::<Result<Vec<_>>>()?;
-            let mut query = self.query(&rules);
-            if self.trail.whole_after.get(tenant).is_some_and(|start| query.since < *start) {
-                let window = rules
-                    .iter()
-                    .flat_map(|rules| &rules.trackers)
-                    .map(|tracker| tracker.window)
-                    .max()
-                    .map_or("7d".to_owned(), |window| window.to_string());
-                return Err(crate::domain::Error::input(format!(
-                    "the candidate counts earlier actions of {tenant} than this bundle holds; make it again with --lookback {window}"
-                )));
-            }
-            query.columns.extend(sink.iter().flat_map(|_| {
-                [Column::Id, Column::RequestId, Column::Session, Column::Target, Column::Actor, Column::Ref]
-            }));
-            let surveys: Vec<_> = reports.iter().map(|report| report.survey.clone()).collect();
-            let evaluate = |batch: &Batch| {
-                rules
-                    .iter()
-                    .zip(&surveys)
-                    .map(|(rules, survey)| rules.evaluate(batch, self, survey))
-                    .collect::<Vec<_>>()
-            };
-            let mut lanes: Vec<_> =
-                rules.iter().zip(&mut reports).map(|(rules, report)| Lane::new(tenant, rules, report)).collect();
-            self.trail.scan(tenant, &query, evaluate, |batch, evaluated| {
-                for (index, (lane, evaluated)) in lanes.iter_mut().zip(evaluated).enumerate() {
-                    let mut tell = sink.as_mut().map(|sink| move |line| sink(index, line));
-                    lane.settle(batch, evaluated, self.every_line, tell.as_mut().map(|tell| tell as _))?;
+            let mut lanes: Vec<_> = rules.iter().map(|rules| Lane::new(tenant, rules, self.every_line)).collect();
+            self.pass(tenant, &rules, self.query(&rules), wants_lines, &mut reports, |candidate, batch, pending| {
+                for (row, pending) in pending {
+                    let line = lanes[candidate].settle(&batch.row(*row), pending, wants_lines)?;
+                    line.zip(sink.as_mut()).map_or(Ok(()), |(line, sink)| sink(candidate, line))?;
                 }
-                self.progress.advance(batch.len() as u64).map(|()| true)
+                Ok(())
             })?;
+            reports.iter_mut().zip(lanes).for_each(|(report, lane)| report.sums.merge(lane.sums));
         }
-        Ok(reports.into_iter().map(report::Builder::finish).collect())
+        Ok(reports.into_iter().map(Builder::finish).collect())
+    }
+
+    fn tenants(&self) -> Result<Vec<Tenant>> {
+        Ok(self.selection.tenants(self.trail)?.into_iter().filter(|tenant| !tenant.is_defaults()).collect())
+    }
+
+    /// Evaluates a stretch of a chain on every core. What needs no order goes into the reports; `rest` gets the
+    /// remainder in the chain's order, with the index of its candidate.
+    fn pass(
+        &self,
+        tenant: &Tenant,
+        rules: &[Rules],
+        mut query: Query,
+        wants_lines: bool,
+        reports: &mut [Builder],
+        mut rest: impl FnMut(usize, &Batch, &[(usize, lane::Pending)]) -> Result<()>,
+    ) -> Flow {
+        if self.trail.whole_after.get(tenant).is_some_and(|start| query.since < *start) {
+            let window = rules.iter().flat_map(|rules| &rules.trackers).map(|tracker| tracker.window).max();
+            return Err(crate::domain::Error::input(format!(
+                "the candidate counts earlier actions of {tenant} than this bundle holds; make it again with --lookback {}",
+                window.map_or("7d".to_owned(), |window| window.to_string())
+            )));
+        }
+        query.columns.extend(SHOWN.iter().filter(|_| wants_lines));
+        reports.iter_mut().zip(rules).for_each(|(report, rules)| report.begin(rules));
+        let surveys: Vec<_> = reports.iter().map(|report| report.survey.clone()).collect();
+        let evaluate = |batch: &Batch| {
+            let each = |(rules, survey): (&Rules, &Arc<_>)| {
+                rules.evaluate(batch, &Pass { replay: self, tenant, survey, wants_lines })
+            };
+            rules.iter().zip(&surveys).map(each).collect::<Result<Vec<_>>>()
+        };
+        self.trail.scan(tenant, &query, evaluate, |batch, evaluated| {
+            for (candidate, Evaluated { sums, pending }) in evaluated?.into_iter().enumerate() {
+                reports[candidate].sums.merge(sums);
+                rest(candidate, batch, &pending)?;
+            }
+            self.progress.advance(batch.len() as u64).map(|()| true)
+        })
     }
 
     fn rules(&self, candidate: &Candidate, tenant: &Tenant, compiled: &policies::Compiled) -> Result<Rules> {

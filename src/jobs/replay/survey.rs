@@ -11,7 +11,7 @@ use crate::domain::{
     text,
 };
 use crate::storage::lock;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{
@@ -45,7 +45,60 @@ pub struct UnknownField {
     pub nearest: Option<String>,
 }
 
+/// A survey as a shard hands it on.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Surveyed {
+    actions: BTreeSet<String>,
+    fields: Vec<Watched>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Watched {
+    field: String,
+    seen: bool,
+    looks: u64,
+    rules: BTreeSet<String>,
+    names: BTreeSet<String>,
+}
+
+impl Watch {
+    fn of(field: Field) -> Arc<Self> {
+        let (seen, looks, rules, names) = Default::default();
+        Arc::new(Self { field, seen, looks, rules, names })
+    }
+}
+
 impl Survey {
+    pub fn hand_on(&self) -> Surveyed {
+        let watched = |watch: &Arc<Watch>| Watched {
+            field: watch.field.name.clone(),
+            seen: watch.seen.load(Relaxed),
+            looks: watch.looks.load(Relaxed),
+            rules: lock(&watch.rules).clone(),
+            names: lock(&watch.names).clone(),
+        };
+        Surveyed { actions: lock(&self.actions).clone(), fields: lock(&self.fields).values().map(watched).collect() }
+    }
+
+    pub fn merge(&self, other: Surveyed) {
+        let join = |known: &Mutex<BTreeSet<String>>, more: BTreeSet<String>| {
+            let mut known = lock(known);
+            known.extend(more);
+            while known.len() > NAMES_MAX {
+                known.pop_last();
+            }
+        };
+        join(&self.actions, other.actions);
+        for Watched { field, seen, looks, rules, names } in other.fields {
+            let Ok(parsed) = Field::parse(&field) else { continue };
+            let watch = lock(&self.fields).entry(field).or_insert_with(|| Watch::of(parsed)).clone();
+            watch.seen.fetch_or(seen, Relaxed);
+            watch.looks.fetch_add(looks, Relaxed);
+            lock(&watch.rules).extend(rules);
+            join(&watch.names, names);
+        }
+    }
+
     /// The fields that this plan's rules read and that no record has had so far.
     pub fn unseen(&self, policy: &Policy, plan: &Plan, action: Option<&str>) -> Vec<Arc<Watch>> {
         if let (Some(action), mut actions) = (action, lock(&self.actions))
@@ -61,16 +114,7 @@ impl Survey {
         let (mut fields, mut unseen) = (lock(&self.fields), Vec::new());
         for (rule, scope) in rules.chain(marks.take(if plan.trackers.is_empty() { 0 } else { usize::MAX })) {
             for field in scope.fields.iter().filter(|field| field.column.is_some()) {
-                let new = || {
-                    Arc::new(Watch {
-                        field: field.clone(),
-                        seen: false.into(),
-                        looks: 0.into(),
-                        rules: Mutex::default(),
-                        names: Mutex::default(),
-                    })
-                };
-                let watch = fields.entry(field.name.clone()).or_insert_with(new);
+                let watch = fields.entry(field.name.clone()).or_insert_with(|| Watch::of(field.clone()));
                 if !watch.seen.load(Relaxed) {
                     lock(&watch.rules).insert(rule.id.clone());
                     unseen.push(watch.clone());

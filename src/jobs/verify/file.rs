@@ -7,7 +7,7 @@ use crate::domain::{
     time::Time,
 };
 use crate::encoding::{
-    chain::{Fault, Tip},
+    chain::{self, Fault, Tip},
     checkpoint::{Checkpoint, Proof},
     event_json,
 };
@@ -117,7 +117,9 @@ pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &d
             Ok(event) if manifest.is_some() && walk.checkpoints.is_empty() => {
                 walk.fail(event.seq, Some(&event.hash), Fault::Checkpoint, "it lies past the bundle's checkpoint")
             }
-            Ok(event) if walk.broken.is_none() => drop(walk.take(&event, &inspect(&event, &tenant, &mut scratch))),
+            Ok(event) if walk.broken.is_none() => {
+                drop(walk.take(&event, &inspect(&event, chain::check(&event, &tenant, &mut scratch))))
+            }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 walk.fail(walk.tip.seq + 1, None, Fault::Content, error)
@@ -163,7 +165,7 @@ impl Extract {
         for (line, event) in events {
             let event = event?;
             let tip = tips.entry(event.tenant.clone()).or_default();
-            if let Err(fault) = crate::encoding::chain::check_place(&event, *tip) {
+            if let Err(fault) = chain::check_place(&event, *tip) {
                 return Err(Error::damaged(format!(
                     "{name}:{line}: expected event #{} of {}, found #{} ({fault}); replay needs whole chains, so export without filters, or use `precedent audit bundle`",
                     tip.seq + 1,

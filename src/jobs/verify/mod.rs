@@ -58,11 +58,8 @@ struct Inspected {
     lacks_input: bool,
 }
 
-fn inspect(event: &impl Row, tenant: &Tenant, scratch: &mut String) -> Inspected {
-    Inspected {
-        hash: chain::check(event, tenant, scratch),
-        lacks_input: INPUTS.iter().any(|(input, hash)| event.lacks(*input, *hash)),
-    }
+fn inspect(event: &impl Row, hash: Result<Digest, Fault>) -> Inspected {
+    Inspected { hash, lacks_input: INPUTS.iter().any(|(input, hash)| event.lacks(*input, *hash)) }
 }
 
 /// One chain, followed link by link.
@@ -252,8 +249,11 @@ pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: 
             trail.tail.tips.get(tenant).copied().unwrap_or_default(),
         );
         let inspect_all = |batch: &Batch| {
-            let mut scratch = String::new();
-            batch.rows().map(|row| inspect(&row, tenant, &mut scratch)).collect::<Vec<_>>()
+            batch
+                .rows()
+                .zip(chain::check_batch(batch, tenant))
+                .map(|(row, hash)| inspect(&row, hash))
+                .collect::<Vec<_>>()
         };
         let scanned =
             trail.scan(tenant, &Query { thorough: true, ..Query::whole() }, inspect_all, |batch, inspected| {

@@ -6,39 +6,36 @@ mod policies;
 mod problem;
 mod replays;
 mod request;
+mod room;
 mod trail;
 mod watch;
 
-use super::{console, mcp};
+use super::{console, mcp, operations};
 use crate::jobs::{
     Workspace,
     batcher::Batcher,
+    monitor::Monitor,
     tokens::{
         Scope::{self, Approve, Decide, Policies, Read},
         Tokens,
     },
 };
-use crate::storage::Stop;
+use crate::storage::{Stop, metrics};
 use axum::{
     Router,
     extract::{Path, State},
     http::{HeaderValue, Method, StatusCode},
     response::{IntoResponse, Response},
-    routing::{MethodFilter, get, on},
+    routing::{MethodFilter, on},
 };
 use futures::future::BoxFuture;
 use problem::{Problem, Reply, json};
 use request::Request;
-use std::{collections::HashMap, sync::Arc};
+use room::Room;
+use std::{collections::HashMap, sync::Arc, time::Instant};
 use tokio::sync::Semaphore;
 
 const READERS_AT_ONCE: usize = 4;
-
-/// Each kind of work has room of its own, so that readers cannot crowd out the gate.
-struct Room {
-    requests: Arc<Semaphore>,
-    body_bytes: Arc<Semaphore>,
-}
 
 const GATE: usize = 0;
 const READING: usize = 1;
@@ -51,6 +48,7 @@ struct App {
     workspace: Arc<Workspace>,
     tokens: Tokens,
     batcher: Batcher,
+    monitor: Arc<Monitor>,
     watcher: watch::Watcher,
     replays: replays::Jobs,
     mcp: mcp::HttpService,
@@ -125,6 +123,7 @@ pub const ROUTES: &[Route] = {
             &[],
             Write(|_| Ok(problem::raw(include_str!("../../../schemas/openapi.json").to_owned()))),
         ),
+        route("GET", "/metrics", &[Read], Async(READING, |request| Box::pin(scrape(request)))),
         route("POST", "/mcp", &[Read], Async(READING, |request| Box::pin(speak_mcp(request)))),
     ]
 };
@@ -134,18 +133,15 @@ pub(super) fn router(workspace: &Arc<Workspace>, stop: &Stop) -> Router {
         workspace: workspace.clone(),
         tokens: Tokens::of(&workspace.settings.data),
         batcher: Batcher::start(workspace),
+        monitor: Arc::new(Monitor::start(workspace, stop, true)),
         watcher: watch::Watcher::start(workspace, stop),
         replays: replays::Jobs::default(),
         mcp: mcp::http_service(workspace),
         stop: stop.clone(),
-        rooms: ROOMS.map(|(requests, mebibytes)| Room {
-            requests: Semaphore::new(requests).into(),
-            body_bytes: Semaphore::new(mebibytes << 20).into(),
-        }),
+        rooms: ROOMS.map(Room::new),
         readers: Semaphore::new(READERS_AT_ONCE),
     });
-    let healthy = get(async || problem::raw(r#"{"status":"ok"}"#.to_owned()));
-    let mut router = console::router().route("/healthz", healthy.clone()).route("/health", healthy);
+    let mut router = console::router().merge(operations::probes(&app.monitor));
     for route in ROUTES {
         let method = Method::from_bytes(route.method.as_bytes())
             .ok()
@@ -155,7 +151,10 @@ pub(super) fn router(workspace: &Arc<Workspace>, stop: &Stop) -> Router {
                                  path: Result<Path<HashMap<String, String>>, _>,
                                  incoming: axum::extract::Request| {
             let id = path.ok().and_then(|Path(mut parts)| parts.remove("id")).unwrap_or_default();
-            dispatch(app, route, id, incoming).await.into_response()
+            let started = Instant::now();
+            let response = dispatch(app, route, id, incoming).await.into_response();
+            metrics::served(route.path, response.status().as_u16(), started.elapsed());
+            response
         };
         router = router.route(route.path, on(method, handle));
     }
@@ -208,6 +207,16 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> +
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|_| Err(broke()))
 }
 
+async fn scrape(request: Request) -> Reply {
+    if request.bound().is_some() {
+        return Err(Problem::new(
+            StatusCode::FORBIDDEN,
+            "metrics name every tenant; use a token that is not confined to one",
+        ));
+    }
+    Ok(operations::scrape(request.app.monitor.clone()).await)
+}
+
 async fn speak_mcp(request: Request) -> Reply {
     let mut forwarded =
         axum::extract::Request::from_parts(request.head.clone(), axum::body::Body::from(request.body.clone()));
@@ -227,7 +236,7 @@ mod tests {
             .flat_map(|(path, item)| {
                 item.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))
             })
-            .filter(|route| !route.starts_with("PARAMETERS") && !route.contains("health"))
+            .filter(|route| !route.starts_with("PARAMETERS") && !route.contains("health") && !route.contains("readyz"))
             .collect();
         let served: BTreeSet<_> = super::ROUTES
             .iter()

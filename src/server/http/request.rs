@@ -19,7 +19,6 @@ use axum::{
     http::{Method, StatusCode, request::Parts},
 };
 use std::{sync::Arc, time::Duration};
-use tokio::sync::OwnedSemaphorePermit;
 
 const BODY_BYTES_MAX: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,7 +31,7 @@ pub(super) struct Request {
     pub query: Arguments,
     pub head: Parts,
     pub body: Bytes,
-    _room: [OwnedSemaphorePermit; 2],
+    _place: super::room::Place,
 }
 
 impl Request {
@@ -75,17 +74,14 @@ impl Request {
         if expected > BODY_BYTES_MAX as u64 {
             return Err(too_large());
         }
-        let room = room
-            .requests
-            .clone()
-            .try_acquire_owned()
-            .and_then(|place| Ok([place, room.body_bytes.clone().try_acquire_many_owned(expected as u32)?]));
-        let mut room = room.map_err(|_| Problem::busy("requests of this kind"))?;
+        // A tenant's tokens share its room.
+        let caller = token.tenant.as_ref().map_or(&*token.id, Tenant::as_str);
+        let mut place = room.enter(caller, expected as u32).ok_or_else(|| Problem::busy("requests of this kind"))?;
         let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES_MAX)).await;
         let body = body
             .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 5 seconds"))?
             .map_err(|_| too_large())?;
-        drop(room[1].split((expected as usize).saturating_sub(body.len())));
+        place.spare((expected as usize).saturating_sub(body.len()));
         let mut query = Arguments::new();
         for (name, value) in url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()) {
             if query.insert(name.to_string(), value.into_owned()).is_some() {
@@ -95,7 +91,7 @@ impl Request {
                 )));
             }
         }
-        Ok(Self { app: app.clone(), token, id, query, head, body, _room: room })
+        Ok(Self { app: app.clone(), token, id, query, head, body, _place: place })
     }
 
     pub fn bound(&self) -> Option<&Tenant> {

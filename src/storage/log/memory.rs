@@ -19,6 +19,9 @@ pub struct MemoryLedger {
     books: BTreeMap<Tenant, MemoryBook>,
     default_policy: Option<String>,
     documents: BTreeMap<String, String>,
+    /// Chains whose state could not be rebuilt, each with the reason. Nothing may be added to them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    halted: BTreeMap<Tenant, String>,
     /// Which partition this is, of how many. `None` holds every tenant.
     #[serde(skip)]
     pub share: Option<(i32, i32)>,
@@ -64,6 +67,17 @@ const SNAPSHOT_MAGIC: &[u8] = b"precedent snapshot 1\n";
 impl MemoryLedger {
     pub fn heads(&self) -> impl Iterator<Item = (&Tenant, &Head)> {
         self.books.iter().map(|(tenant, book)| (tenant, &book.head)).filter(|(_, head)| head.tip.seq > 0)
+    }
+
+    pub fn halted(&self) -> &BTreeMap<Tenant, String> {
+        &self.halted
+    }
+
+    /// Records how rebuilding a chain ended. What a failed rebuild left is dropped.
+    pub fn rebuilt(&mut self, tenant: &Tenant, failure: Option<Error>) {
+        let Some(error) = failure else { return drop(self.halted.remove(tenant)) };
+        self.books.remove(tenant);
+        self.halted.insert(tenant.clone(), error.to_string());
     }
 
     /// How many entries a snapshot would hold, roughly.

@@ -15,6 +15,7 @@ use std::sync::Arc;
 
 /// Footers are held for this many files at a time.
 const FILES_AT_ONCE: usize = 64;
+const FETCHING_AHEAD: usize = 2;
 const TAIL_BATCH_BYTES: usize = 16 << 20;
 
 /// One step of reading the archive.
@@ -97,7 +98,9 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
                 let go_on = batch.map_or(Ok(true), |(batch, mapped)| each(&batch, mapped))?;
                 fault.filter(|_| go_on).map_or(Ok(go_on), Err)
             };
-            if !in_order(&units, cores(), |unit| self.work(unit), take)? {
+            // Further workers fetch from a bucket while the others decode.
+            let workers = cores() + if self.trail.archive.store.identity().is_empty() { 0 } else { FETCHING_AHEAD };
+            if !in_order(&units, workers, |unit| self.work(unit), take)? {
                 return Ok(false);
             }
         }

@@ -319,6 +319,10 @@ impl Writer {
         }
     }
 
+    pub(super) fn is_spent(&self) -> bool {
+        self.producer.client().fatal_error().is_some()
+    }
+
     /// The first record that could not be delivered since this was last asked.
     pub fn failure(&self) -> Option<Error> {
         let failure = lock(&self.producer.context().flight).1.take();

@@ -5,7 +5,7 @@ use super::{
     client::{self, Context},
 };
 use crate::domain::Result;
-use crate::storage::Stop;
+use crate::storage::{Stop, metrics};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -20,6 +20,8 @@ pub struct Member {
     consumer: Option<BaseConsumer<Context>>,
     kafka: Kafka,
 }
+
+pub struct Paused(TopicPartitionList);
 
 impl Member {
     fn join(kafka: &Kafka, stage: &str, topics: &str, start: &str) -> Result<Self> {
@@ -63,6 +65,23 @@ impl Member {
         }
     }
 
+    /// Stops reading a topic's partitions that have given a record, and gives them for `resume`. Pausing another
+    /// would drop what the client has fetched of it.
+    pub fn pause(&self, topic: &str) -> Paused {
+        let mut list = TopicPartitionList::new();
+        for element in self.consumer().position().unwrap_or_default().elements_for_topic(topic) {
+            if matches!(element.offset(), Offset::Offset(1..)) {
+                list.add_partition(topic, element.partition());
+            }
+        }
+        drop(self.consumer().pause(&list));
+        Paused(list)
+    }
+
+    pub fn resume(&self, paused: &Paused) {
+        drop(self.consumer().resume(&paused.0));
+    }
+
     /// The partitions that are this member's now. They are paused, since their workers read them.
     fn share(&self) -> Result<BTreeSet<i32>> {
         self.poll(Duration::from_millis(50))?;
@@ -83,6 +102,7 @@ impl Drop for Member {
 pub fn keep_running(what: &str, stop: &Stop, mut work: impl FnMut() -> Result<()>) {
     while let Err(error) = work() {
         tracing::warn!("{what} starts again after a failure: {error}");
+        metrics::restarted(what);
         if !stop.pause(Duration::from_secs(1)) {
             return;
         }

@@ -1,9 +1,12 @@
 //! The log on Kafka. docs/kafka.md lists the topics and says how the stages keep their promises.
 
+pub mod broker;
 mod client;
 mod config;
 pub mod group;
+pub mod lag;
 mod native;
+mod outage;
 pub mod state;
 mod submit;
 mod tail;
@@ -12,8 +15,8 @@ mod topics;
 pub use client::{Reader, Writer};
 pub use native::header;
 pub use rdkafka::{Message, message::BorrowedMessage};
-pub use tail::Mark;
-pub use topics::{Topic, TopicPlan};
+pub use tail::{Mark, trail_on};
+pub use topics::{Topic, TopicPlan, TopicState};
 
 use super::{Log, Sequencer, Tail};
 use crate::domain::{
@@ -75,6 +78,7 @@ pub struct Shared {
     probe: BaseConsumer<client::Context>,
     config: Mutex<Option<config::Config>>,
     submitter: Mutex<Option<Arc<submit::Submitter>>>,
+    outage: outage::Outage,
 }
 
 impl std::ops::Deref for Kafka {
@@ -108,6 +112,7 @@ impl Kafka {
             probe,
             config: Mutex::new(None),
             submitter: Mutex::new(None),
+            outage: outage::Outage::default(),
         })))
     }
 
@@ -119,6 +124,7 @@ impl Kafka {
     pub fn offsets(&self, topic: Topic, partition: i32) -> Result<(i64, i64)> {
         let (topic, end) = (self.address.topic(topic), Instant::now() + self.address.timeout);
         loop {
+            self.check_up()?;
             // A partition that is new, or whose leader is moving, has none for a moment.
             match self.probe.fetch_watermarks(&topic, partition, end.saturating_duration_since(Instant::now())) {
                 Err(error) if Instant::now() < end && !client::is_lasting(&error) => {
@@ -136,14 +142,29 @@ impl Kafka {
 
     /// Tells a topic from an earlier one of the same name.
     pub fn topic_id(&self, topic: &str) -> Result<String> {
-        native::topic_id(self.probe.client(), topic, self.address.timeout)
+        self.persist(|patience| native::topic_id(self.probe.client(), topic, patience))
     }
 
-    /// Whether any process runs this stage.
+    /// Whether any process runs this stage. An account that may not know is told that one does.
     pub fn is_running(&self, stage: &str) -> Result<bool> {
-        let groups = self.probe.fetch_group_list(Some(&self.address.name(stage)), self.address.timeout);
-        let groups = groups.map_err(|error| self.probe.context().explain(&self.address, error))?;
-        Ok(groups.groups().iter().any(|group| !matches!(group.state(), "Empty" | "Dead")))
+        Ok(self.members(stage)? != Some(0))
+    }
+
+    /// How many processes run this stage; `None` if this account may not know.
+    pub fn members(&self, stage: &str) -> Result<Option<usize>> {
+        self.persist(|patience| native::members(self.probe.client(), &self.address.name(stage), patience))
+    }
+
+    /// Asks again until the time-out, since a request may have gone to the one broker that has just died.
+    fn persist<T>(&self, ask: impl Fn(Duration) -> Result<T>) -> Result<T> {
+        let end = Instant::now() + self.address.timeout;
+        loop {
+            self.check_up()?;
+            match ask(self.address.timeout.min(Duration::from_secs(5))) {
+                Err(_) if Instant::now() < end => std::thread::sleep(Duration::from_millis(100)),
+                answered => return answered,
+            }
+        }
     }
 
     fn config<T>(&self, read: impl FnOnce(&mut config::Config) -> Result<T>) -> Result<T> {
@@ -161,9 +182,10 @@ impl Kafka {
 
 impl Log for Kafka {
     fn submit(&self, batch: Vec<Submission>, _: &Sequencer) -> Result<Vec<Answer>> {
+        self.check_up()?;
         let submitter = match &mut *lock(&self.submitter) {
-            Some(submitter) => submitter.clone(),
-            empty => empty.insert(Arc::new(submit::Submitter::start(self)?)).clone(),
+            Some(submitter) if !submitter.is_spent() => submitter.clone(),
+            other => other.insert(Arc::new(submit::Submitter::start(self)?)).clone(),
         };
         submitter.submit(self, batch)
     }
@@ -181,6 +203,6 @@ impl Log for Kafka {
     }
 
     fn tail(&self, archive: &Archive, only: Option<&Tenant>) -> Result<Tail> {
-        tail::open(self, archive, only)
+        tail::open(Arc::new(self.clone()), archive, only)
     }
 }

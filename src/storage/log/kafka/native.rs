@@ -1,4 +1,4 @@
-//! Two things that the safe client lacks. This is the only unsafe code in the crate.
+//! What the safe client lacks. This is the only unsafe code in the crate.
 #![allow(unsafe_code)]
 
 use crate::domain::{Context, Error, Result};
@@ -58,4 +58,38 @@ pub(super) fn topic_id<C: ClientContext>(client: &Client<C>, topic: &str, timeou
             "cannot describe the topic {topic}; check that the cluster is up and that this account may describe it"
         ))
     })
+}
+
+/// How many members a group has, by its coordinator; the safe client asks every broker, and fails if one is down.
+/// `None` if this account may not know.
+pub(super) fn members<C: ClientContext>(client: &Client<C>, group: &str, timeout: Duration) -> Result<Option<usize>> {
+    use rd::rd_kafka_resp_err_t::{
+        RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED as FORBIDDEN, RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND as UNKNOWN,
+    };
+    let name = CString::new(group).or_input("a group's name holds a zero byte")?;
+    // SAFETY: as in `topic_id`.
+    let found = unsafe {
+        let queue = rd::rd_kafka_queue_new(client.native_ptr());
+        rd::rd_kafka_DescribeConsumerGroups(client.native_ptr(), &mut name.as_ptr(), 1, ptr::null(), queue);
+        let (event, mut found) = (rd::rd_kafka_queue_poll(queue, timeout.as_millis() as i32), None);
+        if !event.is_null() && rd::rd_kafka_event_error(event) == FINE {
+            let mut count = 0;
+            let groups = rd::rd_kafka_DescribeConsumerGroups_result_groups(
+                rd::rd_kafka_event_DescribeConsumerGroups_result(event),
+                &mut count,
+            );
+            if count == 1 {
+                found = match rd::rd_kafka_error_code(rd::rd_kafka_ConsumerGroupDescription_error(*groups)) {
+                    FINE => Some(Some(rd::rd_kafka_ConsumerGroupDescription_member_count(*groups))),
+                    UNKNOWN => Some(Some(0)),
+                    FORBIDDEN => Some(None),
+                    _ => None,
+                };
+            }
+        }
+        rd::rd_kafka_event_destroy(event);
+        rd::rd_kafka_queue_destroy(queue);
+        found
+    };
+    found.ok_or_else(|| Error::failed(format!("cannot describe the group {group}; check that the cluster is up")))
 }

@@ -1,6 +1,10 @@
 //! One chainer partition's output and durable state: events, answers, position and snapshots, in one transaction.
 
-use super::{Kafka, Mark, Reader, Topic, Writer, submit};
+use super::{
+    Kafka, Mark, Topic,
+    broker::{Broker, Producer},
+    submit,
+};
 use crate::domain::{
     Context, Error, Result, Tenant,
     event::{Event, Kind, Row},
@@ -9,10 +13,10 @@ use crate::domain::{
 };
 use crate::encoding::avro::{FleetAnswer, Record, Rejected, Reply, Setting, State};
 use crate::storage::log::{Ledger, memory::MemoryLedger};
-use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -21,6 +25,9 @@ const PIECE_BYTES: usize = 512 << 10;
 const TAIL_EVENTS_LEAST: u64 = 20_000;
 /// An idle tail is folded into a snapshot long before retention could take it.
 const TAIL_AGE_MAX: Duration = Duration::from_secs(600);
+
+/// How long an answers topic that cannot be made is not looked for again.
+const MISSING_AGE_MAX: Duration = Duration::from_secs(5);
 
 /// Written in every transaction. It outlives the consumer group's offsets, which expire.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,12 +62,12 @@ pub struct Outgoing {
 }
 
 pub struct Partition {
-    kafka: Kafka,
+    broker: Arc<dyn Broker>,
     number: i32,
-    writer: Writer,
+    writer: Box<dyn Producer>,
     pub position: Position,
-    /// The answers topic that serves each requests topic.
-    answer_topics: BTreeMap<String, String>,
+    /// The answers topic that serves each requests topic, or when it was found to be missing.
+    answer_topics: BTreeMap<String, Result<String, Instant>>,
     snapshot_taken: Instant,
     snapshot_entries: u64,
 
@@ -71,15 +78,20 @@ pub struct Partition {
 impl Partition {
     /// Fences the previous writer, and only then reads where it stopped.
     pub fn take_over(kafka: &Kafka, number: i32) -> Result<Self> {
-        let writer = Writer::transactional(&kafka.address, &format!("chainer.{number}"))?;
-        let ((first, end), mut reader) = (kafka.offsets(Topic::State, number)?, Reader::new(&kafka.address, "reader")?);
+        Self::take_over_on(Arc::new(kafka.clone()), number)
+    }
+
+    pub fn take_over_on(broker: Arc<dyn Broker>, number: i32) -> Result<Self> {
+        let writer = broker.transactional(&format!("chainer.{number}"))?;
+        let (first, end) = broker.offsets(Topic::State, number)?;
+        let mut reader = broker.cursor("reader", Topic::State, number, end)?;
         let (mut last, mut start, mut span) = (None, end, 4);
         while last.is_none() && start > first {
             (start, span) = ((end - span).max(first), span * 16);
             reader.seek(Topic::State, number, start)?;
-            reader.read_to(end, |message| {
-                if message.key() == Some(b"position") {
-                    last = Some(State::decode(message.payload().unwrap_or_default())?.bytes);
+            reader.read_to(end, &mut |entry| {
+                if entry.key == b"position" {
+                    last = Some(State::decode(entry.payload.unwrap_or_default())?.bytes);
                 }
                 Ok(true)
             })?;
@@ -89,7 +101,7 @@ impl Partition {
             .transpose()?
             .unwrap_or_default();
         Ok(Self {
-            kafka: kafka.clone(),
+            broker,
             number,
             writer,
             position,
@@ -106,16 +118,16 @@ impl Partition {
         &mut self,
         mut fold: impl FnMut(&mut MemoryLedger, Event) -> Result<bool>,
     ) -> Result<Option<MemoryLedger>> {
-        let (Snapshot { generation, pieces, state_offset, audit_offset }, kafka) =
-            (self.position.snapshot, &self.kafka);
+        let (Snapshot { generation, pieces, state_offset, audit_offset }, broker) =
+            (self.position.snapshot, &self.broker);
         if pieces == 0 {
             return Ok(None);
         }
         let (mut bytes, mut found, mut reader) =
-            (Vec::new(), 0, kafka.reader("reader", Topic::State, self.number, state_offset)?);
-        reader.read_to(kafka.offsets(Topic::State, self.number)?.1, |message| {
-            if message.key() == Some(format!("snapshot/{found}").as_bytes())
-                && let Some(payload) = message.payload()
+            (Vec::new(), 0, broker.cursor("reader", Topic::State, self.number, state_offset)?);
+        reader.read_to(broker.offsets(Topic::State, self.number)?.1, &mut |entry| {
+            if entry.key == format!("snapshot/{found}").as_bytes()
+                && let Some(payload) = entry.payload
             {
                 let piece = State::decode(payload)?;
                 if piece.generation == generation {
@@ -129,12 +141,12 @@ impl Partition {
             return Ok(None);
         }
         let (mut ledger, mut folded, (first, end)) =
-            (MemoryLedger::restore(&bytes)?, 0, kafka.offsets(Topic::Audit, self.number)?);
+            (MemoryLedger::restore(&bytes)?, 0, broker.offsets(Topic::Audit, self.number)?);
         self.snapshot_entries = ledger.size() as u64;
         if self.position.tail_events > 0 {
             reader.seek(Topic::Audit, self.number, audit_offset.max(first))?;
-            reader.read_to(end, |message| {
-                if let Ok(event) = Mark::event_in(message.payload()) {
+            reader.read_to(end, &mut |entry| {
+                if let Ok(event) = Mark::event_in(entry.payload) {
                     folded += u64::from(fold(&mut ledger, event)?);
                 }
                 Ok(folded < self.position.tail_events)
@@ -171,14 +183,14 @@ impl Partition {
         for place in outgoing.iter().filter_map(|outgoing| outgoing.origin.place.as_ref()) {
             self.find_answer_topic(&place.topic)?;
         }
-        let (address, here) = (&self.kafka.address, Some(self.number));
+        let (address, here) = (self.broker.address(), Some(self.number));
         let put_state = |key: &str, bytes: Option<&[u8]>| {
             let value = bytes
                 .map(|bytes| State { generation: self.position.snapshot.generation, bytes: bytes.to_vec() }.encode())
                 .transpose()?;
             self.writer.send(&address.topic(Topic::State), here, key, value.as_deref(), &[])
         };
-        self.writer.transact(|| {
+        self.writer.transact(&mut || {
             let audit = address.topic(Topic::Audit);
             for event in &events {
                 self.writer.send(
@@ -211,7 +223,7 @@ impl Partition {
     }
 
     fn snapshot(&mut self, ledger: &mut MemoryLedger) -> Result<Vec<u8>> {
-        let (bytes, end) = (ledger.snapshot()?, |topic| Ok::<_, Error>(self.kafka.offsets(topic, self.number)?.1));
+        let (bytes, end) = (ledger.snapshot()?, |topic| Ok::<_, Error>(self.broker.offsets(topic, self.number)?.1));
         let (generation, pieces) = (self.position.snapshot.generation + 1, bytes.len().div_ceil(PIECE_BYTES));
         self.position.snapshot =
             Snapshot { generation, pieces, state_offset: end(Topic::State)?, audit_offset: end(Topic::Audit)? };
@@ -221,28 +233,28 @@ impl Partition {
         Ok(bytes)
     }
 
-    /// A write to a missing topic would fail the transaction for every tenant, so one is made, or the shared one serves.
+    /// A write to a missing topic would fail the transaction for every tenant, so one is made, or the answers are left
+    /// out. The shared topic cannot stand in, since other tenants read it.
     fn find_answer_topic(&mut self, requests: &str) -> Result<()> {
-        if self.answer_topics.contains_key(requests) {
+        let is_known =
+            |found: &Result<String, Instant>| found.as_ref().err().is_none_or(|when| when.elapsed() < MISSING_AGE_MAX);
+        if self.answer_topics.get(requests).is_some_and(is_known) {
             return Ok(());
         }
-        let address = &self.kafka.address;
-        let shared = address.topic(Topic::Answers);
-        let mut topic = requests.replacen(&address.topic(Topic::Requests), &shared, 1);
-        if self.kafka.partitions_in(&topic)?.is_none()
-            && let Err(error) = address.create(&[(topic.clone(), Topic::Answers)], 1, -1)
-        {
-            tracing::warn!("answering {requests} on {shared}: {error}");
-            topic = shared;
-        }
-        self.answer_topics.insert(requests.to_owned(), topic);
+        let address = self.broker.address();
+        let topic = requests.replacen(&address.topic(Topic::Requests), &address.topic(Topic::Answers), 1);
+        let provided = self.broker.provide_answers(&topic)?.map_err(|error| {
+            tracing::error!("decisions on {requests} are recorded but not answered: {error}");
+            Instant::now()
+        });
+        self.answer_topics.insert(requests.to_owned(), provided.map(|()| topic));
         Ok(())
     }
 
     fn answer(&self, Outgoing { origin, tenant, request_id, recorded_at, answer }: &Outgoing) -> Result<()> {
-        let (address, correlation) = (&self.kafka.address, origin.correlation.clone());
+        let (address, correlation) = (self.broker.address(), origin.correlation.clone());
         let Some(place) = &origin.place else {
-            let partition = submit::reply_partition(&correlation, self.kafka.partitions);
+            let partition = submit::reply_partition(&correlation, self.broker.partition_count());
             return self.writer.send(
                 &address.topic(Topic::Replies),
                 Some(partition),
@@ -283,6 +295,8 @@ impl Partition {
             error,
         }
         .encode()?;
-        self.writer.send(&self.answer_topics[&place.topic], None, key, Some(&value), &headers)
+        self.answer_topics[&place.topic]
+            .as_ref()
+            .map_or(Ok(()), |topic| self.writer.send(topic, None, key, Some(&value), &headers))
     }
 }

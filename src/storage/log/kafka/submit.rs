@@ -66,6 +66,11 @@ impl Submitter {
         Ok(submitter)
     }
 
+    /// A long outage can leave the producer unable to keep its order, after which it takes no record.
+    pub fn is_spent(&self) -> bool {
+        self.writer.is_spent()
+    }
+
     pub fn submit(&self, kafka: &Kafka, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         let (number, (sender, receiver)) = (self.batches.fetch_add(1, Ordering::Relaxed), mpsc::channel());
         lock(&self.waiting).insert(number, sender);
@@ -124,6 +129,8 @@ impl Submitter {
                         kafka.address.timeout.as_secs()
                     ))
                 }));
+            } else {
+                kafka.check_up()?;
             }
         }
         Ok(answers.into_iter().flatten().collect())

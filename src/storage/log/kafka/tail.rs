@@ -1,6 +1,9 @@
 //! The unarchived end of the audit topic.
 
-use super::{Kafka, Reader, Topic};
+use super::{
+    Topic,
+    broker::{Broker, Cursor},
+};
 use crate::domain::{
     Context, Result, Tenant,
     event::{Event, Seq, check_format},
@@ -8,12 +11,12 @@ use crate::domain::{
 use crate::encoding::{avro::Record, chain::Tip};
 use crate::storage::{
     archive::Archive,
-    log::{Tail, TailSource},
-    trail::Flow,
+    log::{Tail, TailSource, memory::partition_of},
+    trail::{Flow, Trail},
 };
 use rdkafka::{Message, message::BorrowedMessage};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// A tail of up to this many bytes is read once and kept. A longer one is read again for each tenant.
 const KEPT_BYTES_MAX: usize = 64 << 20;
@@ -40,7 +43,11 @@ impl Mark {
 
     /// The tenant in an audit record's key, `<tenant>/<seq>`.
     pub fn tenant_of(message: &BorrowedMessage) -> Option<Tenant> {
-        str::from_utf8(message.key()?).ok()?.split_once('/')?.0.parse().ok()
+        Self::tenant_in(message.key()?)
+    }
+
+    pub fn tenant_in(key: &[u8]) -> Option<Tenant> {
+        str::from_utf8(key).ok()?.split_once('/')?.0.parse().ok()
     }
 
     pub fn event_in(payload: Option<&[u8]>) -> Result<Event> {
@@ -50,7 +57,7 @@ impl Mark {
 }
 
 struct KafkaTail {
-    kafka: Kafka,
+    broker: Arc<dyn Broker>,
     archive: Archive,
     /// Each partition's mark and end.
     spans: BTreeMap<i32, (Mark, i64)>,
@@ -59,42 +66,46 @@ struct KafkaTail {
     active: BTreeMap<Tenant, Tip>,
 }
 
-pub(super) fn open(kafka: &Kafka, archive: &Archive, only: Option<&Tenant>) -> Result<Tail> {
-    let (topic_id, mut tail, mut bytes) = (kafka.topic_id(&kafka.address.topic(Topic::Audit))?, Tail::default(), 0);
+/// With `only`, the tail of other tenants may be left out.
+pub fn trail_on(broker: &Arc<dyn Broker>, archive: &Archive, only: Option<&Tenant>) -> Result<Trail> {
+    Ok(Trail { tail: open(broker.clone(), archive, only)?, ..Trail::of_archive(archive.clone()) })
+}
+
+pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Tenant>) -> Result<Tail> {
+    let (topic_id, mut tail, mut bytes) = (broker.topic_id(Topic::Audit)?, Tail::default(), 0);
     let mut source = KafkaTail {
-        kafka: kafka.clone(),
+        broker: broker.clone(),
         archive: archive.clone(),
         spans: BTreeMap::new(),
         kept: Some(BTreeMap::new()),
         active: BTreeMap::new(),
     };
-    let mut reader = None;
+    let (mut reader, partitions) = (None::<Box<dyn Cursor>>, broker.partition_count());
     for partition in
-        (0..kafka.partitions).filter(|partition| only.is_none_or(|tenant| kafka.partition_of(tenant) == *partition))
+        (0..partitions).filter(|partition| only.is_none_or(|tenant| partition_of(tenant, partitions) == *partition))
     {
         let (mark, (first, end)) =
-            (Mark::load(archive, &topic_id, partition)?, kafka.offsets(Topic::Audit, partition)?);
+            (Mark::load(archive, &topic_id, partition)?, broker.offsets(Topic::Audit, partition)?);
         tail.tips.extend(mark.tips.clone());
         if mark.offset.max(first) < end {
-            let reader: &mut Reader = match &mut reader {
-                Some(reader) => reader,
-                empty => empty.insert(Reader::new(&kafka.address, "reader")?),
+            let reader = match &mut reader {
+                Some(reader) => reader.seek(Topic::Audit, partition, mark.offset.max(first)).map(|()| reader)?,
+                empty => empty.insert(broker.cursor("reader", Topic::Audit, partition, mark.offset)?),
             };
-            reader.seek(Topic::Audit, partition, mark.offset.max(first))?;
-            reader.read_to(end, |message| {
-                let Some(tenant) = Mark::tenant_of(message).filter(|_| message.offset() < end) else { return Ok(true) };
+            reader.read_to(end, &mut |entry| {
+                let Some(tenant) = Mark::tenant_in(entry.key).filter(|_| entry.offset < end) else { return Ok(true) };
                 let tip = source.active.entry(tenant.clone()).or_default();
                 // One that cannot be read fails the scan that reaches it, which can say where.
-                if let Ok(event) = Mark::event_in(message.payload())
+                if let Ok(event) = Mark::event_in(entry.payload)
                     && event.seq > tip.seq
                 {
                     *tip = Tip::of(&event);
                     tail.note(&event);
                 }
-                bytes += message.payload_len();
+                bytes += entry.payload.map_or(0, <[u8]>::len);
                 source.kept.take_if(|_| bytes > KEPT_BYTES_MAX);
                 if let Some(kept) = &mut source.kept {
-                    kept.entry(tenant).or_default().push(message.payload().unwrap_or_default().to_vec());
+                    kept.entry(tenant).or_default().push(entry.payload.unwrap_or_default().to_vec());
                 }
                 Ok(true)
             })?;
@@ -111,7 +122,7 @@ pub(super) fn open(kafka: &Kafka, archive: &Archive, only: Option<&Tenant>) -> R
 
 impl TailSource for KafkaTail {
     fn read(&self, tenant: &Tenant, _: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
-        let partition = self.kafka.partition_of(tenant);
+        let partition = partition_of(tenant, self.broker.partition_count());
         match (&self.kept, self.spans.get(&partition).filter(|_| self.active.contains_key(tenant))) {
             (_, None) => Ok(()),
             (Some(kept), _) => {
@@ -119,9 +130,9 @@ impl TailSource for KafkaTail {
                 { flows }.find(|flow| *flow != Ok(true)).transpose().map(drop)
             }
             (None, Some((mark, end))) => {
-                self.kafka.reader("reader", Topic::Audit, partition, mark.offset)?.read_to(*end, |message| {
-                    let is_wanted = message.offset() < *end && Mark::tenant_of(message).as_ref() == Some(tenant);
-                    if is_wanted { each(Mark::event_in(message.payload())?) } else { Ok(true) }
+                self.broker.cursor("reader", Topic::Audit, partition, mark.offset)?.read_to(*end, &mut |entry| {
+                    let is_wanted = entry.offset < *end && Mark::tenant_in(entry.key).as_ref() == Some(tenant);
+                    if is_wanted { each(Mark::event_in(entry.payload)?) } else { Ok(true) }
                 })
             }
         }
@@ -129,8 +140,11 @@ impl TailSource for KafkaTail {
 
     fn shed(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
         for (partition, (mut mark, end)) in self.spans.into_iter().filter(|(_, (mark, end))| mark.offset < *end) {
-            let here: Vec<_> =
-                self.active.iter().filter(|(tenant, _)| self.kafka.partition_of(tenant) == partition).collect();
+            let here: Vec<_> = self
+                .active
+                .iter()
+                .filter(|(tenant, _)| partition_of(tenant, self.broker.partition_count()) == partition)
+                .collect();
             if here.iter().all(|(tenant, tip)| tips.get(tenant).is_some_and(|archived| archived.seq >= tip.seq)) {
                 mark.offset = end;
                 mark.tips.extend(here.into_iter().map(|(tenant, tip)| (tenant.clone(), *tip)));

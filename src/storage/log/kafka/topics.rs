@@ -4,7 +4,7 @@ use super::{Address, Kafka, client, config};
 use crate::domain::{Context, Error, Result, Tenant, named_enum};
 use crate::storage::runtime;
 use rdkafka::{
-    admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication},
+    admin::{AdminClient, AdminOptions, ConfigEntry, NewTopic, ResourceSpecifier, TopicReplication},
     consumer::{BaseConsumer, Consumer},
     error::RDKafkaErrorCode,
 };
@@ -29,15 +29,17 @@ named_enum! {
 impl Topic {
     /// The settings that the topic must have.
     pub fn settings(self) -> Vec<(&'static str, &'static str)> {
+        // Retention goes by the broker's clock, so that a writer whose clock is behind cannot have its records deleted.
+        let clock = ("message.timestamp.type", "LogAppendTime");
         let own: &[_] = match self {
-            Self::Requests | Self::Answers => return vec![("cleanup.policy", "delete")],
+            Self::Requests | Self::Answers => return vec![("cleanup.policy", "delete"), clock],
             Self::Rejected | Self::Decisions => &[("cleanup.policy", "delete")],
             Self::Audit => &[("cleanup.policy", "compact,delete")],
             // Old positions and snapshots are dead weight, so segments roll soon to be compacted.
             Self::State | Self::Config => &[("cleanup.policy", "compact"), ("segment.bytes", "67108864")],
             Self::Replies => &[("cleanup.policy", "delete"), ("retention.ms", "3600000"), ("segment.ms", "3600000")],
         };
-        [own, &[("max.message.bytes", client::RECORD_BYTES_MAX)]].concat()
+        [own, &[("max.message.bytes", client::RECORD_BYTES_MAX), clock]].concat()
     }
 }
 
@@ -50,14 +52,29 @@ pub struct TopicPlan {
 }
 
 pub(super) fn partitions(probe: &BaseConsumer<client::Context>, address: &Address, topic: &str) -> Result<Option<i32>> {
+    find(probe, address, topic)?
+}
+
+/// An `Err` inside says that this account may not see the topic.
+pub(super) fn find(
+    probe: &BaseConsumer<client::Context>,
+    address: &Address,
+    topic: &str,
+) -> Result<Result<Option<i32>>> {
     let metadata = fetch(probe, address, Some(topic))?;
-    match metadata.topics().first().map(|found| (found.error().map(RDKafkaErrorCode::from), found.partitions().len())) {
-        Some((Some(error @ RDKafkaErrorCode::TopicAuthorizationFailed), _)) => {
-            Err(probe.context().explain(address, format_args!("{topic}: {error}")))
-        }
-        Some((_, count @ 1..)) => Ok(Some(count as i32)),
-        _ => Ok(None),
-    }
+    Ok(
+        match metadata
+            .topics()
+            .first()
+            .map(|found| (found.error().map(RDKafkaErrorCode::from), found.partitions().len()))
+        {
+            Some((Some(error @ RDKafkaErrorCode::TopicAuthorizationFailed), _)) => {
+                Err(probe.context().explain(address, format_args!("{topic}: {error}")))
+            }
+            Some((_, count @ 1..)) => Ok(Some(count as i32)),
+            _ => Ok(None),
+        },
+    )
 }
 
 fn fetch(
@@ -134,10 +151,6 @@ impl Address {
 impl Kafka {
     /// The settings that a topic has, and its least number of replicas under `replicas`.
     pub fn describe(&self, topic: &str) -> Result<BTreeMap<String, String>> {
-        let (admin, options) = (self.address.admin()?, AdminOptions::new().request_timeout(Some(self.address.timeout)));
-        let described = runtime().block_on(admin.describe_configs(&[ResourceSpecifier::Topic(topic)], &options));
-        let resources = described.map_err(|error| admin.inner().context().explain(&self.address, error))?;
-        let entries = resources.into_iter().flatten().flat_map(|resource| resource.entries);
         let metadata = fetch(&self.probe, &self.address, Some(topic))?;
         let replicas = metadata
             .topics()
@@ -146,6 +159,59 @@ impl Kafka {
             .map(|partition| partition.replicas().len())
             .min();
         let replicas = replicas.map(|count| ("replicas".to_owned(), count.to_string()));
-        Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).chain(replicas).collect())
+        Ok(self.address.settings_of(&[topic])?.into_iter().flatten().chain(replicas).collect())
+    }
+}
+
+/// A topic as the cluster has it.
+pub struct TopicState {
+    pub kind: Topic,
+    pub partitions: i32,
+    /// The fewest replicas of any partition, and the fewest that are in sync.
+    pub replicas: usize,
+    pub in_sync: usize,
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Address {
+    /// Every topic under the prefix that this account can see, by name, whether or not they fit together.
+    pub fn inspect(&self) -> Result<BTreeMap<String, TopicState>> {
+        let mut found = BTreeMap::new();
+        for topic in fetch(&client::probe(self)?, self, None)?.topics() {
+            let kind = topic.name().strip_prefix(&self.name("")).and_then(|rest| match rest.split_once('.') {
+                Some((kind, _)) => Topic::named(kind).filter(|kind| matches!(kind, Topic::Requests | Topic::Answers)),
+                None => Topic::named(rest),
+            });
+            let (Some(kind), partitions) = (kind, topic.partitions()) else { continue };
+            let state = TopicState {
+                kind,
+                partitions: partitions.len() as i32,
+                replicas: partitions.iter().map(|partition| partition.replicas().len()).min().unwrap_or(0),
+                in_sync: partitions.iter().map(|partition| partition.isr().len()).min().unwrap_or(0),
+                settings: BTreeMap::new(),
+            };
+            found.insert(topic.name().to_owned(), state);
+        }
+        let settings = self.settings_of(&found.keys().map(String::as_str).collect::<Vec<_>>())?;
+        found.values_mut().zip(settings).for_each(|(state, settings)| state.settings = settings);
+        Ok(found)
+    }
+
+    /// One map for each topic; an empty one if this account may not see its settings.
+    fn settings_of(&self, topics: &[&str]) -> Result<Vec<BTreeMap<String, String>>> {
+        if topics.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (admin, options) = (self.admin()?, AdminOptions::new().request_timeout(Some(self.timeout)));
+        let asked: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
+        let described = runtime().block_on(admin.describe_configs(&asked, &options));
+        let resources = described.map_err(|error| admin.inner().context().explain(self, error))?;
+        let settings = |entries: Vec<ConfigEntry>| {
+            entries.into_iter().filter_map(|entry| Some((entry.name, entry.value?))).collect()
+        };
+        Ok(resources
+            .into_iter()
+            .map(|resource| resource.map(|resource| settings(resource.entries)).unwrap_or_default())
+            .collect())
     }
 }

@@ -9,10 +9,12 @@ use crate::domain::{
     digest::RequestKey,
     message::{Answer, Submission},
     policy,
+    time::Time,
 };
+use crate::encoding::event_json;
 use crate::storage::{archive::Archive, files, keys::Keys, lock};
 use ledger::SqliteLedger;
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 use std::{
     collections::VecDeque,
     path::{Path, PathBuf},
@@ -101,6 +103,14 @@ impl Sqlite {
         self.with(&self.reader, |connection| connection.query_row(sql, [], |row| row.get(0)).sql())
     }
 
+    /// When the event that has waited longest was recorded.
+    pub fn oldest(&self) -> Result<Option<Time>> {
+        let sql = "SELECT event FROM events ORDER BY rowid LIMIT 1";
+        let line: Option<String> =
+            self.with(&self.reader, |connection| connection.query_row(sql, [], |row| row.get(0)).optional().sql())?;
+        line.map(|line| Ok(event_json::parse_stored(&line)?.recorded_at)).transpose()
+    }
+
     fn with<T>(&self, slot: &Mutex<Option<Connection>>, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
         match &mut *lock(slot) {
             Some(connection) => work(connection),
@@ -120,7 +130,7 @@ fn connect(path: &Path) -> Result<Connection> {
         }))
         .sql()?;
     // `secure_delete` zeroes what is shed, so that an erased payload is not left in a free page.
-    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864;").sql()?;
+    connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -65536; PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 8000;").sql()?;
     connection.set_prepared_statement_cache_capacity(32);
     match connection.query_row("PRAGMA user_version", [], |row| row.get(0)).sql()? {
         VERSION => Ok(connection),

@@ -1,3 +1,5 @@
+mod shards;
+
 use super::ingest;
 use crate::cli::{
     Exit,
@@ -9,7 +11,7 @@ use crate::domain::{Context, Error, Result, approval::Person, named_enum, policy
 use crate::jobs::{
     Workspace,
     policies::sweep,
-    replay::{Candidate, Line, Replay, Report},
+    replay::{Candidate, Line, Replay, Report, Sink},
     selection::Selection,
     verify::{self, Extract},
 };
@@ -45,12 +47,17 @@ pub struct Args {
     source: ingest::Source,
     #[command(flatten)]
     filters: Filters,
+    #[command(flatten)]
+    shards: shards::Args,
 }
 
 /// Calls that have no recorded outcome did run, so their "before" is `allow`.
 const UNGATED: &str = r#"{"default":"allow","version":1}"#;
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
+    if let Some(place) = &args.shards.shards {
+        return shards::run(global, &args, place);
+    }
     let (mut selection, candidates) = (args.filters.selection()?, candidates(global, &args)?);
     args.out.as_deref().map(Rows::check).transpose()?;
     let is_file = |name: &str| {
@@ -117,31 +124,37 @@ fn replay(
 ) -> Result<Exit> {
     let (names, candidates): (Vec<_>, Vec<_>) = candidates.iter().cloned().unzip();
     let is_timeline = selection.session.is_some() && candidates.len() == 1;
-    let (bar, mut timeline) = (Bar::over("replaying", trail), Vec::new());
+    let bar = Bar::over("replaying", trail);
     let job = Replay { trail, selection, every_line: is_timeline, progress: &bar };
+    present(global, args, &names, selection, is_timeline, |sink| job.run(&candidates, sink).inspect(|_| bar.clear()))
+}
+
+/// Gives `job` a sink if lines are wanted, and shows its reports.
+fn present(
+    global: &Global,
+    args: &Args,
+    names: &[String],
+    selection: &Selection,
+    is_timeline: bool,
+    job: impl FnOnce(Option<Sink>) -> Result<Vec<Report>>,
+) -> Result<Exit> {
+    let mut timeline = Vec::new();
     let mut keep = |line: &Line| timeline.extend(is_timeline.then(|| line.clone()));
     let reports = match &args.out {
-        None if !is_timeline => job.run(&candidates, None)?,
-        None => job.run(
-            &candidates,
-            Some(&mut |_, line| {
-                keep(&line);
-                Ok(())
-            }),
-        )?,
+        None if !is_timeline => job(None)?,
+        None => job(Some(&mut |_, line| {
+            keep(&line);
+            Ok(())
+        }))?,
         Some(path) => output::write_to(Some(path), |out| {
-            let mut rows = Rows::new(path, &names, out)?;
-            let reports = job.run(
-                &candidates,
-                Some(&mut |index, line| {
-                    keep(&line);
-                    if line.changed || line.not_replayed.is_some() { rows.add(index, line) } else { Ok(()) }
-                }),
-            )?;
+            let mut rows = Rows::new(path, names, out)?;
+            let reports = job(Some(&mut |index, line| {
+                keep(&line);
+                if line.changed || line.not_replayed.is_some() { rows.add(index, line) } else { Ok(()) }
+            }))?;
             rows.finish(&reports).map(|()| reports)
         })?,
     };
-    bar.clear();
     if let Some(session) = selection
         .session
         .as_ref()
@@ -176,7 +189,7 @@ fn replay(
             output::tell(
                 global.json,
                 &json!({"candidates": names.iter().zip(&reports).map(named).collect::<Vec<_>>()}),
-                || views::replay::side_by_side(title, &names, &reports),
+                || views::replay::side_by_side(title, names, &reports),
             )?;
         }
     }
