@@ -72,10 +72,9 @@ ROLES = {
     | may("READ", "TOPIC", "config")
     | may("WRITE", "TOPIC", "config"),
     "doctor": READ_TRAIL
-    | SEE_LAG
     | may("DESCRIBE", "TOPIC", "*")
     | may("DESCRIBE_CONFIGS", "TOPIC", "*")
-    | may("DESCRIBE", "GROUP", "chainer", "archiver")
+    | may("DESCRIBE", "GROUP", "evaluator", "chainer", "archiver")
     | may("READ", "TOPIC", "config"),
     "agent": may("WRITE", "TOPIC", "requests.{tenant}")
     | may("READ", "TOPIC", "answers.{tenant}")
@@ -103,7 +102,7 @@ def change(action: str, principal: str, wanted: list[Right]) -> None:
     # Imported here, so that `show` needs nothing but Python.
     from confluent_kafka import KafkaException, admin
 
-    kind = admin.AclBinding if action == "grant" else admin.AclBindingFilter
+    kind = admin.AclBinding if action == "grant" else admin.AclBindingFilter  # type: ignore[attr-defined]
     bindings: list[Any] = [
         kind(right.resource, right.name, right.pattern, principal, "*", right.operation, "ALLOW") for right in wanted
     ]

@@ -187,7 +187,7 @@ def test_an_outage_shows_in_readiness_and_no_secret_in_the_logs(tmp_path):
 
 def test_a_flood_waits_on_its_own_topic_and_another_tenant_passes_it(site):
     """The chainer starts late, so that the flood is certain to be more than it keeps up with."""
-    flood = 25_000
+    flood = 40_000
     evaluator = Watched(site, "run", "evaluator")
     send(site, "requests.loud", [PAY] * flood)
     evaluator.wait_for("precedent_throttled_topics", 1)
