@@ -33,7 +33,7 @@ class KafkaClients:
         settings = {"enable.idempotence": True, "message.timeout.ms": 0, "linger.ms": 20}
         self.producer = Producer(topics.client | settings)
         self.answers = Follower(topics, ANSWERS, self.receive)
-        self.lock, self.sent = threading.RLock(), 0
+        self.lock, self.sent = threading.Lock(), 0
         # By the number of the request: its proposal, and for the impatient the time to send it again.
         self.open: dict[int, Json] = {}
         self.due: deque[tuple[float, int]] = deque()
@@ -43,56 +43,61 @@ class KafkaClients:
         self.decided: deque[Json] = deque(maxlen=1)
 
     def send(self, body: Json, why: str | None = None) -> None:
-        with self.lock:
-            self.sent += 1
-            self.open[self.sent] = body
-            self.book.add("requests", {"request": self.sent})
-            if why:
-                self.book.count(f"retry: {why}")
-            elif "id" in body and self.whims.random() < 0.1:
-                self.due.append((time.monotonic() + RETRY_AFTER, self.sent))
-            self.producer.produce(
-                self.topics.prefix + REQUESTS[body["tenant"] == OWN_TOPICS],
-                json.dumps(body).encode(),
-                # With no regard for keys, so that a retry may overtake its original.
-                partition=self.whims.randrange(PARTITIONS),
-                headers=[("correlation", f"client {self.sent} {body['target']}".encode())],
-            )
+        """The caller holds the lock."""
+        self.sent += 1
+        self.open[self.sent] = body
+        self.book.add("requests", {"request": self.sent})
+        if why:
+            self.book.count(f"retry: {why}")
+        elif "id" in body and self.whims.random() < 0.1:
+            self.due.append((time.monotonic() + RETRY_AFTER, self.sent))
+        self.producer.produce(
+            self.topics.prefix + REQUESTS[body["tenant"] == OWN_TOPICS],
+            json.dumps(body).encode(),
+            # With no regard for keys, so that a retry may overtake its original.
+            partition=self.whims.randrange(PARTITIONS),
+            headers=[("correlation", f"client {self.sent} {body['target']}".encode())],
+        )
 
-    def receive(self, record: bytes) -> None:
-        answer = ANSWER.decode(record)
-        place, decision, status = answer["request"], answer["decision"] or {}, answer["status"]
-        row = decision | {"door": "kafka", "status": status, "error": answer["error"]}
-        row |= {"topic": place["topic"], "part": place["partition"], "position": place["offset"]}
-        if not answer["correlation"].startswith(b"client "):
-            self.book.count("hostile answers")
-            return self.book.add("answers", row)
-        _, number, name = answer["correlation"].decode().split()
-        self.book.add("answers", row | {"request": int(number), "name": name})
+    def receive(self, records: list[bytes]) -> None:
         with self.lock:
-            if not (body := self.open.pop(int(number), None)):
-                return None
-            if status == "retry":
-                return self.send(body, "told to")
-            self.newest_answered[body["tenant"]] = max(self.newest_answered[body["tenant"]], int(number))
-            if status == "decided" and "id" in body:
-                self.decided.append(body)
-                if decision["outcome"] == "require_approval":
-                    self.held.append((decision["event_id"], body))
-                if self.whims.random() < 0.01:
-                    self.send(body, "answer ignored")
-        return None
+            for answer in map(ANSWER.decode, records):
+                place, row = answer["request"], (answer["decision"] or {}) | {"door": "kafka"}
+                row |= {"status": answer["status"], "error": answer["error"]}
+                row |= {"topic": place["topic"], "part": place["partition"], "position": place["offset"]}
+                if answer["correlation"].startswith(b"client "):
+                    _, number, name = answer["correlation"].decode().split()
+                    row |= {"request": int(number), "name": name}
+                    if body := self.open.get(row["request"]):
+                        self.act_on(row, body)
+                        del self.open[row["request"]]
+                else:
+                    self.book.count("hostile answers")
+                self.book.add("answers", row)
+
+    def act_on(self, answer: Json, body: Json) -> None:
+        if answer["status"] == "retry":
+            self.send(body, "told to")
+            return
+        self.newest_answered[body["tenant"]] = max(self.newest_answered[body["tenant"]], answer["request"])
+        if answer["status"] == "decided" and "id" in body:
+            self.decided.append(body)
+            if answer["outcome"] == "require_approval":
+                self.held.append((answer["event_id"], body))
+            if self.whims.random() < 0.01:
+                self.send(body, "answer ignored")
 
     def run(self, over: threading.Event) -> None:
         start, count = time.monotonic(), 0
         while not over.wait(0.05):
-            now = time.monotonic()
-            for _ in range(min(int((now - start) * self.rate) - count, OPEN_MAX - len(self.open), 2000)):
-                self.send(self.book.proposed(proposal(self.rng, f"kafka-{count}", with_id=count % 5 > 0)))
-                count += 1
-            while self.due and self.due[0][0] < now:
-                if body := self.open.get(self.due.popleft()[1]):
-                    self.send(body, "answer late")
+            with self.lock:
+                now = time.monotonic()
+                for _ in range(min(int((now - start) * self.rate) - count, OPEN_MAX - len(self.open), 2000)):
+                    self.send(self.book.proposed(proposal(self.rng, f"kafka-{count}", with_id=count % 5 > 0)))
+                    count += 1
+                while self.due and self.due[0][0] < now:
+                    if body := self.open.get(self.due.popleft()[1]):
+                        self.send(body, "answer late")
             self.producer.poll(0)
 
     def await_new_answers(self) -> None:

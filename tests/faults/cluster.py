@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -131,6 +132,7 @@ class Topics:
 
     def partitions(self) -> dict[tuple[str, int], Any]:
         """Kafka's own topics too, whose leaders coordinate the groups and transactions."""
+        time.sleep(0.2)  # It is asked in loops.
         topics = patiently(lambda: self.admin.list_topics(timeout=5), "metadata").topics
         return {(name, number): found for name, topic in topics.items() for number, found in topic.partitions.items()}
 
@@ -165,22 +167,25 @@ class Topics:
 class Follower:
     """Hands on every committed record of some topics as it comes, before retention can take it."""
 
-    def __init__(self, topics: Topics, names: list[str], each: Callable[[bytes], None]) -> None:
+    def __init__(self, topics: Topics, names: list[str], each: Callable[[list[bytes]], None]) -> None:
         self.topics, self.names, self.each = topics, names, each
         self.reached: Places = {}
 
     def run(self, over: threading.Event) -> None:
         with closing(self.topics.reader(self.names)) as consumer:
             while not over.is_set():
-                for message in consumer.consume(2000, 0.1):
+                records, reached = [], {}
+                for message in consumer.consume(5000, 0.1):
                     place = (str(message.topic()).removeprefix(self.topics.prefix), message.partition() or 0)
                     if not (error := message.error()):
-                        self.each(message.value() or b"")
-                        self.reached[place] = (message.offset() or 0) + 1
+                        records.append(message.value() or b"")
+                        reached[place] = (message.offset() or 0) + 1
                     elif error.code() == KafkaError._PARTITION_EOF:
-                        self.reached[place] = message.offset() or 0
+                        reached[place] = message.offset() or 0
                     elif error.fatal():
                         raise KafkaException(error)
+                self.each(records)
+                self.reached.update(reached)
 
     def catch_up(self) -> None:
         ends = self.topics.ends(self.names)

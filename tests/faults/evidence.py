@@ -1,7 +1,7 @@
 """What the clients and the witness keep during a trial. It lies in Parquet files, and is checked in DuckDB."""
 
 import threading
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
 from typing import Any
 
@@ -57,26 +57,30 @@ class Book:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True)
-        self.folder, self.lock = folder, threading.Lock()
+        self.folder, self.counting, self.writing = folder, threading.Lock(), threading.Lock()
         self.counts: Counter[str] = Counter()
-        self.rows: dict[str, list[Json]] = {table: [] for table in TABLES}
+        self.rows: dict[str, deque[Json]] = {table: deque() for table in TABLES}
         self.files = {
             table: pq.ParquetWriter(folder / f"{table}.parquet", pa.schema(columns))
             for table, columns in TABLES.items()
         }
 
     def add(self, table: str, row: Json) -> None:
-        with self.lock:
-            self.rows[table].append(row)
-            if len(self.rows[table]) >= ROWS_AT_ONCE:
+        """It never waits: threads that take turns at a lock for every row fall far behind on a busy machine."""
+        self.rows[table].append(row)
+        if len(self.rows[table]) >= ROWS_AT_ONCE and self.writing.acquire(blocking=False):
+            try:
                 self.flush(table)
+            finally:
+                self.writing.release()
 
     def flush(self, table: str) -> None:
-        self.files[table].write_table(pa.Table.from_pylist(self.rows[table], self.files[table].schema))
-        self.rows[table] = []
+        waiting, file = self.rows[table], self.files[table]
+        rows = pa.array([waiting.popleft() for _ in range(len(waiting))], pa.struct(file.schema))
+        file.write_batch(pa.RecordBatch.from_struct_array(rows))
 
     def count(self, what: str, more: int = 1) -> None:
-        with self.lock:
+        with self.counting:
             self.counts[what] += more
 
     def proposed(self, proposal: Json, awaited: bool = True) -> Json:
@@ -84,10 +88,11 @@ class Book:
         self.add("proposals", proposal | row)
         return proposal
 
-    def witnessed(self, record: bytes) -> None:
-        event = EVENT.decode(record)
-        self.add("trail", event)
-        self.count(event["kind"])
+    def witnessed(self, records: list[bytes]) -> None:
+        events = [EVENT.decode(record) for record in records]
+        for event in events:
+            self.add("trail", event)
+        self.count("decisions", sum(event["kind"] == "action.decided" for event in events))
 
     def open(self, events: Path, archive_is_trail: bool = False) -> duckdb.DuckDBPyConnection:
         """Ends the writing. Gives the tables, with the files under `events` as `archive` and the trail's `decisions`."""

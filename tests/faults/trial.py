@@ -1,5 +1,6 @@
 """One trial: traffic, faults in lanes, an outage half-way, and then the checker."""
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -78,6 +79,8 @@ class Trial:
         self.began = time.monotonic()
 
     def run(self) -> Result:
+        # On busy cores, each change of thread waits for the scheduler, so a thread had better finish its batch.
+        sys.setswitchinterval(0.25)
         names = (name for name in self.gate.env if name.startswith(("PRECEDENT_", "AWS_")))
         with closing(Store(self.gate.env["AWS_ENDPOINT"])) as store:
             settings = {name: self.gate.env[name] for name in names} | {"AWS_ENDPOINT": store.url}
@@ -155,7 +158,7 @@ class Trial:
         """Each lane plays its faults in a seeded order, until this share of the plan is reached."""
 
         def is_short() -> bool:
-            decided, injected = self.book.counts["action.decided"], faults.injected.total()
+            decided, injected = self.book.counts["decisions"], faults.injected.total()
             return decided < self.plan.decisions * share or injected < self.plan.faults * share
 
         def lane(name: str, deck: list[Fault]) -> None:
@@ -188,7 +191,7 @@ class Trial:
 
     def report(self, faults: Faults) -> None:
         while not self.over.wait(30):
-            seconds, decided = time.monotonic() - self.began, self.book.counts["action.decided"]
+            seconds, decided = time.monotonic() - self.began, self.book.counts["decisions"]
             print(
                 f"{seconds:4.0f} s: {faults.injected.total()} faults, {decided} decisions, {len(faults.kafka.open)} open"
             )
