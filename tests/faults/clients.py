@@ -172,7 +172,7 @@ class RestClients:
         """Repeats what was decided over Kafka. Grants its holds, and releases each through both servers at once."""
         rng = Random(f"{self.seed}/approvals")
         with ThreadPoolExecutor() as pool:
-            while not over.wait(rng.uniform(1, 3)):
+            while not over.wait(rng.uniform(2, 6)):
                 if kafka.decided:
                     self.book.count("retry: through the other door")
                     self.decide([kafka.decided.pop()], rng)

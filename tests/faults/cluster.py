@@ -61,6 +61,7 @@ def patiently(call: Callable[[], Any], what: str) -> Any:
     def attempt() -> list[Any]:
         with suppress(KafkaException):
             return [call()]
+        time.sleep(0.3)
         return []
 
     return until(attempt, what)[0]
@@ -105,10 +106,13 @@ class Topics:
         wanted = dict.fromkeys(self.places(names), spec)
 
         def ask() -> Places:
-            found = self.admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=5)
-            return {
-                (at.topic.removeprefix(self.prefix), at.partition): got.result().offset for at, got in found.items()
-            }
+            # The client goes on asking a dead leader until its metadata is renewed, and gives no error but an offset.
+            self.admin.list_topics(timeout=5)
+            asked = self.admin.list_offsets(wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=5)
+            got = {(at.topic.removeprefix(self.prefix), at.partition): it.result().offset for at, it in asked.items()}
+            if min(got.values()) < 0:
+                raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+            return got
 
         found: Places = patiently(ask, "offsets")
         return found

@@ -94,12 +94,17 @@ class Book:
             self.add("trail", event)
         self.count("decisions", sum(event["kind"] == "action.decided" for event in events))
 
-    def open(self, events: Path, archive_is_trail: bool = False) -> duckdb.DuckDBPyConnection:
-        """Ends the writing. Gives the tables, with the files under `events` as `archive` and the trail's `decisions`."""
-        database = duckdb.connect(config={"autoinstall_known_extensions": False})
+    def close(self) -> None:
+        # The lock is kept, so that a thread which a failed trial leaves behind writes nothing more.
+        self.writing.acquire()
         for table, file in self.files.items():
             self.flush(table)
             file.close()
+
+    def open(self, events: Path, archive_is_trail: bool = False) -> duckdb.DuckDBPyConnection:
+        """Gives the tables of a closed book, with the files under `events` as `archive` and the trail's `decisions`."""
+        database = duckdb.connect(config={"autoinstall_known_extensions": False})
+        for table in TABLES:
             database.execute(f"CREATE TABLE {table} AS FROM read_parquet(?)", [str(self.folder / f"{table}.parquet")])
         files = events / "*/*/*.parquet"
         database.execute("CREATE TABLE archive AS FROM read_parquet(?, hive_partitioning = false)", [str(files)])

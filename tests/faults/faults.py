@@ -90,8 +90,8 @@ class Faults:
             self.kafka.await_new_answers()
 
     def await_archive(self) -> None:
-        ends, marks = self.topics.ends(["audit"]), self.store.marks
-        until(lambda: all(marks.get(number, 0) >= end for (_, number), end in ends.items()), "the archiver to catch up")
+        ends = {number: end for (_, number), end in self.topics.ends(["audit"]).items()}
+        until(lambda: self.store.has_archived(ends), "the archiver to catch up")
 
     def kill(self, stage: str, rng: Random) -> None:
         self.fleet.kill(self.fleet.workers[stage])
@@ -108,10 +108,11 @@ class Faults:
         self.kill(stage, rng)
 
     def kill_before_commit(self, rng: Random) -> None:
-        held, self.store.hold_marks_after = self.store.seen["held mark"], self.store.seen["upload"]
-        until(lambda: self.store.seen["held mark"] > held, "the archiver to upload a file")
+        held = self.store.count("held mark")
+        self.store.hold_marks(True)
+        until(lambda: self.store.count("held mark") > held, "the archiver to upload a file")
         self.fleet.kill(self.fleet.workers["archiver"])
-        self.store.hold_marks_after = None
+        self.store.hold_marks(False)
         self.injected["archiver killed between upload and commit"] += 1
         self.replace("archiver", rng)
 
@@ -166,10 +167,11 @@ class Faults:
         self.injected["server's clock stepped back"] += 1
 
     def break_store(self, mode: str, rng: Random) -> None:
-        seen, self.store.mode = self.store.seen[mode], mode
-        until(lambda: self.store.seen[mode] > seen, f"a request to meet S3 {mode}")
+        seen = self.store.count(mode)
+        self.store.set_mode(mode)
+        until(lambda: self.store.count(mode) > seen, f"a request to meet S3 {mode}")
         time.sleep(rng.uniform(1, 4))
-        self.store.mode = "up"
+        self.store.set_mode("up")
         self.injected["S3 failing after storing" if mode == "forgetful" else f"S3 {mode}"] += 1
         self.await_archive()
         time.sleep(rng.uniform(2, 8))

@@ -52,7 +52,7 @@ class Clock:
 class Fleet:
     def __init__(self, folder: Path, settings: dict[str, str], rate: int) -> None:
         self.folder, self.settings = folder, settings
-        self.batches, self.batch = [rate // 2, rate + 37, rate * 3, 65536], 0
+        self.batches, self.batch = [rate + 37, rate * 2, rate * 5, 65536], 0
         self.gates: list[Any] = []
         self.numbers = itertools.count()
         self.workers: dict[str, Any] = {}

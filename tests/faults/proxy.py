@@ -2,12 +2,15 @@
 
 import http.client
 import json
+import multiprocessing
 import re
 import threading
 import time
 from collections import Counter
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from multiprocessing.managers import BaseManager
 from urllib.parse import urlsplit
 
 from gate import PATIENCE
@@ -17,21 +20,34 @@ SLOW_SECONDS = 2
 
 
 class Store(ThreadingHTTPServer):
-    """Its `mode` is `up`, `down`, `slow`, or `forgetful`: it stores a Parquet file and reports a failure."""
-
     request_queue_size = 128
 
     def __init__(self, endpoint: str) -> None:
         super().__init__(("127.0.0.1", 0), Relay)
-        self.behind, self.url = urlsplit(endpoint).netloc, f"http://127.0.0.1:{self.server_port}"
-        self.mode = "up"
-        # How many requests each mode has hit, how many files were stored, and how many marks were held back.
+        self.behind, self.mode = urlsplit(endpoint).netloc, "up"
         self.seen: Counter[str] = Counter()
-        # How far each partition of the audit topic is archived, by the last mark stored.
         self.marks: dict[int, int] = {}
-        # While this is set, marks that follow that many uploads are held, and are then lost.
         self.hold_marks_after: int | None = None
         threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}"
+
+    def set_mode(self, mode: str) -> None:
+        """`up`, `down`, `slow`, or `forgetful`: it stores a Parquet file and reports a failure."""
+        self.mode = mode
+
+    def count(self, what: str) -> int:
+        """Of the requests that a mode has hit, or of `held mark`."""
+        return self.seen[what]
+
+    def has_archived(self, ends: dict[int, int]) -> bool:
+        """Whether the last mark stored for each partition of the audit topic has reached this offset."""
+        return all(self.marks.get(partition, 0) >= end for partition, end in ends.items())
+
+    def hold_marks(self, wanted: bool) -> None:
+        """From the next upload on, marks are held back. They are lost when the hold ends."""
+        self.hold_marks_after = self.seen["upload"] if wanted else None
 
     def holds_marks(self) -> bool:
         after = self.hold_marks_after
@@ -40,10 +56,19 @@ class Store(ThreadingHTTPServer):
     def handle_error(self, *_: object) -> None:
         """Clients are killed in the middle of requests."""
 
-    def close(self) -> None:
-        self.hold_marks_after = None
-        self.shutdown()
-        self.server_close()
+
+class Host(BaseManager):
+    pass
+
+
+Host.register("Store", Store)
+
+
+@contextmanager
+def started(endpoint: str) -> Iterator[Store]:
+    """In a process of its own, where the clients' threads cannot hold it up. Only its methods can be used."""
+    with Host(ctx=multiprocessing.get_context("spawn")) as host:
+        yield host.Store(endpoint)  # type: ignore[attr-defined]
 
 
 class Relay(BaseHTTPRequestHandler):

@@ -93,5 +93,6 @@ def test_a_full_disk_loses_nothing_and_service_returns(disk, tmp_path, full, pyt
         assert (book.counts["rest 503"] > 0) == (full == "PRECEDENT_DATA")
         gate.run("archive")
         archive = disk.outside / "archive" if full == "PRECEDENT_ARCHIVE" else tmp_path / "archive"
+        book.close()
         evidence = book.open(archive / "events", archive_is_trail=True)
         assert not any((found := checker.violations(evidence, gate)).values()), found

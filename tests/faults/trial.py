@@ -12,6 +12,7 @@ from typing import Any
 
 import checker
 import outage
+import proxy
 from clients import KafkaClients, RestClients
 from cluster import PARTITIONS, Follower, Stack, Topics
 from duckdb import DuckDBPyConnection
@@ -19,7 +20,6 @@ from evidence import Book
 from faults import COMPACTED, EXPIRING, SEGMENT_SECONDS, Fault, Faults
 from fleet import STAGES, Fleet
 from gate import until
-from proxy import Store
 from traffic import OWN_TOPICS, Json, policy
 from trails import on_disk
 
@@ -82,8 +82,8 @@ class Trial:
         # On busy cores, each change of thread waits for the scheduler, so a thread had better finish its batch.
         sys.setswitchinterval(0.25)
         names = (name for name in self.gate.env if name.startswith(("PRECEDENT_", "AWS_")))
-        with closing(Store(self.gate.env["AWS_ENDPOINT"])) as store:
-            settings = {name: self.gate.env[name] for name in names} | {"AWS_ENDPOINT": store.url}
+        with proxy.started(self.gate.env["AWS_ENDPOINT"]) as store:
+            settings = {name: self.gate.env[name] for name in names} | {"AWS_ENDPOINT": store.url()}
             with closing(Fleet(self.gate.folder, settings, self.plan.rate)) as fleet:
                 try:
                     faults = self.set_up(store, fleet)
@@ -91,6 +91,7 @@ class Trial:
                 finally:
                     self.no_more_calls.set()
                     self.over.set()
+                    self.book.close()
         disturbed = time.monotonic()
         evidence = self.book.open(on_disk(self.gate, f"{self.gate.archive}/events", self.book.folder / "archive"))
         violations = checker.violations(evidence, self.gate)
@@ -116,7 +117,7 @@ class Trial:
         }
         return Result(evidence, violations, figures)
 
-    def set_up(self, store: Store, fleet: Fleet) -> Faults:
+    def set_up(self, store: proxy.Store, fleet: Fleet) -> Faults:
         plan, rng = self.plan, Random(self.plan.seed)
         self.gate.run("topics", "create", "--partitions", PARTITIONS, "--tenant", OWN_TOPICS)
         self.topics.configure(EXPIRING + COMPACTED, {"segment.ms": SEGMENT_SECONDS * 1000})
