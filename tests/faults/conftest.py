@@ -44,7 +44,9 @@ def stack(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config)
 @pytest.fixture(scope="session")
 def trial(stack: Stack, tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Result:
     plan = Plan(**{field.name: pytestconfig.getoption(field.name) for field in fields(Plan)})
-    with Gate(tmp_path_factory.mktemp("trial"), stack_settings()) as gate:
+    with Gate(tmp_path_factory.mktemp("trial"), stack_settings()) as gate, pytest.MonkeyPatch.context() as patch:
+        # One recovery may wait for several other faults, and then for their backlog.
+        patch.setattr("gate.PATIENCE", 300)
         print(f"\nlogs and evidence are in {gate.folder}")
         result = Trial(plan, stack, gate).run()
     print(figures := json.dumps(result.figures, indent=2))

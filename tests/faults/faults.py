@@ -233,11 +233,13 @@ class Faults:
         self.injected["compaction ran"] += 1
 
     def switch_policy(self, scope: str, rng: Random) -> None:
-        time.sleep(rng.uniform(5, 20))
+        time.sleep(rng.uniform(5, 15))
         gate, tenant = self.fleet.gate("policy"), ["--tenant", rng.choice(OWN_POLICY)] if scope == "tenant" else []
+        gate.env["PRECEDENT_TIMEOUT"] = "90s"
         command = ["policy", "apply", gate.write("next.yaml", policy(rng, self.rate)), "--yes", "--no-replay", *tenant]
         until(lambda: gate.run(*command, status=None).returncode == 0, "a policy to be applied")
         self.injected[f"{scope} policy switched"] += 1
+        self.kafka.await_new_answers()
 
     def send_hostile(self, rng: Random) -> None:
         time.sleep(rng.uniform(5, 20))

@@ -70,7 +70,7 @@ class Fleet:
         options: list[object] = []
         if stage == "archiver":
             self.batch = rng.choice([size for size in self.batches if size != self.batch])
-            options = ["--archive-interval", "2s", "--archive-batch", self.batch]
+            options = ["--archive-interval", "3s", "--archive-batch", self.batch]
         worker = self.gate(stage, clock).start("run", stage, *options)
         until(lambda: says(worker, "started"), f"a new {stage} to start")
         return worker

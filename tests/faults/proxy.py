@@ -38,7 +38,7 @@ class Store(ThreadingHTTPServer):
         self.mode = mode
 
     def count(self, what: str) -> int:
-        """Of the requests that a mode has hit, or of `held mark`."""
+        """Of the requests that a mode has hit, of `held mark`, or of each `request` and `millisecond` behind."""
         return self.seen[what]
 
     def has_archived(self, ends: dict[int, int]) -> bool:
@@ -94,10 +94,12 @@ class Relay(BaseHTTPRequestHandler):
             while store.holds_marks():
                 time.sleep(0.05)
             raise ConnectionError
+        began = time.monotonic()
         with closing(http.client.HTTPConnection(store.behind, timeout=PATIENCE)) as behind:
             behind.request(self.command, self.path, sent, dict(self.headers))
             reply = behind.getresponse()
             body = reply.read()
+        store.seen.update({"request": 1, "millisecond": round((time.monotonic() - began) * 1000)})
         if reply.status == 200 and mark:
             store.marks[int(mark[1])] = json.loads(sent)["offset"]
         if reply.status == 200 and is_upload:

@@ -24,6 +24,8 @@ from traffic import OWN_TOPICS, Json, policy
 from trails import on_disk
 
 REST_CLIENTS, REST_SHARE = 4, 0.1
+# The most seconds between a lane's faults in a long run. These two stop or slow all work, which must get its turn.
+LONG_PAUSES = {"policies": 60, "brokers": 40}
 
 
 @dataclass
@@ -88,6 +90,7 @@ class Trial:
                 try:
                     faults = self.set_up(store, fleet)
                     seen = self.disturb(faults)
+                    s3 = {"requests": store.count("request"), "seconds": store.count("millisecond") // 1000}
                 finally:
                     self.no_more_calls.set()
                     self.over.set()
@@ -113,6 +116,7 @@ class Trial:
             "retries": {name.removeprefix("retry: "): count for name, count in counts if name.startswith("retry: ")},
             "hostile records": checker.count(evidence, "hostile"),
             "removed from Kafka": dict(faults.removed),
+            "S3": s3,
             "outage": seen,
         }
         return Result(evidence, violations, figures)
@@ -169,7 +173,7 @@ class Trial:
                     if self.over.is_set() or not (is_first or is_short()):
                         return
                     rng = Random(f"{seed}/{name}/{round_number}/{place}")
-                    time.sleep(rng.uniform(0, 6 if is_long else 1))
+                    time.sleep(rng.uniform(0, LONG_PAUSES.get(name, 6) if is_long else 1))
                     fault(rng)
                 is_first = False
 
