@@ -20,8 +20,9 @@ fn path() -> Option<PathBuf> {
         rest => rest.strip_prefix('=').map(PathBuf::from),
     });
     let has = |name: &str| words.iter().any(|word| word == name);
+    let installs = words.windows(2).any(|pair| pair[0] == "claude-code" && pair[1] == "install");
     // These run in the agent's own folder, where a file must not get to choose the gate.
-    let gates_an_agent = (has("mcp") && has("proxy")) || (has("hook") && has("claude-code") && !has("install"));
+    let gates_an_agent = (has("mcp") && has("proxy")) || (has("hook") && has("claude-code") && !installs);
     flag.or_else(|| std::env::var_os("PRECEDENT_CONFIG").map(PathBuf::from))
         .or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| !gates_an_agent && path.exists()))
 }

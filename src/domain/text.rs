@@ -5,11 +5,10 @@ use unicode_general_category::{GeneralCategory, get_general_category};
 
 /// Folds letter case, one character to one character.
 pub fn fold(text: &str) -> Cow<'_, str> {
-    // No early exit, so that the compiler can test many bytes at once.
-    let (bits, has_upper) =
-        text.bytes().fold((0, false), |(bits, upper), byte| (bits | byte, upper | byte.is_ascii_uppercase()));
-    if bits.is_ascii() {
-        return if has_upper { Cow::Owned(text.to_ascii_lowercase()) } else { Cow::Borrowed(text) };
+    if text.is_ascii() {
+        // Long text nearly always has a capital, and copying it costs no more than looking for one.
+        let is_folded = text.len() < 64 && !text.bytes().fold(false, |found, byte| found | byte.is_ascii_uppercase());
+        return if is_folded { Cow::Borrowed(text) } else { Cow::Owned(text.to_ascii_lowercase()) };
     }
     let (mut out, mut rest) = (String::with_capacity(text.len()), text);
     while let Some(at) = rest.bytes().position(|byte| !byte.is_ascii()) {

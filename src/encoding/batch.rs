@@ -153,6 +153,27 @@ impl Batch {
         }
     }
 
+    /// Clears the flag of each row whose text fails the test, which runs once for each distinct value that is reached.
+    pub fn sift(&self, flags: &mut [bool], column: Column, mut test: impl FnMut(Option<&str>) -> bool) {
+        let Values::Dictionary(keys, values) = &self.columns[column as usize] else {
+            return flags.iter_mut().zip(self.rows()).for_each(|(flag, row)| *flag = *flag && test(row.text(column)));
+        };
+        let (mut known, mut null) = (vec![None; values.len()], None);
+        for ((flag, key), index) in flags.iter_mut().zip(&keys.values()[self.rows.clone()]).zip(self.rows.clone()) {
+            *flag = *flag
+                && match keys.is_valid(index) {
+                    true => *known[*key as usize].get_or_insert_with(|| test(Some(values.value(*key as usize)))),
+                    false => *null.get_or_insert_with(|| test(None)),
+                };
+        }
+    }
+
+    /// Each row's `at` in milliseconds, if all have one.
+    pub fn times(&self) -> Option<&[i64]> {
+        let Values::Time(times) = &self.columns[Column::At as usize] else { return None };
+        (times.null_count() == 0).then(|| &times.values()[self.rows.clone()])
+    }
+
     /// A function of a text column that is worked out once for each distinct value, where the file lists them.
     pub fn memo<T, F: FnMut(Option<&str>) -> T>(&self, column: Column, compute: F) -> Memo<T, F> {
         let distinct =
@@ -206,7 +227,7 @@ pub struct Memo<T, F> {
 }
 
 impl<T, F: FnMut(Option<&str>) -> T> Memo<T, F> {
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, row: &BatchRow) -> &T {
         let mut compute = || (self.compute)(row.text(self.column));
         match &row.batch.columns[self.column as usize] {
@@ -251,7 +272,7 @@ impl Row for BatchRow<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&self, column: Column) -> Option<&str> {
         if let (Some(hidden), Column::Args | Column::Context | Column::ModelOutput) = (&self.batch.hidden, column)
             && hidden.contains(self.seq())

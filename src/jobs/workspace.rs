@@ -61,12 +61,21 @@ type StandIn = (Stop, JoinHandle<()>);
 impl Workspace {
     /// Opens nothing for writing, and makes no files.
     pub fn open(settings: Settings) -> Result<Self> {
+        Self::open_by(settings, Kafka::connect)
+    }
+
+    /// For archiving alone, which must work on topics whose partition count was changed.
+    pub fn open_to_drain(settings: Settings) -> Result<Self> {
+        Self::open_by(settings, Kafka::connect_to_drain)
+    }
+
+    fn open_by(settings: Settings, connect: fn(&Address) -> Result<Kafka>) -> Result<Self> {
         let store = match &settings.archive {
             Some(url) => Store::open(url, &settings.credentials)?,
             None => Store::folder(&settings.data.join("archive")),
         };
         let backend = match &settings.kafka {
-            Some(address) => Backend::Kafka(Kafka::connect(address)?),
+            Some(address) => Backend::Kafka(connect(address)?),
             None => Backend::Embedded(Arc::new(Sqlite::new(&settings.data))),
         };
         let (archive, keys) = (Archive { store }, Keys::of(&settings.data));

@@ -91,10 +91,10 @@ pub fn some_members(random: &mut Rng) -> String {
     )
 }
 
-const START: Time = Time(1_797_206_400_000);
+pub const START: Time = Time(1_797_206_400_000);
 
 /// Lives through a few hours: decisions, policy changes and rollbacks, votes, releases, expiries and standing grants.
-fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
+pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
     let (workspace, mut now, mut held) = (&site.workspace, START, Vec::<(Event, String)>::new());
     let mut versions = vec![some_policy(random)];
     site.apply(Some(tenant.as_str()), &versions[0]);

@@ -2,9 +2,12 @@
 
 mod commands;
 mod exact;
+mod fast_paths;
 mod format;
 mod fuzz;
 mod imports;
 mod language;
 mod logs;
+mod shards;
+mod stored;
 mod support;

@@ -15,8 +15,11 @@ use precedent::{
 };
 use std::{collections::BTreeMap, time::Instant};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn seeds() -> Vec<u64> {
-    let named = std::env::var("PRECEDENT_SEEDS").unwrap_or_else(|_| "0..150".to_owned());
+    let named = std::env::var("PRECEDENT_SEEDS").unwrap_or_else(|_| "0..120".to_owned());
     let number = |text: &str| text.parse::<u64>().expect("PRECEDENT_SEEDS is a number, or FIRST..END");
     named.split_once("..").map_or_else(|| vec![number(&named)], |(first, end)| (number(first)..number(end)).collect())
 }

@@ -4,7 +4,7 @@ use crate::cli::{
     output::{self, Bar},
 };
 use crate::domain::{Result, text::counted};
-use crate::jobs::archiver::merge::merge;
+use crate::jobs::{Workspace, archiver::merge::merge};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
-    let workspace = global.workspace()?;
+    let workspace = Workspace::open_to_drain(global.settings())?;
     let (events, mut merged) = (workspace.archive_all(&Bar::new("archiving", None))?, 0);
     for tenant in if args.merge { workspace.archive.tenants()? } else { Vec::new() } {
         merged += merge(&workspace.archive, &tenant, 0, 2)? as u64;

@@ -84,12 +84,20 @@ pub fn evaluate_planned(policy: &Policy, plan: &Plan, action: &dyn Row, candidat
     let reader = Reader::new(action, policy.risk.score(action), candidate);
     let mut finding = Finding { score: reader.score, ..Finding::default() };
     for &index in plan.rules.iter().filter(|index| !policy.rules_out(**index, &reader)) {
-        finding.hits.extend(hit(policy, index, policy.rule(index), &reader));
+        add(&mut finding.hits, hit(policy, index, policy.rule(index), &reader));
     }
     for &tracker in &plan.trackers {
-        finding.counts.extend(policy.tracker(tracker).share_of(&reader).map(|share| Count { tracker, share }));
+        add(&mut finding.counts, policy.tracker(tracker).share_of(&reader).map(|share| Count { tracker, share }));
     }
     finding
+}
+
+/// Most findings have one item or none, and a replay holds many, so the first gets no room to spare.
+fn add<T>(items: &mut Vec<T>, item: Option<T>) {
+    match item {
+        Some(item) if items.is_empty() => *items = vec![item],
+        item => items.extend(item),
+    }
 }
 
 fn hit(policy: &Policy, index: u32, rule: &Rule, reader: &Reader) -> Option<Hit> {

@@ -12,7 +12,6 @@ use std::{
     borrow::Cow,
     cell::{OnceCell, RefCell},
     rc::Rc,
-    sync::LazyLock,
 };
 
 #[derive(Clone, Debug)]
@@ -37,8 +36,6 @@ const NAMED: &[&str] = &[
     "session",
     "risk.score",
 ];
-
-static SCORES: LazyLock<Vec<String>> = LazyLock::new(|| (0..=100).map(|score| score.to_string()).collect());
 
 impl Field {
     pub fn parse(name: &str) -> Result<Self, String> {
@@ -202,11 +199,7 @@ impl<'a> Reader<'a> {
         match field.column {
             None => match self.score.doubt {
                 Some(cause) => Value::Hidden { cause, present: true },
-                None => Value::Text(
-                    SCORES
-                        .get(self.score.least as usize)
-                        .map_or_else(|| self.score.least.to_string().into(), |score| score.into()),
-                ),
+                None => Value::Text(self.score.least.to_string().into()),
             },
             Some(column @ (Column::Args | Column::Context)) => self.descend(self.input(column), &field.path),
             Some(column) => self.row.text(column).map_or(Value::Absent, |text| Value::Text(text.into())),

@@ -1,7 +1,7 @@
 //! Searches for several words at once, and uses that to pass over rules that cannot fire.
 
 use super::{
-    condition::{Scope, Test, TextTest},
+    condition::{Comparison, Scope, Test, TextTest},
     field::{Reader, Value},
 };
 use crate::domain::{
@@ -42,12 +42,13 @@ impl Keywords {
     }
 }
 
-/// A `contains` on `args` without which a rule cannot fire. Most actions fail it on their raw JSON, unparsed.
-pub(crate) struct Screen {
-    path: Vec<String>,
-    words: Vec<String>,
-    /// Built on first use: a command that decides one action needs few of them.
-    finder: OnceLock<Option<Keywords>>,
+/// A test without which a rule cannot fire, in a form that is quick to fail.
+pub(crate) enum Screen {
+    /// A `contains` at a path in `args`, tried on the raw JSON. The finder is built on first use, since a command
+    /// that decides one action needs few.
+    Words { path: Vec<String>, words: Vec<String>, finder: Box<OnceLock<Option<Keywords>>> },
+    /// The least `risk.score`.
+    Score(u32),
 }
 
 impl Screen {
@@ -59,22 +60,30 @@ impl Screen {
     fn within(test: &Test, words: &BTreeMap<String, Vec<String>>) -> Option<Self> {
         match test {
             Test::All(tests) => tests.iter().find_map(|test| Self::within(test, words)),
-            Test::Field(field, test, written)
-                if field.column == Some(Column::Args) && matches!(**test, Test::Text(TextTest::Contains(_))) =>
-            {
-                Some(Self { path: field.path.clone(), words: words.get(written)?.clone(), finder: OnceLock::new() })
-            }
+            Test::Field(field, test, written) => match (field.column, &**test) {
+                (Some(Column::Args), Test::Text(TextTest::Contains(_))) => Some(Self::Words {
+                    path: field.path.clone(),
+                    words: words.get(written)?.clone(),
+                    finder: Box::default(),
+                }),
+                (None, Test::Compare(Comparison::AtLeast, least)) => least.parse().ok().map(Self::Score),
+                _ => None,
+            },
             _ => None,
         }
     }
 
-    /// True only if the whole test would be false. A value that is no text leaves it undetermined.
+    /// True only if the whole test would be false. A value that is no text leaves `contains` undetermined.
     pub fn rules_out(&self, reader: &Reader) -> bool {
-        let (Value::Other(args), Some((last, parents))) = (reader.input(Column::Args), self.path.split_last()) else {
+        let (path, words, finder) = match self {
+            Self::Score(least) => return reader.score.doubt.is_none() && reader.score.least < *least,
+            Self::Words { path, words, finder } => (path, words, finder),
+        };
+        let (Value::Other(args), Some((last, parents))) = (reader.input(Column::Args), path.split_last()) else {
             return false;
         };
         let shape = || parents.iter().try_fold(args, |json: Json, key| json.get(key))?.shape_of(last);
-        let finder = self.finder.get_or_init(|| Keywords::new(&self.words).ok().filter(|finder| finder.are_plain));
+        let finder = finder.get_or_init(|| Keywords::new(words).ok().filter(|finder| finder.are_plain));
         finder.as_ref().is_some_and(|finder| !finder.occur_in(reader.folded_args()))
             && matches!(shape(), None | Some(Shape::Text | Shape::Null))
     }

@@ -60,6 +60,9 @@ pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
             runs.iter().for_each(|((topic, _), _, records)| throttle.took(topic, *records));
             member.done(&runs.into_iter().map(|(place, next, _)| (place, next)).collect());
             throttle.adjust(&member);
+            if member.is_stranded() {
+                return Err(Error::failed("its group has given it no partition"));
+            }
         }
         Ok(())
     });

@@ -11,6 +11,7 @@ use crate::domain::{
     decision::{self, Count, Finding, MemoryTally, Outcome},
     event::{Column, Kind, Row, Seq},
     policy::{Policy, tracker::Tracker},
+    time::Time,
 };
 use crate::encoding::batch::Batch;
 use serde::{Deserialize, Serialize};
@@ -94,7 +95,12 @@ impl Rules {
             (survey.unseen(policy, &plan, action), plan, is_idle)
         };
         let mut plans: Vec<_> = self.policies.iter().map(|_| None).collect();
-        for (index, row) in batch.rows().enumerate() {
+        let summed = self.sum_untouched(batch, replay, &mut out.sums, |version, action| {
+            let is_counted =
+                self.is_recorded && self.trackers.iter().any(|tracker| tracker.scope.takes(action.unwrap_or_default()));
+            !is_counted && plan(version, action).2
+        });
+        for (index, row) in batch.rows().enumerate().filter(|(index, _)| summed.get(*index) != Some(&true)) {
             let (kind, at) = (*kinds.get(&row), row.at());
             let in_range = selection.in_range(at);
             let selected = in_range && (!is_narrow || selection.takes(&row));
@@ -178,6 +184,38 @@ impl Rules {
             }
         }
         Ok(out)
+    }
+
+    /// Most decisions are of actions that no rule names, and stay as they were. This counts them column by column, and
+    /// says which rows they are.
+    fn sum_untouched(
+        &self,
+        batch: &Batch,
+        replay: &Replay,
+        sums: &mut Sums,
+        is_idle: impl Fn(&Policy, Option<&str>) -> bool,
+    ) -> Vec<bool> {
+        let ([policy], Some(times)) = (&self.policies[..], batch.times()) else { return Vec::new() };
+        let outcome = policy.default_outcome();
+        if replay.every_line || replay.selection.is_narrow() || outcome > Outcome::Warn {
+            return Vec::new();
+        }
+        let mut flags: Vec<_> = times.iter().map(|at| replay.selection.in_range(Time(*at))).collect();
+        batch.sift(&mut flags, Column::Kind, |kind| kind == Some(Kind::Decided.name()));
+        batch.sift(&mut flags, Column::Outcome, |recorded| recorded == Some(outcome.name()));
+        if self.is_recorded {
+            batch.sift(&mut flags, Column::PolicyHash, |hash| hash == Some(&policy.hash));
+        }
+        batch.sift(&mut flags, Column::Action, |action| is_idle(policy, action));
+        let (mut count, mut first, mut last) = (0, i64::MAX, i64::MIN);
+        for (flag, at) in flags.iter().zip(times) {
+            count += u64::from(*flag);
+            (first, last) =
+                (first.min(if *flag { *at } else { i64::MAX }), last.max(if *flag { *at } else { i64::MIN }));
+        }
+        sums.outcomes[outcome as usize][outcome as usize] += count;
+        sums.times = (count > 0).then_some((Time(first), Time(last)));
+        flags
     }
 
     fn judge(

@@ -118,7 +118,7 @@ pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &d
                 walk.fail(event.seq, Some(&event.hash), Fault::Checkpoint, "it lies past the bundle's checkpoint")
             }
             Ok(event) if walk.broken.is_none() => {
-                drop(walk.take(&event, &inspect(&event, chain::check(&event, &tenant, &mut scratch))))
+                walk.take(&event, &inspect(&event, chain::check(&event, &tenant, &mut scratch)));
             }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Damaged => {

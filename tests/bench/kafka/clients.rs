@@ -76,7 +76,10 @@ impl Cluster {
         let (probe, mut ends) = (self.consumer("probe", &[])?, TopicPartitionList::new());
         let metadata = probe.fetch_metadata(Some(topic), PATIENCE)?;
         for partition in metadata.topics().iter().flat_map(|found| found.partitions()) {
-            let (_, end) = probe.fetch_watermarks(topic, partition.id(), PATIENCE)?;
+            // A new partition has no leader for a moment.
+            let ask = || probe.fetch_watermarks(topic, partition.id(), PATIENCE);
+            let pause = |_: &_| std::thread::sleep(Duration::from_millis(100));
+            let (_, end) = (0..100).find_map(|_| ask().inspect_err(pause).ok()).map_or_else(ask, Ok)?;
             ends.add_partition_offset(topic, partition.id(), Offset::Offset(end))?;
         }
         if ends.count() == 0 { Err(format!("there is no topic {topic}").into()) } else { Ok(ends) }

@@ -31,6 +31,9 @@ impl Plan {
                 counted(self.shards.len() as u64, "shard")
             ))
         })?;
+        if !self.missing(place)?.contains(&shard) {
+            return Ok(false);
+        }
         let (compiled, mut writer) = (Compiled::default(), Writer::new(self.id(), shard)?);
         let mut reports: Vec<_> = self.names.iter().map(|_| Builder::default()).collect();
         for part in parts {

@@ -3,9 +3,10 @@
 use super::{
     Kafka, Topic,
     client::{self, Context},
+    native,
 };
 use crate::domain::Result;
-use crate::storage::{Stop, metrics};
+use crate::storage::{Stop, lock, metrics};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -13,12 +14,19 @@ use rdkafka::{
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
-    time::Duration,
+    sync::Mutex,
+    time::{Duration, Instant},
 };
+
+/// Longer than a rebalance takes that must wait for a dead member.
+const IDLE_MAX: Duration = Duration::from_secs(15);
 
 pub struct Member {
     consumer: Option<BaseConsumer<Context>>,
     kafka: Kafka,
+    group: String,
+    /// When it last had a share, or a reason to have none.
+    content: Mutex<Instant>,
 }
 
 pub struct Paused(TopicPartitionList);
@@ -29,10 +37,24 @@ impl Member {
             config.set("partition.assignment.strategy", "cooperative-sticky").set("auto.offset.reset", start);
             // Only offsets that were stored by hand are committed.
             config.set("enable.auto.commit", "true").set("auto.commit.interval.ms", "1000");
+            // It is also how long a rebalance waits for a member that is alive but stuck.
+            config.set(
+                "max.poll.interval.ms",
+                (3 * kafka.address.timeout)
+                    .max(Duration::from_secs(30))
+                    .min(Duration::from_secs(300))
+                    .as_millis()
+                    .to_string(),
+            );
             config.set("topic.metadata.refresh.interval.ms", "3000");
         })?;
         consumer.subscribe(&[topics]).map_err(|error| consumer.context().explain(&kafka.address, error))?;
-        Ok(Self { consumer: Some(consumer), kafka: kafka.clone() })
+        Ok(Self {
+            consumer: Some(consumer),
+            kafka: kafka.clone(),
+            group: kafka.address.name(stage),
+            content: Instant::now().into(),
+        })
     }
 
     /// Takes a share of every requests topic, those made later too.
@@ -52,6 +74,21 @@ impl Member {
             }
             polled => Ok(polled.and_then(Result::ok)),
         }
+    }
+
+    /// Whether it has long had no share though there are enough for all. A client that was suspended can lose its
+    /// way back into the group, and says nothing; only a new one mends that.
+    pub fn is_stranded(&self) -> bool {
+        let mut content = lock(&self.content);
+        if self.consumer().assignment().is_ok_and(|assigned| assigned.count() > 0) {
+            *content = Instant::now();
+        }
+        if content.elapsed() < IDLE_MAX {
+            return false;
+        }
+        *content = Instant::now();
+        let members = native::members(self.kafka.probe.client(), &self.group, Duration::from_secs(2));
+        members.is_ok_and(|members| members.is_some_and(|members| members <= self.kafka.partitions as usize))
     }
 
     /// Marks offsets as done. One of a partition that has moved is dropped, and its records are repeated.
@@ -118,10 +155,15 @@ pub fn for_own_partitions(
     stop: &Stop,
     work: impl Fn(i32, &Stop) -> Result<()> + Sync,
 ) -> Result<()> {
-    let member = Member::join(kafka, stage, &kafka.address.topic(topic), "latest")?;
+    let join = || Member::join(kafka, stage, &kafka.address.topic(topic), "latest");
+    let mut member = join()?;
     std::thread::scope(|scope| {
         let mut workers: BTreeMap<i32, Stop> = BTreeMap::new();
         loop {
+            if member.is_stranded() {
+                tracing::warn!(stage, "joining the group anew, since no partition has come");
+                member = join().unwrap_or(member);
+            }
             let share = if stop.requested() { Ok(BTreeSet::new()) } else { member.share() };
             let mine = share.clone().unwrap_or_default();
             workers.extract_if(.., |partition, _| !mine.contains(partition)).for_each(|(_, worker)| worker.request());

@@ -90,6 +90,15 @@ impl std::ops::Deref for Kafka {
 
 impl Kafka {
     pub fn connect(address: &Address) -> Result<Self> {
+        Self::connect_by(address, Topic::Decisions, &[Topic::Audit, Topic::State])
+    }
+
+    /// A connection that can read the audit topic after its partition count was changed, to archive it and move on.
+    pub fn connect_to_drain(address: &Address) -> Result<Self> {
+        Self::connect_by(address, Topic::Audit, &[])
+    }
+
+    fn connect_by(address: &Address, counted: Topic, alike: &[Topic]) -> Result<Self> {
         let probe = client::probe(address)?;
         let count = |topic| topics::partitions(&probe, address, &address.topic(topic));
         let missing = |topic| {
@@ -99,8 +108,8 @@ impl Kafka {
                 address.brokers
             ))
         };
-        let partitions = count(Topic::Decisions)?.ok_or_else(|| missing(Topic::Decisions))?;
-        for topic in [Topic::Audit, Topic::State] {
+        let partitions = count(counted)?.ok_or_else(|| missing(counted))?;
+        for &topic in alike {
             let found = count(topic)?.ok_or_else(|| missing(topic))?;
             if found != partitions {
                 return Err(topics::recounted(&address.topic(topic), found, partitions));

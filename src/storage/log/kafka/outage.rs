@@ -34,7 +34,7 @@ impl Kafka {
         let watch = move || {
             while let Some(kafka) = shared.upgrade() {
                 let answered =
-                    kafka.probe.fetch_metadata(Some(&kafka.address.topic(Topic::Config)), PROBE_PATIENCE).is_ok();
+                    kafka.probe.fetch_metadata(Some(&kafka.address.topic(Topic::Audit)), PROBE_PATIENCE).is_ok();
                 // Complaints queue up until they are polled.
                 (0..100).take_while(|_| kafka.probe.poll(Duration::ZERO).is_some()).count();
                 failures = if answered { 0 } else { FAILURES_LEAST.min(failures + 1) };

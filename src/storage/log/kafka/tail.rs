@@ -62,8 +62,8 @@ struct KafkaTail {
     /// Each partition's mark and end.
     spans: BTreeMap<i32, (Mark, i64)>,
     kept: Option<BTreeMap<Tenant, Vec<Vec<u8>>>>,
-    /// The tenants that have events in it.
-    active: BTreeMap<Tenant, Tip>,
+    /// The tenants that have events in it, each with the partition where they lie, whatever the count is now.
+    active: BTreeMap<Tenant, (i32, Tip)>,
 }
 
 /// With `only`, the tail of other tenants may be left out.
@@ -94,7 +94,7 @@ pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Ten
             };
             reader.read_to(end, &mut |entry| {
                 let Some(tenant) = Mark::tenant_in(entry.key).filter(|_| entry.offset < end) else { return Ok(true) };
-                let tip = source.active.entry(tenant.clone()).or_default();
+                let (_, tip) = source.active.entry(tenant.clone()).or_insert((partition, Tip::default()));
                 // One that cannot be read fails the scan that reaches it, which can say where.
                 if let Ok(event) = Mark::event_in(entry.payload)
                     && event.seq > tip.seq
@@ -112,7 +112,7 @@ pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Ten
         }
         source.spans.insert(partition, (mark, end));
     }
-    for (tenant, tip) in &source.active {
+    for (tenant, (_, tip)) in &source.active {
         let known = tail.tips.entry(tenant.clone()).or_default();
         *known = if tip.seq >= known.seq { *tip } else { *known };
     }
@@ -122,8 +122,8 @@ pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Ten
 
 impl TailSource for KafkaTail {
     fn read(&self, tenant: &Tenant, _: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
-        let partition = partition_of(tenant, self.broker.partition_count());
-        match (&self.kept, self.spans.get(&partition).filter(|_| self.active.contains_key(tenant))) {
+        let Some(&(partition, _)) = self.active.get(tenant) else { return Ok(()) };
+        match (&self.kept, self.spans.get(&partition)) {
             (_, None) => Ok(()),
             (Some(kept), _) => {
                 let flows = kept.get(tenant).into_iter().flatten().map(|payload| each(Mark::event_in(Some(payload))?));
@@ -140,11 +140,8 @@ impl TailSource for KafkaTail {
 
     fn shed(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
         for (partition, (mut mark, end)) in self.spans.into_iter().filter(|(_, (mark, end))| mark.offset < *end) {
-            let here: Vec<_> = self
-                .active
-                .iter()
-                .filter(|(tenant, _)| partition_of(tenant, self.broker.partition_count()) == partition)
-                .collect();
+            let here = self.active.iter().filter(|(_, (home, _))| *home == partition);
+            let here: Vec<_> = here.map(|(tenant, (_, tip))| (tenant, tip)).collect();
             if here.iter().all(|(tenant, tip)| tips.get(tenant).is_some_and(|archived| archived.seq >= tip.seq)) {
                 mark.offset = end;
                 mark.tips.extend(here.into_iter().map(|(tenant, tip)| (tenant.clone(), *tip)));

@@ -1,5 +1,7 @@
 //! Records on the topics: Avro's single-object encoding, with the schemas in schemas/.
 
+mod direct;
+
 use crate::domain::{
     Context, Error, Result, Tenant,
     event::Event,
@@ -8,6 +10,7 @@ use crate::domain::{
     time::Time,
 };
 use apache_avro::{Schema, rabin::Rabin, reader::datum::GenericDatumReader, writer::datum::GenericDatumWriter};
+use direct::Datum;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::LazyLock;
 
@@ -36,48 +39,77 @@ impl Codec {
             reader: GenericDatumReader::builder(schema).human_readable(false).build().expect("the schema stands alone"),
         }
     }
+
+    fn start(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(1536);
+        out.extend(&self.header);
+        out
+    }
+
+    fn read<T>(&self, bytes: &[u8], get: impl FnOnce(&mut &[u8]) -> Option<T>) -> Result<T> {
+        let name = self.name;
+        let mut datum = bytes.strip_prefix(&self.header[..]).ok_or_else(|| {
+            Error::damaged(format!("the record lacks the Avro single-object header of schemas/{name}; encode it with that schema, or upgrade precedent"))
+        })?;
+        get(&mut datum)
+            .filter(|_| datum.is_empty())
+            .ok_or_else(|| Error::damaged(format!("the record does not fit schemas/{name}")))
+    }
+
+    /// Encodes through the library, by the schema.
+    pub fn encode(&self, record: &impl Serialize) -> Result<Vec<u8>> {
+        let mut out = self.start();
+        self.writer.write_ser(&mut out, record).or_failed(format_args!("cannot encode a record as {}", self.name))?;
+        Ok(out)
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        // The library's message may quote the record, which may hold a value to mask.
+        self.read(bytes, |datum| self.reader.read_deser(datum).ok())
+    }
 }
 
 pub trait Record: Serialize + DeserializeOwned {
     fn codec() -> &'static Codec;
 
     fn encode(&self) -> Result<Vec<u8>> {
-        let codec = Self::codec();
-        let mut out = Vec::with_capacity(1024);
-        out.extend(&codec.header);
-        codec.writer.write_ser(&mut out, self).or_failed(format_args!("cannot encode a record as {}", codec.name))?;
-        Ok(out)
+        Self::codec().encode(self)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
-        let Codec { name, header, reader, .. } = Self::codec();
-        let mut datum = bytes.strip_prefix(&header[..]).ok_or_else(|| {
-            Error::damaged(format!("the record lacks the Avro single-object header of schemas/{name}; encode it with that schema, or upgrade precedent"))
-        })?;
-        // The library's message may quote the record, which may hold a value to mask.
-        let record = reader.read_deser(&mut datum).ok().filter(|_| datum.is_empty());
-        record.ok_or_else(|| Error::damaged(format!("the record does not fit schemas/{name}")))
+        Self::codec().decode(bytes)
     }
 }
 
 macro_rules! records {
-    ($($type:ty = $file:literal,)+) => {$(
+    ($($type:ty = $file:literal $(as $direct:ident)?,)+) => {$(
         impl Record for $type {
             fn codec() -> &'static Codec {
-                static CODEC: LazyLock<Codec> = LazyLock::new(|| Codec::new($file, include_str!(concat!("../../schemas/", $file))));
+                static CODEC: LazyLock<Codec> = LazyLock::new(|| Codec::new($file, include_str!(concat!("../../../schemas/", $file))));
                 &CODEC
             }
+            $(
+                fn encode(&self) -> Result<Vec<u8>> {
+                    let mut out = Self::codec().start();
+                    $direct::put(self, &mut out);
+                    Ok(out)
+                }
+
+                fn decode(bytes: &[u8]) -> Result<Self> {
+                    Self::codec().read(bytes, $direct::get)
+                }
+            )?
         }
     )+};
 }
 
 records! {
     Request = "request.avsc",
-    Submission = "submission.avsc",
-    Event = "event.avsc",
-    FleetAnswer = "answer.avsc",
+    Submission = "submission.avsc" as Datum,
+    Event = "event.avsc" as Datum,
+    FleetAnswer = "answer.avsc" as Datum,
     Rejected = "rejected.avsc",
-    Reply = "reply.avsc",
+    Reply = "reply.avsc" as Datum,
     Setting = "setting.avsc",
     State = "state.avsc",
 }
