@@ -223,6 +223,7 @@ impl<'a> Worker<'a> {
             if let Some(seeding) = parked.seeding.take() {
                 let (broker, archive, (done, running)) = (self.broker.clone(), self.archive.clone(), mpsc::channel());
                 parked.running = Some(running);
+                tracing::info!(tenant = %seeding.tenant, "counting new limits from the trail; the tenant waits");
                 self.broker.background(Box::new(move || {
                     drop(
                         done.send(
@@ -242,17 +243,22 @@ impl<'a> Worker<'a> {
             Err(mpsc::TryRecvError::Disconnected) => Some((tenant.clone(), Err(Error::failed("seeding broke down")))),
         };
         let ready: Vec<_> = self.parked.iter().filter_map(ended).collect();
-        let ready: Vec<_> = ready
-            .into_iter()
-            .filter_map(|(tenant, seeded)| Some((self.parked.remove(&tenant)?.queue, seeded)))
-            .collect();
         let any = !ready.is_empty();
-        for (queue, seeded) in ready {
-            let mut seeded = Some(seeded);
+        let queues: Vec<_> = ready.iter().filter_map(|(tenant, _)| self.parked.remove(tenant)).collect();
+        for ((tenant, seeded), Parked { queue, .. }) in ready.into_iter().zip(queues) {
+            match &seeded {
+                Ok(_) => tracing::info!(%tenant, waiting = queue.len(), "the new limits are counted"),
+                Err(error) => tracing::warn!(%tenant, "the new limits cannot be counted: {error}"),
+            }
+            let (failure, mut seeded) = (seeded.as_ref().err().cloned(), Some(seeded));
             for (offset, submission) in queue {
-                match seeded.take() {
-                    Some(seeded) => self.step(offset, submission, seeded)?,
-                    None => self.take(offset, submission)?,
+                match (seeded.take(), &failure) {
+                    (Some(seeded), _) => self.step(offset, submission, seeded)?,
+                    // One failure answers for all who wait, who would otherwise each fail in turn.
+                    (_, Some(error)) if self.chainer.seeding(&mut self.ledger, &submission)?.is_some() => {
+                        self.step(offset, submission, Err(error.clone()))?
+                    }
+                    _ => self.take(offset, submission)?,
                 }
             }
         }

@@ -31,7 +31,7 @@ impl Plan {
                 counted(self.shards.len() as u64, "shard")
             ))
         })?;
-        if !self.missing(place)?.contains(&shard) {
+        if place.get(&self.result_name(shard))?.is_some() {
             return Ok(false);
         }
         let (compiled, mut writer) = (Compiled::default(), Writer::new(self.id(), shard)?);
