@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 from gate import ROOT, Gate
 
@@ -12,13 +12,16 @@ from proxy import Relay, Store
 
 
 @contextmanager
-def behind(gate: Gate, relay: type[Relay]) -> Iterator[Store]:
+def behind(gate: Gate, relay: type[Relay]) -> Iterator[None]:
     direct = gate.env["AWS_ENDPOINT"]
-    with closing(Store(direct)) as store:
+    with Store(direct) as store:
         store.RequestHandlerClass = relay
-        gate.env |= {"AWS_ENDPOINT": store.url, "AWS_ENDPOINT_URL": store.url}
-        yield store
-        gate.env |= {"AWS_ENDPOINT": direct, "AWS_ENDPOINT_URL": direct}
+        gate.env |= {"AWS_ENDPOINT": store.url(), "AWS_ENDPOINT_URL": store.url()}
+        try:
+            yield
+        finally:
+            gate.env |= {"AWS_ENDPOINT": direct, "AWS_ENDPOINT_URL": direct}
+            store.shutdown()
 
 
 def guarded(allowed: str, refused: list[str]) -> type[Relay]:
