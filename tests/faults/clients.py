@@ -127,10 +127,14 @@ class RestClients:
         self.seconds_behind = 0.0
 
     def post(self, server: Any, path: str, body: object, token: str | None = None) -> tuple[str, Any]:
+        # A dead server's port may be another program's by now.
+        if server.process.poll() is not None:
+            return "cut off", {"detail": "the server is down"}
         try:
             answer = server.request("POST", path, body, token=token or self.agent)
         except (OSError, http.client.HTTPException) as error:
             return "cut off", {"detail": repr(error)}
+        assert answer.text.startswith("{"), f"{path} at {server.url} gave {answer.status}: {answer.text}"
         return str(answer.status), answer.json
 
     def ask(self, server: Any, bodies: list[Json]) -> list[str]:
