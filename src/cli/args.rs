@@ -41,8 +41,17 @@ pub struct Global {
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// A librdkafka property, such as security.protocol=SASL_SSL; one a line in the variable
-    #[arg(long, short = 'X', global = true, env = "PRECEDENT_KAFKA_PROPERTY", hide_env_values = true, value_delimiter = '\n', value_parser = pair, value_name = "KEY=VALUE", hide_short_help = true)]
-    kafka_property: Vec<(String, String)>,
+    #[arg(
+        long,
+        short = 'X',
+        global = true,
+        env = "PRECEDENT_KAFKA_PROPERTY",
+        hide_env_values = true,
+        value_delimiter = '\n',
+        value_name = "KEY=VALUE",
+        hide_short_help = true
+    )]
+    kafka_property: Vec<String>,
     /// The first part of every topic's name
     #[arg(long, global = true, env = "PRECEDENT_TOPIC_PREFIX", default_value = "precedent", value_parser = prefix, value_name = "NAME", hide_short_help = true)]
     pub topic_prefix: String,
@@ -78,10 +87,30 @@ fn prefix(text: &str) -> Result<String> {
 }
 
 impl Global {
+    /// The lines as a saved file has them: blank ones and `#` comments are passed over.
+    fn properties(&self) -> impl Iterator<Item = Result<(String, String)>> {
+        let lines =
+            self.kafka_property.iter().map(|line| line.trim_start_matches('\u{feff}').trim_end_matches('\r')).zip(1..);
+        let given = lines.filter(|(line, _)| !line.trim().is_empty() && !line.starts_with('#'));
+        // The line may hold a password, so the message gives its number alone.
+        given.map(|(line, number)| {
+            pair(line).map_err(|error| error.at(format_args!("line {number} of --kafka-property")))
+        })
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.properties().try_for_each(|property| property.map(drop))
+    }
+
     pub fn address(&self) -> Option<Address> {
         let brokers = self.kafka.clone().filter(|brokers| !brokers.trim().is_empty())?;
         let timeout = Duration::from_millis(self.timeout.0 as u64);
-        Some(Address { brokers, prefix: self.topic_prefix.clone(), properties: self.kafka_property.clone(), timeout })
+        Some(Address {
+            brokers,
+            prefix: self.topic_prefix.clone(),
+            properties: self.properties().flatten().collect(),
+            timeout,
+        })
     }
 
     pub fn need_address(&self) -> Result<Address> {

@@ -69,6 +69,7 @@ pub fn main() -> ExitCode {
 fn run() -> Result<Exit> {
     let matches = config::with_defaults(Cli::command())?.get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    cli.global.check()?;
     cli.global.start_logging(cli.command.is_service());
     cli.command.run(&cli.global)
 }

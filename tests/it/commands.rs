@@ -312,3 +312,15 @@ fn starters_and_the_demo_work_as_they_come() {
     }
     recorded().run("demo", "").is(2, &["must not add to"]);
 }
+
+#[test]
+fn kafka_properties_read_as_a_saved_file_and_are_never_echoed() {
+    let site = Site::new(On::Kafka);
+    let run =
+        |properties: &str| site.command("tenant list").env("PRECEDENT_KAFKA_PROPERTY", properties).output().unwrap();
+    assert!(run("\u{feff}linger.ms=2\r\n\r\n# a note\r\nclient.id=x\r\n").status.success());
+    let refused = run("linger.ms=2\nsasl.password hunter2\n");
+    let message = String::from_utf8_lossy(&refused.stderr);
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(message.contains("line 2 of --kafka-property") && !message.contains("hunter2"), "{message}");
+}
