@@ -126,6 +126,8 @@ class Trial:
         self.gate.run("topics", "create", "--partitions", PARTITIONS, "--tenant", OWN_TOPICS)
         self.topics.configure(EXPIRING + COMPACTED, {"segment.ms": SEGMENT_SECONDS * 1000})
         self.topics.configure(COMPACTED, {"min.cleanable.dirty.ratio": 0.01})
+        # The cleaner would merge the audit topic's small segments into one, which never grows old enough to go.
+        self.topics.configure(["audit"], {"min.cleanable.dirty.ratio": 1})
         fleet.workers.update({stage: fleet.start(stage, rng) for stage in STAGES})
         fleet.await_takeover("chainer")
         self.gate.apply(policy(rng, plan.rate))
