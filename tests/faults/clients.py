@@ -68,9 +68,9 @@ class KafkaClients:
                 if answer["correlation"].startswith(b"client "):
                     _, number, name = answer["correlation"].decode().split()
                     row |= {"request": int(number), "name": name}
-                    if body := self.open.get(row["request"]):
+                    if body := self.open.get(int(number)):
                         self.act_on(row, body)
-                        del self.open[row["request"]]
+                        del self.open[int(number)]
                 else:
                     self.book.count("hostile answers")
                 self.book.add("answers", row)
