@@ -60,7 +60,7 @@ impl Fleet {
         Self { cluster: cluster.clone(), now, proposals: Vec::new(), requests: Vec::new(), read: 0, committed: 0 }
     }
 
-    fn tenant(random: &mut Rng) -> Tenant {
+    pub fn tenant(random: &mut Rng) -> Tenant {
         ["north", "south", "west"][random.usize(..3)].parse().unwrap()
     }
 
@@ -164,10 +164,11 @@ impl Fleet {
         (0..random.u8(1..3)).for_each(|_| self.send(&release));
     }
 
-    pub fn change_policy(&self, is_default: bool, random: &mut Rng) {
-        let tenant = if is_default { Tenant::defaults() } else { Self::tenant(random) };
+    /// With no tenant, it changes the default.
+    pub fn change_policy(&self, tenant: Option<Tenant>, version: usize) {
+        let (is_default, tenant) = (tenant.is_none(), tenant.unwrap_or_else(Tenant::defaults));
         let mut draft = Event::draft(tenant, Kind::PolicyActivated.name(), self.now);
-        draft.put_detail("document", &VERSIONS[random.usize(..VERSIONS.len())].policy.document);
+        draft.put_detail("document", &VERSIONS[version].policy.document);
         if !is_default {
             return self.send(&Submission::new(Intent::Activate, draft));
         }

@@ -46,14 +46,21 @@ struct World<'a> {
 }
 
 pub fn run(seed: u64, flaw: Option<Flaw>, compiled: &Compiled) -> Result<Story, String> {
-    let (mut random, bucket) = (Rng::with_seed(seed), Arc::new(Bucket::default()));
-    let (cluster, archive) =
-        (Cluster::new(random.u64(..), flaw), Archive { store: Store::bucket("memory", bucket.clone()) });
-    let (chainer, fleet, (chainers, archivers)) =
-        (Chainer { compiled, key: KEY }, Fleet::new(&cluster), Default::default());
-    let mut world = World { chainer: &chainer, cluster, bucket, archive: &archive, fleet, chainers, archivers };
+    let mut random = Rng::with_seed(seed);
+    with_world(Cluster::new(random.u64(..), flaw), compiled, |world| live(world, random))
+}
+
+fn with_world<T>(cluster: Cluster, compiled: &Compiled, work: impl FnOnce(World) -> T) -> T {
+    let bucket = Arc::new(Bucket::default());
+    let (archive, chainer) =
+        (Archive { store: Store::bucket("memory", bucket.clone()) }, Chainer { compiled, key: KEY });
+    let (fleet, (chainers, archivers)) = (Fleet::new(&cluster), Default::default());
+    work(World { chainer: &chainer, cluster, bucket, archive: &archive, fleet, chainers, archivers })
+}
+
+fn live(mut world: World, mut random: Rng) -> Result<Story, String> {
     let trouble = [0.02, 0.1, 0.25][random.usize(..3)];
-    world.fleet.change_policy(true, &mut random);
+    world.fleet.change_policy(None, random.usize(..3));
     for step in 0..STEPS {
         world.set_trouble(random.u64(..), trouble);
         // A fault may fail a step, but must never look like damage.
@@ -62,7 +69,7 @@ pub fn run(seed: u64, flaw: Option<Flaw>, compiled: &Compiled) -> Result<Story, 
         }
     }
     world.recover(&mut random).map_err(|error| format!("with no more faults: {error}"))?;
-    let events = check::promises(&world.cluster, &world.fleet, &archive)?;
+    let events = check::promises(&world.cluster, &world.fleet, world.archive)?;
     let mut state = world.cluster.state();
     events.iter().for_each(|event| state.count(&event.kind));
     state.counts.extend(
@@ -90,7 +97,7 @@ impl World<'_> {
             60..84 => self.fleet.evaluate(random.usize(1..8), random),
             84..88 => self.fault("evaluator killed", |world| world.fleet.restart_evaluator()),
             88..100 => self.fleet.review(random),
-            100..104 => self.fleet.change_policy(random.bool(), random),
+            100..104 => self.fleet.change_policy(random.bool().then(|| Fleet::tenant(random)), random.usize(..3)),
             104..156 => self.chain(place, random.usize(1..12))?,
             156..162 => self.fault("chainer killed", |world| drop(world.chainers.remove(&place))),
             162..176 => self.cluster.wait(),
@@ -175,4 +182,18 @@ impl World<'_> {
         }
         Err(Error::failed("some requests are never decided"))
     }
+}
+
+#[test]
+fn answers_that_record_nothing_share_one_seeding() {
+    with_world(Cluster::new(0, None), &Compiled::default(), |mut world| {
+        let random = &mut Rng::with_seed(0);
+        world.fleet.change_policy(None, 0);
+        world.fleet.propose(random);
+        world.recover(random).unwrap();
+        world.fleet.change_policy(None, 2);
+        (0..20).for_each(|_| world.fleet.retry(0));
+        world.recover(random).unwrap();
+        assert_eq!((world.fleet.answers().len(), world.cluster.state().counts["seeding"]), (21, 1));
+    })
 }

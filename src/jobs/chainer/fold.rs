@@ -82,7 +82,14 @@ pub struct Seeding {
     pub last: Seq,
 }
 
+/// All that the result of a seeding depends on: the chain, its end, and the trackers.
+pub(super) type Basis = (Tenant, Seq, Vec<Key>);
+
 impl Seeding {
+    pub(super) fn basis(&self) -> Basis {
+        (self.tenant.clone(), self.last, self.trackers.iter().map(|tracker| tracker.id).collect())
+    }
+
     pub fn query(&self) -> Query {
         let window = self.trackers.iter().map(|tracker| tracker.window.0).max().unwrap_or(0);
         Query { since: self.clock.minus(window), ..Query::of(&columns_of(&self.trackers)).seqs(1, self.last) }

@@ -9,7 +9,7 @@ pub use step::conflict;
 
 use super::policies::Compiled;
 use crate::domain::{
-    Result, Tenant,
+    Error, Result, Tenant,
     decision::MemoryTally,
     digest::RequestKey,
     event::Row,
@@ -34,17 +34,22 @@ impl Chainer<'_> {
         queue: &mut VecDeque<Submission>,
         trail: impl Fn(&Tenant) -> Result<Trail>,
     ) -> Result<Vec<Answer>> {
-        let mut answers = Vec::new();
+        let (mut answers, mut counted) = (Vec::new(), None);
+        let nothing = Ok(MemoryTally::default());
         while let Some(submission) = queue.pop_front() {
-            let seeded = match self.seeding(ledger, &submission)? {
-                None => Ok(MemoryTally::default()),
-                Some(seeding) if answers.is_empty() => trail(&seeding.tenant).and_then(|trail| seeding.run(&trail)),
-                Some(_) => {
+            let seeded = match (self.seeding(ledger, &submission)?, &mut counted) {
+                (None, _) => &nothing,
+                // A submission that is declined activates nothing, and the next one needs the same counts.
+                (Some(seeding), Some((basis, seeded))) if seeding.basis() == *basis => &*seeded,
+                (Some(seeding), counted) if answers.is_empty() => {
+                    &counted.insert((seeding.basis(), trail(&seeding.tenant).and_then(|trail| seeding.run(&trail)))).1
+                }
+                (Some(_), _) => {
                     queue.push_front(submission);
                     break;
                 }
             };
-            answers.push(self.step(ledger, submission, seeded)?);
+            answers.push(self.step_with(ledger, submission, seeded.as_ref())?);
         }
         Ok(answers)
     }
@@ -82,6 +87,15 @@ impl Chainer<'_> {
 
     /// Takes one submission. `seeded` is the result of its `seeding`. An `Err` spoils the whole transaction.
     pub fn step(&self, ledger: &mut dyn Ledger, submission: Submission, seeded: Result<MemoryTally>) -> Result<Answer> {
+        self.step_with(ledger, submission, seeded.as_ref())
+    }
+
+    fn step_with(
+        &self,
+        ledger: &mut dyn Ledger,
+        submission: Submission,
+        seeded: Result<&MemoryTally, &Error>,
+    ) -> Result<Answer> {
         let (policy, seeded) = match (self.next_policy(ledger, &submission)?, seeded) {
             (Ok(policy), Ok(seeded)) => (policy, seeded),
             (Err(error), _) => return Ok(Answer::declined(Status::Refused, error)),

@@ -1,6 +1,10 @@
 //! The chainer on Kafka: one worker for each partition of the decisions topic.
 
-use super::{Chainer, Seeding, fold::rebuild_apart, fold_recorded};
+use super::{
+    Chainer, Seeding,
+    fold::{Basis, rebuild_apart},
+    fold_recorded,
+};
 use crate::domain::{
     Error, Result, Tenant,
     decision::MemoryTally,
@@ -69,11 +73,14 @@ pub struct Worker<'a> {
     outgoing: Vec<Outgoing>,
     answered: Answered,
     parked: BTreeMap<Tenant, Parked>,
+    /// Finished seedings. One is kept until it is used, since a submission that is declined activates nothing.
+    seeded: BTreeMap<Tenant, (Basis, MemoryTally)>,
 }
 
 /// A tenant whose new limits are being seeded, and its submissions with their offsets.
 struct Parked {
     queue: VecDeque<(i64, Submission)>,
+    basis: Basis,
     /// It starts once the events that it must see are committed.
     seeding: Option<Seeding>,
     running: Option<mpsc::Receiver<Result<MemoryTally>>>,
@@ -105,8 +112,8 @@ impl<'a> Worker<'a> {
         ledger.halted().iter().for_each(|(tenant, why)| tracing::error!(%tenant, "this chain is halted: {why}"));
         let first = partition.position.parked.first().copied().unwrap_or(partition.position.next);
         let reader = broker.cursor("chainer-progress", Topic::Decisions, number, first)?;
-        let (outgoing, answered, parked) = Default::default();
-        Ok(Self { chainer, broker, archive, reader, partition, ledger, outgoing, answered, parked })
+        let (outgoing, answered, parked, seeded) = Default::default();
+        Ok(Self { chainer, broker, archive, reader, partition, ledger, outgoing, answered, parked, seeded })
     }
 
     /// Takes up to `most` waiting submissions, and commits what comes of them.
@@ -188,8 +195,18 @@ impl<'a> Worker<'a> {
         if !self.parked.contains_key(&tenant)
             && let Some(seeding) = self.chainer.seeding(&mut self.ledger, &submission)?
         {
-            self.parked
-                .insert(tenant.clone(), Parked { queue: VecDeque::new(), seeding: Some(seeding), running: None });
+            let basis = seeding.basis();
+            if let Some((_, tally)) = self.seeded.remove(&tenant).filter(|(counted, _)| *counted == basis) {
+                self.step(offset, submission, Ok(&tally))?;
+                if self.ledger.book(&tenant)?.head().tip.seq == seeding.last {
+                    self.seeded.insert(tenant, (basis, tally));
+                }
+                return Ok(());
+            }
+            self.parked.insert(
+                tenant.clone(),
+                Parked { queue: VecDeque::new(), basis, seeding: Some(seeding), running: None },
+            );
         }
         match self.parked.get_mut(&tenant) {
             Some(parked) => {
@@ -197,11 +214,11 @@ impl<'a> Worker<'a> {
                 parked.queue.push_back((offset, submission));
                 Ok(())
             }
-            None => self.step(offset, submission, Ok(MemoryTally::default())),
+            None => self.step(offset, submission, Ok(&MemoryTally::default())),
         }
     }
 
-    fn step(&mut self, offset: i64, mut submission: Submission, seeded: Result<MemoryTally>) -> Result<()> {
+    fn step(&mut self, offset: i64, mut submission: Submission, seeded: Result<&MemoryTally, &Error>) -> Result<()> {
         self.partition.position.parked.remove(&offset);
         let (origin, draft) = (submission.origin.take(), &submission.draft);
         let (tenant, request_id, recorded_at) = (draft.tenant.clone(), draft.request_id.clone(), draft.recorded_at);
@@ -211,7 +228,7 @@ impl<'a> Worker<'a> {
                 Status::Retry,
                 format!("the chain of {tenant} is halted, so nothing may go ahead: {why}; then restart the chainer"),
             ),
-            None => self.chainer.step(&mut self.ledger, submission, seeded)?,
+            None => self.chainer.step_with(&mut self.ledger, submission, seeded)?,
         };
         self.answered.add(asked, &answer);
         self.outgoing.extend(origin.map(|origin| Outgoing { origin, tenant, request_id, recorded_at, answer }));
@@ -245,18 +262,17 @@ impl<'a> Worker<'a> {
         let ready: Vec<_> = self.parked.iter().filter_map(ended).collect();
         let any = !ready.is_empty();
         let queues: Vec<_> = ready.iter().filter_map(|(tenant, _)| self.parked.remove(tenant)).collect();
-        for ((tenant, seeded), Parked { queue, .. }) in ready.into_iter().zip(queues) {
+        for ((tenant, seeded), Parked { queue, basis, .. }) in ready.into_iter().zip(queues) {
             match &seeded {
                 Ok(_) => tracing::info!(%tenant, waiting = queue.len(), "the new limits are counted"),
                 Err(error) => tracing::warn!(%tenant, "the new limits cannot be counted: {error}"),
             }
-            let (failure, mut seeded) = (seeded.as_ref().err().cloned(), Some(seeded));
+            let failure = seeded.map(|tally| self.seeded.insert(tenant, (basis, tally))).err();
             for (offset, submission) in queue {
-                match (seeded.take(), &failure) {
-                    (Some(seeded), _) => self.step(offset, submission, seeded)?,
+                match &failure {
                     // One failure answers for all who wait, who would otherwise each fail in turn.
-                    (_, Some(error)) if self.chainer.seeding(&mut self.ledger, &submission)?.is_some() => {
-                        self.step(offset, submission, Err(error.clone()))?
+                    Some(error) if self.chainer.seeding(&mut self.ledger, &submission)?.is_some() => {
+                        self.step(offset, submission, Err(error))?
                     }
                     _ => self.take(offset, submission)?,
                 }

@@ -36,7 +36,7 @@ pub(super) struct Step<'a> {
     pub chainer: &'a Chainer<'a>,
     pub ledger: &'a mut dyn Ledger,
     pub policy: Arc<Policy>,
-    pub seeded: MemoryTally,
+    pub seeded: &'a MemoryTally,
     pub wants_event: bool,
 }
 
@@ -64,7 +64,7 @@ impl Step<'_> {
         let policy = self.policy.clone();
         self.ledger.put_document(&policy.hash, &policy.document)?;
         let book = self.ledger.book(&draft.tenant)?;
-        book.retrack(&policy.trackers.iter().map(|tracker| tracker.id).collect::<Vec<_>>(), &self.seeded)?;
+        book.retrack(&policy.trackers.iter().map(|tracker| tracker.id).collect::<Vec<_>>(), self.seeded)?;
         if let Some(previous) = &book.head().policy {
             draft.put_detail("previous", previous);
         }
