@@ -279,6 +279,14 @@ impl<'a> Ingest<'a> {
                     self.summary.ingested += 1;
                     *self.summary.outcomes.entry(decision.outcome).or_default() += 1;
                 }
+                // Going on would move the clock past this record, which could then never be loaded.
+                (Status::Retry, _) => {
+                    let why = answer.error.unwrap_or_default();
+                    return Err(Error::failed(format!(
+                        "stopped at line {}: {why}. Run the same ingest again; it adds nothing twice",
+                        line.1
+                    )));
+                }
                 (Status::Duplicate, _) => self.summary.duplicates += 1,
                 _ => self.reject(line, &Error::input(answer.error.unwrap_or_default())),
             }

@@ -32,7 +32,7 @@ HISTORY_AT_ONCE = 400
 
 def kill_until_done(start: Callable[[], Any], rng: Random) -> int:
     """Kills a command later each time, until a run succeeds by itself. Gives the number of kills."""
-    delay, kills = 0.01, 0
+    delay, kills, deadline = 0.01, 0, time.monotonic() + 3 * PATIENCE
     while True:
         process = start()
         with suppress(subprocess.TimeoutExpired):
@@ -40,8 +40,9 @@ def kill_until_done(start: Callable[[], Any], rng: Random) -> int:
         process.kill()
         if process.wait() == 0:
             return kills
-        assert delay < PATIENCE, f"gave up waiting for a run to succeed:\n{process.log.read_text()}"
-        delay, kills = delay * rng.uniform(1.8, 2.6), kills + (process.returncode == -signal.SIGKILL)
+        assert time.monotonic() < deadline, f"gave up waiting for a run to succeed:\n{process.log.read_text()}"
+        if process.returncode == -signal.SIGKILL:
+            delay, kills = min(PATIENCE, delay * rng.uniform(1.8, 2.6)), kills + 1
 
 
 @dataclass

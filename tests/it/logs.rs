@@ -6,9 +6,9 @@ use precedent::{
         Tenant,
         decision::Cause,
         event::{Event, Row},
-        message::Status,
+        message::{Intent, Status, Submission},
         proposal::Door,
-        time::Span,
+        time::{Span, Time},
     },
     jobs::{
         Settings, Workspace,
@@ -23,6 +23,7 @@ use precedent::{
 };
 
 crate::on_both_logs!(
+    no_history_passes_a_record_that_must_be_sent_again,
     a_retry_gets_the_first_answer,
     tenants_follow_the_default_until_they_have_their_own,
     a_policy_change_keeps_what_was_spent_and_seeds_what_is_new,
@@ -295,4 +296,21 @@ fn state_is_rebuilt_from_the_archive(site: &Site) {
     assert_eq!(fresh.answer(r#""id": "1", "args": {"n": 90}"#).decision, first.decision);
     assert_eq!([11, 10].map(|amount| fresh.outcome(&spend(amount))), ["block", "allow"]);
     assert_eq!(verified(&fresh), 5);
+}
+
+/// A record that must be sent again could never be loaded once a later one had moved the clock.
+fn no_history_passes_a_record_that_must_be_sent_again(site: &Site) {
+    site.apply(None, "version: 1\ndefault: allow\nrecord: {mask: [args.pin]}");
+    let (masking, key) = (site.workspace.policy(&Default::default()).unwrap(), site.workspace.request_key().unwrap());
+    site.apply(None, "version: 1\ndefault: allow\nrules: [{id: pin, when: {args.pin: 1}, outcome: block}]");
+    let history = |(members, at): (&str, i64)| {
+        let prepared = evaluator::prepare(&masking, proposal(members), &key, Time(1_797_206_400_000 + at));
+        Submission { intent: Intent::Ingest, ..prepared }
+    };
+    let batch = [("", 0), (r#""args": {"pin": 1}"#, 1), ("", 2)].map(history);
+    let statuses = |batch: &[Submission]| {
+        site.workspace.submit(batch.into()).unwrap().iter().map(|answer| answer.status).collect::<Vec<_>>()
+    };
+    assert_eq!(statuses(&batch), [Status::Decided, Status::Retry, Status::Retry]);
+    assert_eq!(statuses(&[history(("", 1))]), [Status::Decided]);
 }

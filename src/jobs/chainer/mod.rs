@@ -49,7 +49,11 @@ impl Chainer<'_> {
                     break;
                 }
             };
-            answers.push(self.step_with(ledger, submission, seeded.as_ref())?);
+            let is_history = submission.intent == Intent::Ingest;
+            let answer = self.step_with(ledger, submission, seeded.as_ref())?;
+            // History must come in order, so none may pass a record that has to be sent again.
+            let held_back = if is_history && answer.status == Status::Retry { queue.drain(..).count() } else { 0 };
+            answers.extend(std::iter::repeat_n(answer, 1 + held_back));
         }
         Ok(answers)
     }

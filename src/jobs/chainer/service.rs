@@ -18,7 +18,7 @@ use crate::storage::{
     log::{
         Ledger, Log,
         kafka::{
-            Kafka, Topic,
+            Kafka, Topic, batch_of,
             broker::{Broker, Cursor},
             group,
             state::{Outgoing, Partition},
@@ -75,6 +75,9 @@ pub struct Worker<'a> {
     parked: BTreeMap<Tenant, Parked>,
     /// Finished seedings. One is kept until it is used, since a submission that is declined activates nothing.
     seeded: BTreeMap<Tenant, (Basis, MemoryTally)>,
+    /// The last batch of history in which a record was told to retry, and that answer. History must come in order,
+    /// so the rest of the batch gets it too.
+    held_back: BTreeMap<Tenant, (Vec<u8>, Answer)>,
 }
 
 /// A tenant whose new limits are being seeded, and its submissions with their offsets.
@@ -112,8 +115,8 @@ impl<'a> Worker<'a> {
         ledger.halted().iter().for_each(|(tenant, why)| tracing::error!(%tenant, "this chain is halted: {why}"));
         let first = partition.position.parked.first().copied().unwrap_or(partition.position.next);
         let reader = broker.cursor("chainer-progress", Topic::Decisions, number, first)?;
-        let (outgoing, answered, parked, seeded) = Default::default();
-        Ok(Self { chainer, broker, archive, reader, partition, ledger, outgoing, answered, parked, seeded })
+        let (outgoing, answered, parked, seeded, held_back) = Default::default();
+        Ok(Self { chainer, broker, archive, reader, partition, ledger, outgoing, answered, parked, seeded, held_back })
     }
 
     /// Takes up to `most` waiting submissions, and commits what comes of them.
@@ -223,13 +226,20 @@ impl<'a> Worker<'a> {
         let (origin, draft) = (submission.origin.take(), &submission.draft);
         let (tenant, request_id, recorded_at) = (draft.tenant.clone(), draft.request_id.clone(), draft.recorded_at);
         let asked = Asked::of(&submission);
-        let answer = match self.ledger.halted().get(&tenant) {
-            Some(why) => Answer::declined(
+        let batch =
+            origin.as_ref().filter(|_| submission.intent == Intent::Ingest).map(|origin| batch_of(&origin.correlation));
+        let held_back = self.held_back.get(&tenant).filter(|(held, _)| Some(&held[..]) == batch);
+        let answer = match (self.ledger.halted().get(&tenant), held_back) {
+            (_, Some((_, answer))) => answer.clone(),
+            (Some(why), _) => Answer::declined(
                 Status::Retry,
                 format!("the chain of {tenant} is halted, so nothing may go ahead: {why}; then restart the chainer"),
             ),
-            None => self.chainer.step_with(&mut self.ledger, submission, seeded)?,
+            _ => self.chainer.step_with(&mut self.ledger, submission, seeded)?,
         };
+        if let Some(batch) = batch.filter(|_| answer.status == Status::Retry) {
+            self.held_back.insert(tenant.clone(), (batch.to_vec(), answer.clone()));
+        }
         self.answered.add(asked, &answer);
         self.outgoing.extend(origin.map(|origin| Outgoing { origin, tenant, request_id, recorded_at, answer }));
         Ok(())

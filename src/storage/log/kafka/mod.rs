@@ -15,6 +15,7 @@ mod topics;
 pub use client::{Reader, Writer};
 pub use native::header;
 pub use rdkafka::{Message, message::BorrowedMessage};
+pub use submit::batch_of;
 pub use tail::{Mark, trail_on};
 pub use topics::{Topic, TopicPlan, TopicState};
 

@@ -34,6 +34,11 @@ pub(super) fn reply_partition(correlation: &[u8], partitions: i32) -> i32 {
     i32::from(correlation.first().copied().unwrap_or(0)) % partitions
 }
 
+/// The part of a correlation that the submissions of one call share.
+pub fn batch_of(correlation: &[u8]) -> &[u8] {
+    &correlation[..correlation.len().saturating_sub(size_of::<u64>())]
+}
+
 impl Submitter {
     pub fn start(kafka: &Kafka) -> Result<Self> {
         let (client, waiting, stop) = (keys::random()?.key().0, Waiting::default(), Stop::default());
