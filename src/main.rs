@@ -1,6 +1,15 @@
+use std::{io::Write, process::ExitCode};
+
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-fn main() -> std::process::ExitCode {
-    precedent::cli::main()
+unsafe extern "C" {
+    safe fn _exit(status: i32) -> !;
+}
+
+fn main() {
+    let code = precedent::cli::main();
+    drop(std::io::stdout().flush());
+    // A Kafka client may still be closing on its own thread, and crashes if C's exit handlers free what it uses.
+    _exit((0..=u8::MAX).find(|status| ExitCode::from(*status) == code).unwrap_or(1).into())
 }
