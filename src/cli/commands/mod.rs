@@ -25,7 +25,6 @@ use super::{Exit, args::Global};
 use crate::domain::Result;
 
 #[derive(clap::Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "a process makes one")]
 pub(super) enum Command {
     /// Run a made-up week through the gate, then replay it against a changed policy
     Demo(demo::Args),
