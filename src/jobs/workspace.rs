@@ -134,7 +134,8 @@ impl Workspace {
                 let trail = Trail::of_archive(self.archive.clone());
                 log.create(|ledger| chainer::rebuild(ledger, &trail, &self.compiled)).map(|()| None)?
             }
-            Backend::Kafka(kafka) if self.settings.stand_in && !kafka.is_running("chainer")? => {
+            // While the group's coordinator moves, nobody can tell; that is no reason to fail, nor to stand in.
+            Backend::Kafka(kafka) if self.settings.stand_in && kafka.is_running("chainer") == Ok(false) => {
                 kafka.request_key()?;
                 tracing::info!("no chainer is running, so this command stands in for one");
                 let (stop, kafka, archive) = (Stop::default(), kafka.clone(), self.archive.clone());

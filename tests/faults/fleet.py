@@ -76,12 +76,10 @@ class Fleet:
         return worker
 
     def serve(self, clock: Clock | None = None) -> Any:
-        server = Served(self.gate("server", clock)).__enter__()
-        if not says(server.process, "stands in"):
-            return server
-        # It found no chainer. As one, it would keep partitions out of reach of the chainer's faults.
-        self.stop(server.process)
-        return self.serve(clock)
+        gate = self.gate("server", clock)
+        # As a stand-in, it would keep partitions out of reach of the chainer's faults.
+        gate.env["PRECEDENT_NO_STAND_IN"] = "true"
+        return Served(gate).__enter__()
 
     def await_takeover(self, stage: str, partitions: int = PARTITIONS) -> None:
         """An evaluator does not say when it takes over; its answers show it."""
