@@ -11,7 +11,7 @@ pub fn fold(text: &str) -> Cow<'_, str> {
         return if is_folded { Cow::Borrowed(text) } else { Cow::Owned(text.to_ascii_lowercase()) };
     }
     let (mut out, mut rest) = (String::with_capacity(text.len()), text);
-    while let Some(at) = rest.bytes().position(|byte| !byte.is_ascii()) {
+    while let Some(at) = first_outside_ascii(rest.as_bytes()) {
         let mut chars = rest[at..].chars();
         out.push_str(&rest[..at]);
         out.extend(chars.next().map(fold_char));
@@ -20,6 +20,11 @@ pub fn fold(text: &str) -> Cow<'_, str> {
     out.push_str(rest);
     out.make_ascii_lowercase();
     Cow::Owned(out)
+}
+
+fn first_outside_ascii(bytes: &[u8]) -> Option<usize> {
+    let plain = 16 * bytes.as_chunks::<16>().0.iter().take_while(|chunk| chunk.is_ascii()).count();
+    bytes[plain..].iter().position(|byte| !byte.is_ascii()).map(|at| plain + at)
 }
 
 fn fold_char(c: char) -> char {

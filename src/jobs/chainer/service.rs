@@ -242,7 +242,7 @@ impl<'a> Worker<'a> {
         }
         self.answered.add(asked, &answer);
         self.outgoing.extend(origin.map(|origin| Outgoing { origin, tenant, request_id, recorded_at, answer }));
-        Ok(())
+        self.partition.stage(&mut self.ledger)
     }
 
     fn start_seeding(&mut self) {

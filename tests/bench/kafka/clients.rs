@@ -1,6 +1,7 @@
 //! Producers and consumers. Their settings must stay those of src/storage/log/kafka/client.rs.
 
 use crate::{Result, or_exit};
+use precedent::storage::log::kafka::flush;
 use rdkafka::{
     ClientConfig, ClientContext, Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -8,10 +9,7 @@ use rdkafka::{
     message::{BorrowedMessage, DeliveryResult},
     producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer},
 };
-use std::{
-    sync::{Condvar, Mutex},
-    time::Duration,
-};
+use std::time::Duration;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -68,7 +66,7 @@ impl Cluster {
     }
 
     pub fn writer(&self, own: Settings) -> Result<Writer> {
-        Ok(Writer(self.config(PRODUCER, own).create_with_context(Flight::default())?))
+        Ok(Writer(self.config(PRODUCER, own).create_with_context(Reports)?))
     }
 
     /// Every partition of a topic, each at its end.
@@ -100,33 +98,23 @@ pub fn take_batch(
     Ok(most)
 }
 
-/// Counts the records that are not yet acknowledged.
-#[derive(Default)]
-struct Flight {
-    records: Mutex<usize>,
-    landed: Condvar,
-}
+/// Ends the program if a record is lost.
+struct Reports;
 
-impl ClientContext for Flight {}
+impl ClientContext for Reports {}
 
-impl ProducerContext for Flight {
+impl ProducerContext for Reports {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult, (): ()) {
         or_exit(result.as_ref().map(drop).map_err(|(error, _)| error.clone().into()));
-        let mut records = self.records.lock().unwrap();
-        *records -= 1;
-        if *records == 0 {
-            self.landed.notify_all();
-        }
     }
 }
 
-pub struct Writer(ThreadedProducer<Flight>);
+pub struct Writer(ThreadedProducer<Reports>);
 
 impl Writer {
     pub fn send(&self, mut record: BaseRecord<[u8], [u8]>) -> Result<()> {
-        *self.0.context().records.lock().unwrap() += 1;
         while let Err((error, back)) = self.0.send(record) {
             if error != KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull) {
                 return Err(error.into());
@@ -137,10 +125,9 @@ impl Writer {
         Ok(())
     }
 
-    /// Waits until all that was sent is durable. The client's own flush would add up to 100 ms.
+    /// Waits until all that was sent is durable.
     pub fn drain(&self) {
-        let flight = self.0.context();
-        drop(flight.landed.wait_while(flight.records.lock().unwrap(), |records| *records > 0));
+        while !flush(&self.0, PATIENCE) {}
     }
 
     /// Writes nothing, but leaves the client ready to, so that its start-up is not taken for latency.
@@ -161,9 +148,6 @@ impl Writer {
 
     pub fn commit(&self) -> Result<()> {
         self.drain();
-        while self.0.in_flight_count() > 0 {
-            std::thread::yield_now();
-        }
         Ok(self.0.commit_transaction(PATIENCE)?)
     }
 }

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 
 const FORWARD_RECORDS_MAX: usize = 2000;
 const COMMIT_RECORDS_MAX: usize = 5000;
+const UNTIL_DRAINED: (&str, &str) = ("linger.ms", "500");
 
 /// At least once, and in order: an offset is stored only when all before it are durable.
 pub fn forward(cluster: &Cluster) -> Result<()> {
@@ -21,7 +22,7 @@ pub fn forward(cluster: &Cluster) -> Result<()> {
     let consumer =
         cluster.consumer("forward", &[("enable.auto.commit", "true"), ("auto.commit.interval.ms", "1000")])?;
     consumer.subscribe(&[&requests])?;
-    let writer = cluster.writer(&[("enable.gapless.guarantee", "true"), ("message.timeout.ms", "0")])?;
+    let writer = cluster.writer(&[("enable.gapless.guarantee", "true"), ("message.timeout.ms", "0"), UNTIL_DRAINED])?;
     loop {
         let mut done = BTreeMap::new();
         take_batch(&consumer, FORWARD_RECORDS_MAX, |message| {
@@ -56,7 +57,7 @@ pub fn commit(cluster: &Cluster) -> Result<()> {
 fn commit_partition(cluster: &Cluster, partition: i32) -> Result<()> {
     let [decisions, audit, state] = ["decisions", "audit", "state"].map(|name| cluster.name(name));
     let name = cluster.name(&format!("commit.{partition}"));
-    let writer = cluster.writer(&[("transactional.id", &name), ("transaction.timeout.ms", "15000")])?;
+    let writer = cluster.writer(&[("transactional.id", &name), ("transaction.timeout.ms", "15000"), UNTIL_DRAINED])?;
     writer.fence()?;
     let (consumer, mut start) = (cluster.consumer("commit", &[])?, TopicPartitionList::new());
     start.add_partition_offset(&decisions, partition, Offset::Beginning)?;

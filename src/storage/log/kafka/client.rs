@@ -1,6 +1,6 @@
 //! Producers and consumers, with the settings that the promises rest on.
 
-use super::{Address, Kafka, Topic};
+use super::{Address, Kafka, Topic, native};
 use crate::domain::{Context as _, Error, Result};
 use crate::storage::{lock, trail::Flow};
 use rdkafka::{
@@ -12,7 +12,7 @@ use rdkafka::{
     producer::{BaseRecord, Producer, ProducerContext, ThreadedProducer},
 };
 use std::{
-    sync::{Condvar, Mutex},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
@@ -23,9 +23,8 @@ pub(super) const RECORD_BYTES_MAX: &str = "8388608";
 pub struct Context {
     /// What the client last complained of. It says more than the time-out that follows.
     complaint: Mutex<String>,
-    /// How many records are on their way, and the first failure among those sent.
-    flight: Mutex<(usize, Option<KafkaError>)>,
-    landed: Condvar,
+    /// The first failure among the records that were sent.
+    failure: Mutex<Option<KafkaError>>,
 }
 
 impl ClientContext for Context {
@@ -50,13 +49,8 @@ impl ProducerContext for Context {
     type DeliveryOpaque = ();
 
     fn delivery(&self, result: &DeliveryResult, (): ()) {
-        let mut flight = lock(&self.flight);
-        flight.0 -= 1;
         if let Err((error, _)) = result {
-            flight.1.get_or_insert(error.clone());
-        }
-        if flight.0 == 0 || result.is_err() {
-            self.landed.notify_all();
+            lock(&self.failure).get_or_insert(error.clone());
         }
     }
 }
@@ -215,6 +209,10 @@ impl Drop for Reader {
 /// How long a dead writer's open transaction can hold readers back.
 const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// For writers that always `drain`: their records wait for that. The client spins on a core for as long as a partition
+/// has one batch under way and another due, so records had better leave together.
+const LINGER_UNTIL_DRAINED: &str = "500";
+
 /// Writes in order, with no repeats, to every in-sync replica.
 pub struct Writer {
     producer: ThreadedProducer<Context>,
@@ -222,14 +220,14 @@ pub struct Writer {
 }
 
 impl Writer {
-    fn with(address: &Address, adjust: impl FnOnce(&mut ClientConfig)) -> Result<Self> {
+    fn with(address: &Address, linger: &str, adjust: impl FnOnce(&mut ClientConfig)) -> Result<Self> {
         let mut config = address.config();
         config
             .set("enable.idempotence", "true")
             .set("message.max.bytes", RECORD_BYTES_MAX)
             .set("partitioner", "murmur2_random");
         for (name, default) in [
-            ("linger.ms", "1"),
+            ("linger.ms", linger),
             ("compression.type", "lz4"),
             ("queue.buffering.max.kbytes", "65536"),
             ("retry.backoff.ms", "10"),
@@ -247,18 +245,20 @@ impl Writer {
 
     /// Gives up on a record when its caller has.
     pub fn prompt(address: &Address) -> Result<Self> {
-        Self::with(address, |config| _ = config.set("message.timeout.ms", address.timeout.as_millis().to_string()))
+        Self::with(address, "1", |config| _ = config.set("message.timeout.ms", address.timeout.as_millis().to_string()))
     }
 
     /// Never lets a record through after one that was lost, so that the chainer can drop repeats by offset alone.
     pub fn gapless(address: &Address) -> Result<Self> {
-        Self::with(address, |config| _ = config.set("enable.gapless.guarantee", "true").set("message.timeout.ms", "0"))
+        Self::with(address, LINGER_UNTIL_DRAINED, |config| {
+            _ = config.set("enable.gapless.guarantee", "true").set("message.timeout.ms", "0")
+        })
     }
 
     /// Fences whoever had this name, and settles their open transaction.
     pub fn transactional(address: &Address, name: &str) -> Result<Self> {
         let timeout = TRANSACTION_TIMEOUT.as_millis().to_string();
-        let writer = Self::with(address, |config| {
+        let writer = Self::with(address, LINGER_UNTIL_DRAINED, |config| {
             _ = config.set("transactional.id", address.name(name)).set("transaction.timeout.ms", timeout)
         })?;
         writer.producer.init_transactions(address.timeout).map_err(|error| writer.fail(error))?;
@@ -284,8 +284,7 @@ impl Writer {
             let add = |all: OwnedHeaders, (key, value): &(&str, &[u8])| all.insert(Header { key, value: Some(*value) });
             record.headers = Some(headers.iter().fold(OwnedHeaders::new_with_capacity(headers.len()), add));
         }
-        let (flight, mut full_since) = (&self.producer.context().flight, None);
-        lock(flight).0 += 1;
+        let mut full_since = None;
         loop {
             match self.producer.send(record) {
                 Ok(()) => return Ok(()),
@@ -295,27 +294,22 @@ impl Writer {
                     record = back;
                     std::thread::sleep(Duration::from_millis(2));
                 }
-                Err((error, _)) => {
-                    lock(flight).0 -= 1;
-                    return Err(self.fail(format_args!("cannot write to {topic}: {error}")));
-                }
+                Err((error, _)) => return Err(self.fail(format_args!("cannot write to {topic}: {error}"))),
             }
         }
     }
 
-    /// Waits until all that was queued is durable. The client's own flush works in steps of 100 ms.
+    /// Sends all that was queued, and waits until it is durable.
     pub fn drain(&self) -> Result<()> {
-        let context = self.producer.context();
-        let waited =
-            context.landed.wait_timeout_while(lock(&context.flight), self.address.timeout, |(flying, failure)| {
-                *flying > 0 && failure.is_none()
-            });
-        let (flying, failure) =
-            waited.map(|(mut flight, _)| (flight.0, flight.1.take())).or_failed("a delivery report was lost")?;
-        match failure {
-            Some(error) => Err(self.fail(error)),
-            None if flying > 0 => Err(self.fail("records are not acknowledged in time")),
-            None => Ok(()),
+        let end = Instant::now() + self.address.timeout;
+        loop {
+            let has_landed = native::flush(&self.producer, Duration::from_millis(50));
+            match self.failure() {
+                Some(error) => return Err(error),
+                None if has_landed => return Ok(()),
+                None if Instant::now() > end => return Err(self.fail("records are not acknowledged in time")),
+                None => {}
+            }
         }
     }
 
@@ -325,7 +319,7 @@ impl Writer {
 
     /// The first record that could not be delivered since this was last asked.
     pub fn failure(&self) -> Option<Error> {
-        let failure = lock(&self.producer.context().flight).1.take();
+        let failure = lock(&self.producer.context().failure).take();
         failure.map(|error| self.fail(error))
     }
 
@@ -334,11 +328,6 @@ impl Writer {
         self.producer.begin_transaction().map_err(|error| self.fail(error))?;
         write()?;
         self.drain()?;
-        // The last report is still counted for a moment after its callback.
-        let end = Instant::now() + Duration::from_millis(50);
-        while self.producer.in_flight_count() > 0 && Instant::now() < end {
-            std::thread::yield_now();
-        }
         self.producer.commit_transaction(self.address.timeout).map_err(|error| self.fail(error))
     }
 }

@@ -13,7 +13,7 @@ mod tail;
 mod topics;
 
 pub use client::{Reader, Writer};
-pub use native::header;
+pub use native::{flush, header};
 pub use rdkafka::{Message, message::BorrowedMessage};
 pub use submit::batch_of;
 pub use tail::{Mark, trail_on};

@@ -7,6 +7,7 @@ use rdkafka::{
     bindings::{self as rd, rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR as FINE},
     client::Client,
     message::BorrowedMessage,
+    producer::{Producer, ProducerContext, ThreadedProducer},
 };
 use std::{
     ffi::{CStr, CString},
@@ -23,6 +24,13 @@ pub fn header<'a>(message: &'a BorrowedMessage, name: &CStr) -> Option<&'a [u8]>
             && rd::rd_kafka_header_get_last(headers, name.as_ptr(), &mut value, &mut size) == FINE;
         (found && !value.is_null()).then(|| std::slice::from_raw_parts(value.cast(), size))
     }
+}
+
+/// Sends what is queued at once, and gives whether all of it was reported on within `wait`. The safe client's flush
+/// works in steps of 100 ms, and may leave records lingering.
+pub fn flush<C: ProducerContext + 'static>(producer: &ThreadedProducer<C>, wait: Duration) -> bool {
+    // SAFETY: the client outlives the call, which any thread may make.
+    unsafe { rd::rd_kafka_flush(producer.client().native_ptr(), wait.as_millis() as i32) == FINE }
 }
 
 pub(super) fn topic_id<C: ClientContext>(client: &Client<C>, topic: &str, timeout: Duration) -> Result<String> {

@@ -61,6 +61,15 @@ pub struct Outgoing {
     pub answer: Answer,
 }
 
+/// The events of the next commit.
+#[derive(Default)]
+struct Staged {
+    /// Each one's key and value.
+    records: Vec<(String, Vec<u8>)>,
+    activated: BTreeSet<Tenant>,
+    erases: bool,
+}
+
 pub struct Partition {
     broker: Arc<dyn Broker>,
     number: i32,
@@ -70,7 +79,7 @@ pub struct Partition {
     answer_topics: BTreeMap<String, Result<String, Instant>>,
     snapshot_taken: Instant,
     snapshot_entries: u64,
-
+    staged: Staged,
     /// The default policy in the last snapshot.
     default_policy: Option<String>,
 }
@@ -108,6 +117,7 @@ impl Partition {
             answer_topics: BTreeMap::new(),
             snapshot_taken: Instant::now(),
             snapshot_entries: 0,
+            staged: Staged::default(),
             default_policy: None,
         })
     }
@@ -161,21 +171,30 @@ impl Partition {
         self.position.tail_events > 0 && self.snapshot_taken.elapsed() > TAIL_AGE_MAX
     }
 
+    /// Takes the ledger's new events for the next commit. They are quickest to encode while they are in the cache.
+    pub fn stage(&mut self, ledger: &mut MemoryLedger) -> Result<()> {
+        for event in ledger.events.drain(..) {
+            self.staged.records.push((format!("{}/{}", event.tenant, event.seq), event.encode()?));
+            match Row::kind(&event) {
+                Some(Kind::PolicyActivated) => _ = self.staged.activated.insert(event.tenant),
+                Some(Kind::Erased) => self.staged.erases = true,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Commits the ledger's new events with their answers. `rebuilt` state is snapshotted and its policies republished.
     pub fn commit(&mut self, ledger: &mut MemoryLedger, outgoing: &[Outgoing], rebuilt: bool) -> Result<()> {
-        let events = std::mem::take(&mut ledger.events);
-        let activated = events
-            .iter()
-            .filter(|event| Row::kind(*event) == Some(Kind::PolicyActivated))
-            .map(|event| event.tenant.clone());
-        let changed: BTreeSet<_> =
-            activated.chain(ledger.heads().filter(|_| rebuilt).map(|(tenant, _)| tenant.clone())).collect();
-        self.position.tail_events += events.len() as u64;
+        self.stage(ledger)?;
+        let Staged { records, activated: mut changed, erases } = std::mem::take(&mut self.staged);
+        changed.extend(ledger.heads().filter(|_| rebuilt).map(|(tenant, _)| tenant.clone()));
+        self.position.tail_events += records.len() as u64;
         // A tail is folded under one policy and from whole payloads, so neither may change within it.
         let due = rebuilt
             || !changed.is_empty()
             || ledger.default_policy()? != self.default_policy
-            || events.iter().any(|event| Row::kind(event) == Some(Kind::Erased))
+            || erases
             || self.wants_snapshot()
             || self.position.tail_events >= TAIL_EVENTS_LEAST.max(self.snapshot_entries);
         let (old_pieces, snapshot) =
@@ -192,15 +211,7 @@ impl Partition {
         };
         self.writer.transact(&mut || {
             let audit = address.topic(Topic::Audit);
-            for event in &events {
-                self.writer.send(
-                    &audit,
-                    here,
-                    &format!("{}/{}", event.tenant, event.seq),
-                    Some(&event.encode()?),
-                    &[],
-                )?;
-            }
+            records.iter().try_for_each(|(key, value)| self.writer.send(&audit, here, key, Some(value), &[]))?;
             for tenant in &changed {
                 let head = ledger.book(tenant)?.head().clone();
                 let document =
