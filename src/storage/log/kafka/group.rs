@@ -1,7 +1,7 @@
 //! Consumer groups: sharing partitions among the processes of a stage.
 
 use super::{
-    Kafka, Topic,
+    Address, Kafka, Topic,
     client::{self, Context},
     native,
 };
@@ -20,6 +20,15 @@ use std::{
 
 /// Longer than a rebalance takes that must wait for a dead member.
 const IDLE_MAX: Duration = Duration::from_secs(15);
+
+/// How many members a group has; `None` if this account may not know. Each question gets a client of its own, since
+/// librdkafka aborts the process if the coordinator comes back after a question to it has timed out.
+pub(super) fn members(address: &Address, group: &str, timeout: Duration) -> Result<Option<usize>> {
+    let probe = client::probe(address)?;
+    let members = native::members(probe.client(), group, timeout);
+    client::close(Some(probe), Duration::from_secs(1));
+    members
+}
 
 pub struct Member {
     consumer: Option<BaseConsumer<Context>>,
@@ -87,7 +96,7 @@ impl Member {
             return false;
         }
         *content = Instant::now();
-        let members = native::members(self.kafka.probe.client(), &self.group, Duration::from_secs(2));
+        let members = members(&self.kafka.address, &self.group, Duration::from_secs(2));
         members.is_ok_and(|members| members.is_some_and(|members| members <= self.kafka.partitions as usize))
     }
 

@@ -162,7 +162,7 @@ impl Kafka {
 
     /// How many processes run this stage; `None` if this account may not know.
     pub fn members(&self, stage: &str) -> Result<Option<usize>> {
-        self.persist(|patience| native::members(self.probe.client(), &self.address.name(stage), patience))
+        self.persist(|patience| group::members(&self.address, &self.address.name(stage), patience))
     }
 
     /// Asks again until the time-out, since a request may have gone to the one broker that has just died.

@@ -69,7 +69,7 @@ pub(super) fn topic_id<C: ClientContext>(client: &Client<C>, topic: &str, timeou
 }
 
 /// How many members a group has, by its coordinator; the safe client asks every broker, and fails if one is down.
-/// `None` if this account may not know.
+/// `None` if this account may not know. The client must be closed afterwards, as `group::members` does.
 pub(super) fn members<C: ClientContext>(client: &Client<C>, group: &str, timeout: Duration) -> Result<Option<usize>> {
     use rd::rd_kafka_resp_err_t::{
         RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED as FORBIDDEN, RD_KAFKA_RESP_ERR_GROUP_ID_NOT_FOUND as UNKNOWN,
