@@ -18,6 +18,10 @@ use crate::storage::{
     trail::{Query, Trail},
 };
 use serde::{Deserialize, Serialize};
+use std::{path::Path, time::Duration};
+
+/// How often signing starts again because another signer got in its way.
+const TRIES_MAX: u64 = 50;
 
 /// The tree that was signed last. It is kept beside the key, where whoever can write the archive cannot reach it.
 #[derive(Default, Serialize, Deserialize)]
@@ -53,8 +57,19 @@ pub fn hashes(
 /// Signs the chain as far as the trail reaches, unless that would contradict what this key has signed before.
 pub fn sign(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint> {
     let (key, path) = (keys.signing_key()?, keys.signed_path(trail.archive.store.identity(), tenant));
-    let _alone = files::lock(&path.with_extension("lock"))?;
-    let stored = files::read_if_there(&path)?.map(|text| serde_json::from_str(&text).or_damaged(path.display()));
+    for pause in 0..TRIES_MAX {
+        if let Some(tree) = extend(trail, tenant, &path)? {
+            return Ok(key.sign(tenant, tree.size, tree.root()));
+        }
+        std::thread::sleep(Duration::from_millis(pause));
+    }
+    Err(Error::failed(format!("another process keeps signing the chain of {tenant} at the same time; try again")))
+}
+
+/// Grows the tree that is kept at `path`, and stores it. Gives nothing if another signer got in the way.
+fn extend(trail: &Trail, tenant: &Tenant, path: &Path) -> Result<Option<Tree>> {
+    let seen = files::read_if_there(path)?;
+    let stored = seen.as_deref().map(|text| serde_json::from_str(text).or_damaged(path.display()));
     let mut signed: Signed =
         stored.transpose()?.filter(|signed: &Signed| signed.tree.is_well_formed()).unwrap_or_default();
     let size = signed.tree.size as Seq;
@@ -74,10 +89,9 @@ pub fn sign(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint> {
             path.display()
         )));
     }
-    if signed.tree.size as Seq > size {
-        files::write_secret(&path, &serde_json::to_vec(&signed).or_failed("cannot write a tree")?, true)?;
-    }
-    Ok(key.sign(tenant, signed.tree.size, signed.tree.root()))
+    let is_kept = signed.tree.size as Seq == size
+        || files::swap_secret(path, seen.as_deref(), &serde_json::to_vec(&signed).or_failed("cannot write a tree")?)?;
+    Ok(is_kept.then_some(signed.tree))
 }
 
 /// Signs a checkpoint and stores it in the archive.

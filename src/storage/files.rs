@@ -2,11 +2,15 @@
 
 use crate::domain::{Context, Result};
 use std::{
-    fs::{self, File},
+    fs::{self, File, TryLockError},
     io::{self, Write},
     path::Path,
+    time::{Duration, Instant},
 };
 use tempfile::NamedTempFile;
+
+/// A longer wait for a lock is logged.
+const QUIET_WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// A hidden file in `folder`, to be moved into place. Only its owner can read a secret one.
 pub fn staged(folder: &Path, secret: bool) -> io::Result<NamedTempFile> {
@@ -52,11 +56,39 @@ pub fn write_secret(path: &Path, bytes: &[u8], replace: bool) -> Result<bool> {
     write().or_failed(format_args!("cannot write {}", path.display()))
 }
 
-pub fn read_if_there(path: &Path) -> Result<Option<String>> {
-    match fs::read_to_string(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        read => read.map(Some).or_failed(format_args!("cannot read {}", path.display())),
+/// Replaces a secret file if it still holds `seen`; otherwise gives false. It takes no lock, so a writer that is
+/// suspended holds nobody up: the next one removes its draft, and it then has nothing to move into place.
+pub fn swap_secret(path: &Path, seen: Option<&str>, bytes: &[u8]) -> Result<bool> {
+    let drafts = path.with_extension("drafts");
+    let draft = || {
+        let mut file = staged(&drafts, true)?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        for other in fs::read_dir(&drafts)? {
+            let other = other?;
+            if file.path().file_name() != Some(&other.file_name()) {
+                unless_gone(fs::remove_file(other.path()))?;
+            }
+        }
+        Ok::<_, io::Error>(file)
+    };
+    let draft = draft().or_failed(format_args!("cannot write in {}", drafts.display()))?;
+    if read_if_there(path)?.as_deref() != seen {
+        return Ok(false);
     }
+    let moved = unless_gone(publish(draft, path, true));
+    moved.map(|moved| moved.is_some()).or_failed(format_args!("cannot write {}", path.display()))
+}
+
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub fn read_if_there(path: &Path) -> Result<Option<String>> {
+    unless_gone(fs::read_to_string(path)).or_failed(format_args!("cannot read {}", path.display()))
 }
 
 /// Holds an exclusive lock on a file until it is dropped.
@@ -64,6 +96,14 @@ pub fn lock(path: &Path) -> Result<File> {
     let take = || {
         make_folder(parent(path))?;
         let file = File::options().create(true).append(true).open(path)?;
+        let began = Instant::now();
+        while began.elapsed() < QUIET_WAIT_MAX {
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+                taken => return taken.map(|()| file).map_err(io::Error::from),
+            }
+        }
+        tracing::warn!("still waiting for {}; if the process that holds it is suspended, end it", path.display());
         file.lock().map(|()| file)
     };
     take().or_failed(format_args!("cannot lock {}", path.display()))
