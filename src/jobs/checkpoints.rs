@@ -54,54 +54,80 @@ pub fn hashes(
         .map(drop)
 }
 
+/// What came of growing the tree that was signed last.
+enum Growth {
+    Kept(Tree),
+    /// The trail ends before that tree does.
+    Short(Error),
+}
+
 /// Signs the chain as far as the trail reaches, unless that would contradict what this key has signed before.
 pub fn sign(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint> {
-    let (key, path) = (keys.signing_key()?, keys.signed_path(trail.archive.store.identity(), tenant));
+    let key = keys.signing_key()?;
+    match grow(trail, keys, tenant)? {
+        Growth::Kept(tree) => Ok(key.sign(tenant, tree.size, tree.root())),
+        Growth::Short(error) => Err(error),
+    }
+}
+
+fn grow(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Growth> {
+    let path = keys.signed_path(trail.archive.store.identity(), tenant);
     for pause in 0..TRIES_MAX {
-        if let Some(tree) = extend(trail, tenant, &path)? {
-            return Ok(key.sign(tenant, tree.size, tree.root()));
+        if let Some(growth) = try_to_grow(trail, tenant, &path)? {
+            return Ok(growth);
         }
         std::thread::sleep(Duration::from_millis(pause));
     }
     Err(Error::failed(format!("another process keeps signing the chain of {tenant} at the same time; try again")))
 }
 
-/// Grows the tree that is kept at `path`, and stores it. Gives nothing if another signer got in the way.
-fn extend(trail: &Trail, tenant: &Tenant, path: &Path) -> Result<Option<Tree>> {
+/// Gives nothing if another signer got in the way.
+fn try_to_grow(trail: &Trail, tenant: &Tenant, path: &Path) -> Result<Option<Growth>> {
     let seen = files::read_if_there(path)?;
     let stored = seen.as_deref().map(|text| serde_json::from_str(text).or_damaged(path.display()));
     let mut signed: Signed =
         stored.transpose()?.filter(|signed: &Signed| signed.tree.is_well_formed()).unwrap_or_default();
     let size = signed.tree.size as Seq;
-    let mut agrees = size == 0;
+    let mut agrees = (size == 0).then_some(true);
     hashes(trail, tenant, size.max(1), Seq::MAX, |tip| {
         if tip.seq == size {
-            agrees = tip.hash == signed.last;
+            agrees = Some(tip.hash == signed.last);
         } else {
             signed.tree.push(&tip.hash.0);
             signed.last = tip.hash;
         }
         Ok(())
     })?;
-    if !agrees {
-        return Err(Error::damaged(format!(
+    if agrees != Some(true) {
+        let refusal = Error::damaged(format!(
             "not signing: the chain of {tenant} no longer holds the {size} events that were signed before; run `precedent audit verify`. If the trail was replaced on purpose, delete {}",
             path.display()
-        )));
+        ));
+        return if agrees.is_none() { Ok(Some(Growth::Short(refusal))) } else { Err(refusal) };
     }
     let is_kept = signed.tree.size as Seq == size
         || files::swap_secret(path, seen.as_deref(), &serde_json::to_vec(&signed).or_failed("cannot write a tree")?)?;
-    Ok(is_kept.then_some(signed.tree))
+    Ok(is_kept.then_some(Growth::Kept(signed.tree)))
 }
 
 /// Signs a checkpoint and stores it in the archive.
 pub fn publish(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint> {
-    let checkpoint = sign(trail, keys, tenant)?;
-    trail
-        .archive
-        .store
-        .create(&format!("checkpoints/chain={tenant}/{:020}.checkpoint", checkpoint.size), checkpoint.note.clone())?;
-    Ok(checkpoint)
+    store(&trail.archive, sign(trail, keys, tenant)?)
+}
+
+/// The same for an archive that is catching up. A proof or a bundle may have signed events that it has yet to get.
+pub fn publish_once_reached(archive: &Archive, keys: &Keys, tenant: &Tenant) -> Result<()> {
+    let key = keys.signing_key()?;
+    match grow(&Trail::of_archive(archive.clone()), keys, tenant)? {
+        Growth::Kept(tree) => drop(store(archive, key.sign(tenant, tree.size, tree.root()))?),
+        Growth::Short(_) => tracing::warn!(%tenant, "no checkpoint until the archive reaches the last one signed"),
+    }
+    Ok(())
+}
+
+fn store(archive: &Archive, checkpoint: Checkpoint) -> Result<Checkpoint> {
+    let name = format!("checkpoints/chain={}/{:020}.checkpoint", checkpoint.tenant, checkpoint.size);
+    archive.store.create(&name, checkpoint.note.clone()).map(|_| checkpoint)
 }
 
 /// The newest checkpoint of each chain in the archive. Unreadable ones prove nothing, and are left out.

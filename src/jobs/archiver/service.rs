@@ -8,7 +8,6 @@ use crate::storage::{
     log::kafka::{Kafka, Topic, group},
     metrics::Halted,
     now,
-    trail::Trail,
 };
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -106,7 +105,7 @@ fn partition(
     stop: &Stop,
 ) -> Result<()> {
     let (mut worker, mut upkeep) = (Worker::start(kafka, &workspace.archive, number)?, Upkeep::default());
-    let (trail, halted) = (Trail::of_archive(workspace.archive.clone()), Halted::new("archiver", number));
+    let halted = Halted::new("archiver", number);
     halted.set(0);
     while !stop.requested() {
         let (mut count, mut held) = (0, Held(all_held, 0));
@@ -124,7 +123,7 @@ fn partition(
                 }
             }
         }
-        worker.flush(|tenant| checkpoints::publish(&trail, &workspace.keys, tenant).map(drop))?;
+        worker.flush(|tenant| checkpoints::publish_once_reached(&workspace.archive, &workspace.keys, tenant))?;
         worker
             .halted()
             .iter()
