@@ -3,6 +3,7 @@
 mod commands;
 mod exact;
 mod fast_paths;
+mod files;
 mod format;
 mod fuzz;
 mod imports;
