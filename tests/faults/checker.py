@@ -5,10 +5,15 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
+# A hostile record is never sent again, and its tenant's new limits cannot be counted while S3 is out of reach.
+PUT_OFF = "status = 'retry' AND starts_with(error, 'the new limits cannot be counted')"
+
 RECORDED = """
-WITH recorded AS (SELECT target AS name, count(*) AS times FROM decisions GROUP BY ALL)
+WITH recorded AS (SELECT target AS name, count(*) AS times FROM decisions GROUP BY ALL),
+put_off AS (SELECT proposal AS name FROM hostile JOIN answers USING (topic, part, position) WHERE PUT_OFF)
 SELECT format('{} is in the trail {} times', name, coalesce(times, 0))
-FROM proposals LEFT JOIN recorded USING (name) WHERE times > 1 OR (times IS NULL AND awaited)
+FROM proposals LEFT JOIN recorded USING (name)
+WHERE times > 1 OR (times IS NULL AND awaited AND NOT EXISTS (FROM put_off WHERE put_off.name = proposals.name))
 UNION ALL
 SELECT format('{} was never proposed', coalesce(name, '?')) FROM recorded ANTI JOIN proposals USING (name)
 UNION ALL
@@ -21,7 +26,7 @@ FROM answers a ANTI JOIN decisions d
   ON d.target = a.name AND d.id = a.event_id AND d.seq = a.seq AND d.outcome = a.outcome AND d.enforced = a.enforced
   AND d.policy_hash = a.policy_hash AND d.rule IS NOT DISTINCT FROM a.rule
 WHERE a.name IS NOT NULL AND a.status IN ('decided', 'duplicate')
-"""
+""".replace("PUT_OFF", PUT_OFF)
 
 ANSWERED = """
 WITH heard AS (SELECT request, count(*) AS times FROM answers WHERE request IS NOT NULL GROUP BY ALL),
@@ -37,10 +42,11 @@ FROM answers a WHERE name IS NOT NULL AND status NOT IN ('decided', 'duplicate',
 UNION ALL
 SELECT format('the hostile record "{}" got {}, not {}', what, list(status)::TEXT, expected)
 FROM hostile LEFT JOIN unnamed USING (topic, part, position)
-GROUP BY topic, part, position, what, expected HAVING list(status) IS DISTINCT FROM [expected]
+GROUP BY topic, part, position, what, expected
+HAVING list(if(PUT_OFF, expected, status)) IS DISTINCT FROM [expected]
 UNION ALL
 SELECT format('nobody asked for the answer {}', unnamed::TEXT) FROM unnamed ANTI JOIN hostile USING (topic, part, position)
-"""
+""".replace("PUT_OFF", PUT_OFF)
 
 CHAINED = """
 SELECT format('the chain of {} breaks at #{}', tenant, seq)
@@ -49,7 +55,8 @@ WINDOW chain AS (PARTITION BY tenant ORDER BY seq)
 QUALIFY seq != row_number() OVER chain OR prev_hash != lag(hash, 1, repeat('0', 64)) OVER chain
 """
 
-# A window's total is the running total now, less the running total at the moment that the window starts.
+# A window's total is the running total now, less the running total at the moment that the window starts. The rule
+# `noted` is undetermined for a call with no note, and so blocks it whatever the limits say.
 WITHIN_BUDGET = """
 WITH policies AS (
   SELECT tenant, seq, policy_hash, (detail ->> 'document')::JSON AS document FROM trail WHERE kind = 'policy.activated'
@@ -60,6 +67,7 @@ WITH policies AS (
 ), calls AS (
   SELECT t.tenant, t.seq, epoch_ms(t."at") AS moment, agent, session, (args ->> 'amount')::BIGINT AS amount, outcome,
     kind = 'action.released' OR outcome = 'allow' AS went, p.seq AS since,
+    (rule, context) IS NOT DISTINCT FROM ('noted', '{}') AS lacks_note,
     kind = 'action.decided' AND t.policy_hash IS DISTINCT FROM p.policy_hash AS is_stale
   FROM (FROM trail WHERE kind IN ('action.decided', 'action.released')) t
   ASOF LEFT JOIN policies p ON t.tenant = p.tenant AND t.seq > p.seq
@@ -71,14 +79,16 @@ WITH policies AS (
 ), moments AS (
   SELECT tenant, account, is_sum, moment, max(total) AS total FROM running GROUP BY ALL
 ), judged AS (
-  SELECT r.tenant, r.seq, went, outcome, bool_or(r.total + if(went, 0, cost) - coalesce(m.total, 0) > most) AS is_over
+  SELECT r.tenant, r.seq, went, outcome, lacks_note,
+    bool_or(r.total + if(went, 0, cost) - coalesce(m.total, 0) > most) AS is_over
   FROM (SELECT *, moment - span AS opens FROM running JOIN limits USING (tenant, since, by_session, is_sum)) r
   ASOF LEFT JOIN moments m ON r.tenant = m.tenant AND r.account = m.account AND r.is_sum = m.is_sum AND r.opens >= m.moment
   GROUP BY ALL
 )
 SELECT format('#{} of {} overspent', seq, tenant) FROM judged WHERE went AND is_over
 UNION ALL
-SELECT format('#{} of {} was blocked within its limits', seq, tenant) FROM judged WHERE outcome = 'block' AND NOT is_over
+SELECT format('#{} of {} was blocked within its limits', seq, tenant)
+FROM judged WHERE outcome = 'block' AND NOT is_over AND NOT lacks_note
 UNION ALL
 SELECT format('#{} of {} was not held to any limit', seq, tenant) FROM calls ANTI JOIN judged USING (tenant, seq)
 UNION ALL

@@ -57,35 +57,38 @@ def bad_headers(rng: Random) -> dict[str, Headers]:
     }
 
 
-def records(rng: Random, book: Book, name: str) -> Iterator[tuple[str, bytes | None, Headers, str]]:
+def records(rng: Random, book: Book, name: str) -> Iterator[tuple[str, bytes | None, Headers, str, str | None]]:
+    """What each is, its value and headers, the status that it must get, and the proposal that it must record."""
+
     def good(what: object) -> Json:
         # With no note to mask, a policy switch cannot turn its answer into `retry`.
         return proposal(rng, f"{name}-{what}") | {"tenant": OWN_TOPICS, "context": {}}
 
     for what, value in bad_values(rng, good("invalid")).items():
-        yield what, value, [], "refused"
+        yield what, value, [], "refused", None
     for number, (what, headers) in enumerate(bad_headers(rng).items()):
-        yield what, json.dumps(book.proposed(good(number))).encode(), headers, "decided"
+        valid = book.proposed(good(number))
+        yield what, json.dumps(valid).encode(), headers, "decided", valid["target"]
     first = book.proposed(good("twin"))
-    yield "an id's first use", as_avro(first), [], "decided"
-    yield "an id for other content", as_avro(first | {"args": {"amount": 0}}), [], "conflict"
+    yield "an id's first use", as_avro(first), [], "decided", first["target"]
+    yield "an id for other content", as_avro(first | {"args": {"amount": 0}}), [], "conflict", None
 
 
 def send(topics: Topics, book: Book, rng: Random, name: str) -> None:
     """One of each, on the shared topic and on a tenant's own."""
 
-    def delivered(what: str, expected: str, error: Any, message: Any) -> None:
+    def delivered(what: str, expected: str, valid: str | None, error: Any, message: Any) -> None:
         assert error is None, f"{what} was not delivered: {error}"
         place = {"topic": message.topic(), "part": message.partition(), "position": message.offset()}
-        book.add("hostile", place | {"what": what, "expected": expected})
+        book.add("hostile", place | {"what": what, "expected": expected, "proposal": valid})
         book.count("hostile records")
 
     producer = Producer(topics.client | {"enable.idempotence": True})
     for is_own, topic in enumerate(REQUESTS):
         burst, partition = list(records(rng, book, f"{name}-{is_own}")), rng.randrange(PARTITIONS)
         if is_own:
-            burst.append(("another tenant", as_avro(proposal(rng, name) | {"tenant": "acme"}), [], "refused"))
-        for what, value, headers, expected in burst:
-            report = partial(delivered, what, expected)
+            burst.append(("another tenant", as_avro(proposal(rng, name) | {"tenant": "acme"}), [], "refused", None))
+        for what, value, headers, expected, valid in burst:
+            report = partial(delivered, what, expected, valid)
             producer.produce(topics.prefix + topic, value, partition=partition, headers=headers, on_delivery=report)
     assert producer.flush(PATIENCE) == 0, "hostile records were not delivered"

@@ -43,6 +43,7 @@ DOCTORED = {
         (repeat("answers", "door = 'rest' AND status = 'decided'"), "decided 2 times"),
         (change("answers", ANSWER, "status = 'refused'"), "a valid proposal"),
         (change("answers", "status = 'refused'", "status = 'decided'"), "the hostile record"),
+        (change("answers", "status = 'refused'", "status = 'retry'"), "the hostile record"),
         (lose("answers", "status = 'conflict'"), "the hostile record"),
         (lose("hostile", "true"), "nobody asked"),
     ],
