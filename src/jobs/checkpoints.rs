@@ -8,7 +8,7 @@ use crate::domain::{
 };
 use crate::encoding::{
     chain::{self, Tip},
-    checkpoint::{Checkpoint, Proof},
+    checkpoint::{Checkpoint, PrivateKey, Proof},
     event_json,
 };
 use crate::storage::{
@@ -56,24 +56,23 @@ pub fn hashes(
 
 /// What came of growing the tree that was signed last.
 enum Growth {
-    Kept(Tree),
+    Kept(Checkpoint),
     /// The trail ends before that tree does.
     Short(Error),
 }
 
 /// Signs the chain as far as the trail reaches, unless that would contradict what this key has signed before.
 pub fn sign(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint> {
-    let key = keys.signing_key()?;
     match grow(trail, keys, tenant)? {
-        Growth::Kept(tree) => Ok(key.sign(tenant, tree.size, tree.root())),
+        Growth::Kept(checkpoint) => Ok(checkpoint),
         Growth::Short(error) => Err(error),
     }
 }
 
 fn grow(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Growth> {
-    let path = keys.signed_path(trail.archive.store.identity(), tenant);
+    let (key, path) = (keys.signing_key()?, keys.signed_path(trail.archive.store.identity(), tenant));
     for pause in 0..TRIES_MAX {
-        if let Some(growth) = try_to_grow(trail, tenant, &path)? {
+        if let Some(growth) = try_to_grow(trail, &key, tenant, &path)? {
             return Ok(growth);
         }
         std::thread::sleep(Duration::from_millis(pause));
@@ -82,7 +81,7 @@ fn grow(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Growth> {
 }
 
 /// Gives nothing if another signer got in the way.
-fn try_to_grow(trail: &Trail, tenant: &Tenant, path: &Path) -> Result<Option<Growth>> {
+fn try_to_grow(trail: &Trail, key: &PrivateKey, tenant: &Tenant, path: &Path) -> Result<Option<Growth>> {
     let seen = files::read_if_there(path)?;
     let stored = seen.as_deref().map(|text| serde_json::from_str(text).or_damaged(path.display()));
     let mut signed: Signed =
@@ -107,7 +106,7 @@ fn try_to_grow(trail: &Trail, tenant: &Tenant, path: &Path) -> Result<Option<Gro
     }
     let is_kept = signed.tree.size as Seq == size
         || files::swap_secret(path, seen.as_deref(), &serde_json::to_vec(&signed).or_failed("cannot write a tree")?)?;
-    Ok(is_kept.then_some(Growth::Kept(signed.tree)))
+    Ok(is_kept.then(|| Growth::Kept(key.sign(tenant, signed.tree.size, signed.tree.root()))))
 }
 
 /// Signs a checkpoint and stores it in the archive.
@@ -117,9 +116,8 @@ pub fn publish(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint
 
 /// The same for an archive that is catching up. A proof or a bundle may have signed events that it has yet to get.
 pub fn publish_once_reached(archive: &Archive, keys: &Keys, tenant: &Tenant) -> Result<()> {
-    let key = keys.signing_key()?;
     match grow(&Trail::of_archive(archive.clone()), keys, tenant)? {
-        Growth::Kept(tree) => drop(store(archive, key.sign(tenant, tree.size, tree.root()))?),
+        Growth::Kept(checkpoint) => drop(store(archive, checkpoint)?),
         Growth::Short(_) => tracing::warn!(%tenant, "no checkpoint until the archive reaches the last one signed"),
     }
     Ok(())
