@@ -63,6 +63,7 @@ pub fn swap_secret(path: &Path, seen: Option<&str>, bytes: &[u8]) -> Result<bool
     let draft = || {
         let mut file = staged(&drafts, true)?;
         file.write_all(bytes)?;
+        // Synced now, so that little time is left in which another writer can remove it.
         file.as_file().sync_all()?;
         for other in fs::read_dir(&drafts)? {
             let other = other?;
@@ -80,7 +81,8 @@ pub fn swap_secret(path: &Path, seen: Option<&str>, bytes: &[u8]) -> Result<bool
     moved.map(|moved| moved.is_some()).or_failed(format_args!("cannot write {}", path.display()))
 }
 
-fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+/// Takes a missing file for no error.
+pub(super) fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

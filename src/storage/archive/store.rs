@@ -161,10 +161,8 @@ impl Store {
 
     pub fn get(&self, name: &str) -> Result<Option<Bytes>> {
         match &self.place {
-            Place::Folder(root) => match fs::read(root.join(name)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-                read => read.map(|bytes| Some(bytes.into())).map_err(|error| self.trouble("read", name, error)),
-            },
+            Place::Folder(root) => files::unless_gone(fs::read(root.join(name)).map(Bytes::from))
+                .map_err(|error| self.trouble("read", name, error)),
             Place::Bucket(bucket) => {
                 match runtime().block_on(async { bucket.get(&name.into()).await?.bytes().await }) {
                     Err(object_store::Error::NotFound { .. }) => Ok(None),
@@ -265,10 +263,9 @@ impl Store {
 
     pub fn delete(&self, name: &str) -> Result<()> {
         match &self.place {
-            Place::Folder(root) => match fs::remove_file(root.join(name)) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => Err(self.trouble("delete", name, error)),
-                _ => Ok(()),
-            },
+            Place::Folder(root) => files::unless_gone(fs::remove_file(root.join(name)))
+                .map(drop)
+                .map_err(|error| self.trouble("delete", name, error)),
             Place::Bucket(bucket) => match runtime().block_on(bucket.delete(&name.into())) {
                 Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
                 Err(error) => Err(self.trouble("delete", name, error)),
@@ -282,20 +279,17 @@ fn version(metadata: &fs::Metadata) -> String {
 }
 
 fn entries(folder: &Path) -> io::Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        read => read?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect(),
-    }
+    let Some(read) = files::unless_gone(fs::read_dir(folder))? else { return Ok(Vec::new()) };
+    read.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
 }
 
 fn walk(root: &Path, folder: &str, found: &mut Vec<Object>) -> io::Result<()> {
     for entry in entries(&root.join(folder))?.iter().filter(|entry| !entry.starts_with('.')) {
         let name = if folder.is_empty() { entry.clone() } else { format!("{folder}/{entry}") };
-        match fs::metadata(root.join(&name)) {
-            Ok(metadata) if metadata.is_dir() => walk(root, &name, found)?,
-            Ok(metadata) => found.push(Object { name, size: metadata.len(), version: Some(version(&metadata)) }),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-            Err(error) => return Err(error),
+        match files::unless_gone(fs::metadata(root.join(&name)))? {
+            Some(metadata) if metadata.is_dir() => walk(root, &name, found)?,
+            Some(metadata) => found.push(Object { name, size: metadata.len(), version: Some(version(&metadata)) }),
+            None => {}
         }
     }
     Ok(())
