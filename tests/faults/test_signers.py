@@ -6,6 +6,7 @@ import proxy
 from checker import unverified
 from fleet import says
 from gate import Gate, until
+from trails import archived
 
 POLICY = "version: 1\ndefault: allow\nrules: []\n"
 CALL = {"tenant": "shop", "agent": "billing", "action": "pay"}
@@ -37,8 +38,6 @@ def test_a_proof_signed_ahead_of_the_archive_does_not_halt_the_archiver(kafka):
     kafka.run("audit", "prove", last["id"])
     archiver = kafka.start("run", "archiver", "--archive-batch", 2, "--archive-interval", "1s")
     until(lambda: says(archiver, "no checkpoint until"), "the archiver to find the signed tree ahead")
-    reader = Gate(kafka.folder / "reader", {name: kafka.env[name] for name in kafka.env if "KAFKA" not in name})
-    reader.env["PRECEDENT_DATA"] = str(reader.data)
-    until(lambda: last["id"] in {event["id"] for event in reader.events()}, "the last event to be archived")
+    until(lambda: last["id"] in {event["id"] for event in archived(kafka)}, "the last event to be archived")
     assert kafka.stop(archiver) == 0 and "not being archived" not in archiver.log.read_text()
     assert unverified(kafka, len(kafka.events())) == []

@@ -13,7 +13,7 @@ from gate import PATIENCE, Gate, stack_settings, until
 from kafka_agent import Agent, Codec
 from secured import password, secured
 from served import Served
-from trails import POLICY, parquet_files
+from trails import POLICY, archived, parquet_files
 from watched import Metrics, Watched, add_partition
 
 PAY = {"agent": "billing", "action": "pay", "args": {"amount": 40}}
@@ -48,11 +48,6 @@ def send(gate, topic, records, key=None):
 def ask(gate, proposal):
     with closing(Agent(gate.env["PRECEDENT_KAFKA"], gate.env["PRECEDENT_TOPIC_PREFIX"])) as agent:
         return agent.ask(json.dumps(proposal).encode())
-
-
-def archived(gate):
-    """The events that the archive holds by itself."""
-    return Gate(gate.folder / "reader", {"PRECEDENT_ARCHIVE": gate.archive}).events()
 
 
 def test_the_counters_count_what_was_sent(gate):

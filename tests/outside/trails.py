@@ -72,6 +72,12 @@ def clone(gate, folder):
     return copy
 
 
+def archived(gate):
+    """The events that the archive holds by itself."""
+    bucket = {name: value for name, value in gate.env.items() if name.startswith("AWS_")}
+    return Gate(gate.folder / "reader", bucket | {"PRECEDENT_ARCHIVE": gate.archive}).events()
+
+
 def breaks(gate, *args):
     """Where `audit verify`, which must fail, says that the trail is broken."""
     report = gate.json("audit", "verify", *args, status=1)
