@@ -96,6 +96,8 @@ SELECT format('#{} of {} was not decided under the policy in force', seq, tenant
 UNION ALL
 SELECT format('time runs backwards at #{} of {}', seq, tenant)
 FROM calls QUALIFY moment < lag(moment) OVER (PARTITION BY tenant ORDER BY seq)
+UNION ALL
+SELECT format('#{} of {} is dated in the future', seq, tenant) FROM trail WHERE greatest("at", recorded_at) > now()
 """
 
 RELEASED_ONCE = """
@@ -109,9 +111,14 @@ SELECT format('{} went ahead more often than the trail says', hold)
 FROM releases LEFT JOIN released USING (hold) GROUP BY hold HAVING count(*) > coalesce(max(times), 0)
 """
 
-# Whole rows are compared, by their text. Files may overlap, as when a merge was cut short.
+# Whole rows are compared, by their text. Files may overlap, as when a merge was cut short. The topic keeps the inputs
+# that a test has erased, and no file may.
 ARCHIVED = """
-WITH logged AS (SELECT tenant, seq, md5_number(trail::TEXT) AS content FROM trail),
+WITH expected AS (
+  FROM trail ANTI JOIN erased ON target = name
+  UNION ALL
+  SELECT * REPLACE (NULL AS args, NULL AS context, NULL AS model_output) FROM trail SEMI JOIN erased ON target = name
+), logged AS (SELECT tenant, seq, md5_number(expected::TEXT) AS content FROM expected),
 filed AS (SELECT tenant, seq, md5_number(archive::TEXT) AS content FROM archive)
 SELECT format('#{} of {} is not archived', seq, tenant) FROM logged ANTI JOIN filed USING (tenant, seq)
 UNION ALL
@@ -158,3 +165,8 @@ def violations(evidence: DuckDBPyConnection, gate: Any) -> dict[str, list[str]]:
         "verifies": unverified(gate, count(evidence, "trail")),
         "replays unchanged": unreplayed(gate, count(evidence, "decisions")),
     }
+
+
+def insist(evidence: DuckDBPyConnection, gate: Any) -> None:
+    found = {promise: lines[:10] for promise, lines in violations(evidence, gate).items() if lines}
+    assert not found, found

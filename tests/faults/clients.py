@@ -42,7 +42,7 @@ class KafkaClients:
         self.held: deque[tuple[str, Json]] = deque(maxlen=1)
         self.decided: deque[Json] = deque(maxlen=1)
 
-    def send(self, body: Json, why: str | None = None) -> None:
+    def send(self, body: Json, why: str | None = None, partition: int | None = None) -> None:
         """The caller holds the lock."""
         self.sent += 1
         self.open[self.sent] = body
@@ -55,7 +55,7 @@ class KafkaClients:
             self.topics.prefix + REQUESTS[body["tenant"] == OWN_TOPICS],
             json.dumps(body).encode(),
             # With no regard for keys, so that a retry may overtake its original.
-            partition=self.whims.randrange(PARTITIONS),
+            partition=self.whims.randrange(PARTITIONS) if partition is None else partition,
             headers=[("correlation", f"client {self.sent} {body['target']}".encode())],
         )
 
@@ -77,6 +77,8 @@ class KafkaClients:
 
     def act_on(self, answer: Json, body: Json) -> None:
         if answer["status"] == "retry":
+            if "clock" in answer["error"]:
+                self.book.count("refused for the clock")
             self.send(body, "told to")
             return
         self.newest_answered[body["tenant"]] = max(self.newest_answered[body["tenant"]], answer["request"])
@@ -145,6 +147,8 @@ class RestClients:
         for body, told in zip(bodies, replies, strict=True):
             if problem := told.get("error") if status == "200" else told:
                 row = {"status": str(problem.get("status", status)), "error": problem["detail"]}
+                if row["status"] == "503" and "clock" in row["error"]:
+                    self.book.count("refused for the clock")
             else:
                 row = told | {"event_id": told["id"]}
                 assert told["goes_ahead"] == (told["outcome"] == "allow"), told

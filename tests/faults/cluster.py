@@ -30,13 +30,15 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 from gate import ROOT, until
 
 NODES, PARTITIONS = [1, 2, 3], 2
-# Leaders move only when a fault moves them, and retention looks for work every second.
+# Leaders move only when a fault moves them, and retention looks for work every second. Records may bear any
+# time, as they could before Kafka 4, so that a fast clock is for the gate to notice.
 BROKER_SETTINGS = """
 auto.leader.rebalance.enable=false
 log.retention.check.interval.ms=1000
 log.initial.task.delay.ms=1000
 log.segment.delete.delay.ms=1000
 log.index.size.max.bytes=1048576
+log.message.timestamp.after.max.ms=9223372036854775807
 """
 Places = dict[tuple[str, int], int]
 
@@ -133,6 +135,11 @@ class Topics:
             return [done.result() for done in self.admin.incremental_alter_configs(topics, request_timeout=5).values()]
 
         patiently(alter, "a topic's settings to change")
+
+    def delete(self, name: str) -> None:
+        topic = self.prefix + name
+        self.admin.delete_topics([topic])[topic].result()
+        until(lambda: (topic, 0) not in self.partitions(), f"{topic} to be gone")
 
     def partitions(self) -> dict[tuple[str, int], Any]:
         """Kafka's own topics too, whose leaders coordinate the groups and transactions."""

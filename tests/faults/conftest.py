@@ -11,6 +11,7 @@ import pytest
 from cluster import Stack
 from fleet import says
 from gate import Gate, stack_settings, until
+from scene import Scene, staged
 from trial import Plan, Result, Trial
 
 
@@ -59,6 +60,12 @@ def trial(stack: Stack, tmp_path_factory: pytest.TempPathFactory, pytestconfig: 
 def embedded(tmp_path: Path) -> Iterator[Any]:
     with Gate(tmp_path / "embedded") as gate:
         yield gate
+
+
+@pytest.fixture
+def scene(stack: Stack, tmp_path: Path, pytestconfig: pytest.Config) -> Iterator[Scene]:
+    with Gate(tmp_path / "scene", stack_settings()) as gate, staged(gate, pytestconfig.getoption("seed")) as scene:
+        yield scene
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, deque
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,8 @@ TABLES = {
     "answers": {"door": TEXT, "request": NUMBER, "name": TEXT, "status": TEXT, "error": TEXT} | PLACE | DECISION,
     # The hold's id, for each release that said to go ahead.
     "releases": {"hold": TEXT},
+    # Each proposal whose inputs an operator asked to have erased.
+    "erased": {"name": TEXT},
     # The audit topic, as the witness read it.
     "trail": {field["name"]: arrow_type(field["type"]) for field in EVENT.schema["fields"]},
 }
@@ -93,6 +96,8 @@ class Book:
         for event in events:
             self.add("trail", event)
         self.count("decisions", sum(event["kind"] == "action.decided" for event in events))
+        tomorrow = datetime.now(UTC) + timedelta(days=1)
+        self.count("dated tomorrow or later", sum(event["at"] > tomorrow for event in events))
 
     def close(self) -> None:
         # The lock is kept, so that a thread which a failed trial leaves behind writes nothing more.

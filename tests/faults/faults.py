@@ -16,7 +16,7 @@ import hostile
 from clients import ANSWERS, REQUESTS, KafkaClients, RestClients
 from cluster import NODES, Follower, Stack, Topics
 from evidence import Book
-from fleet import STAGES, Clock, Fleet
+from fleet import STAGES, Clock, Fleet, Trap
 from gate import PATIENCE, until
 from proxy import Store
 from traffic import OWN_POLICY, history, policy
@@ -27,6 +27,7 @@ SEGMENT_SECONDS = 5
 # Retention's horizon moves on between two settings of it, so it is kept this far behind what is still needed.
 MARGIN_SECONDS = 20
 CLOCK_STEP = -3600
+CLOCK_LEAP = 2 * 24 * 3600
 HISTORY_AT_ONCE = 400
 
 
@@ -64,14 +65,14 @@ class Faults:
 
     def lanes(self, thorough: bool) -> dict[str, list[Fault]]:
         """The faults of one lane follow each other, and lanes overlap. `thorough` adds variants."""
-        each = [self.kill, self.pause, self.scale]
+        each = [self.kill, self.pause, self.scale, self.panic]
         lanes: dict[str, list[Fault]] = {stage: [partial(fault, stage) for fault in each] for stage in STAGES}
         lanes["evaluator"].append(partial(self.step_clock, "evaluator"))
         lanes["archiver"].append(self.kill_before_commit)
         for stage in ("chainer", "archiver") if thorough else ():
             lanes[stage] += [partial(self.kill_twice, stage), partial(self.step_clock, stage)]
         return lanes | {
-            "servers": [self.kill_server, self.kill_server, self.step_server_clock],
+            "servers": [self.kill_server, self.kill_server, self.step_server_clock, self.leap_server_clock],
             "store": [partial(self.break_store, mode) for mode in ("down", "slow", "forgetful")],
             "brokers": [self.kill_broker],
             "cleaner": [self.expire, self.compact],
@@ -137,6 +138,20 @@ class Faults:
         self.fleet.stop(pair[0])
         self.await_work(stage)
 
+    def panic(self, stage: str, rng: Random) -> None:
+        """It strikes the stage's own thread or the worker of one partition. The whole process must end."""
+        trap = Trap(self.fleet.gate("trap").folder)
+        old = self.fleet.workers[stage]
+        worker = self.fleet.start(stage, rng, trap)
+        self.fleet.workers[stage] = worker
+        self.fleet.stop(old)
+        self.fleet.await_takeover(stage)
+        self.await_work(stage)
+        trap.spring(worker, rf"{stage}(-\d+)?", rng)
+        self.injected[f"{stage} panicked"] += 1
+        self.fleet.await_end(worker, 1)
+        self.replace(stage, rng)
+
     def step_clock(self, stage: str, rng: Random) -> None:
         clock, old = Clock(self.fleet.gate("clock").folder), self.fleet.workers[stage]
         self.fleet.workers[stage] = self.fleet.start(stage, rng, clock)
@@ -166,6 +181,24 @@ class Faults:
         time.sleep(rng.uniform(0, 2))
         clock.shift(0)
         self.injected["server's clock stepped back"] += 1
+
+    def leap_server_clock(self, rng: Random) -> None:
+        """The server's callers must be refused, and so turn to the other one."""
+        clock = Clock(self.fleet.gate("clock").folder)
+        self.kill_server(rng, clock)
+        counts = self.book.counts
+        refused = counts["refused for the clock"]
+
+        def has_struck() -> bool:
+            assert not counts["dated tomorrow or later"], "the fast clock got a decision"
+            return counts["refused for the clock"] > refused
+
+        clock.shift(CLOCK_LEAP)
+        until(has_struck, "the fast server to be refused")
+        time.sleep(rng.uniform(0, 2))
+        clock.shift(0)
+        self.injected["server's clock two days fast"] += 1
+        self.kafka.await_new_answers()
 
     def break_store(self, mode: str, rng: Random) -> None:
         seen = self.store.count(mode)

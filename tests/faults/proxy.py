@@ -17,6 +17,8 @@ from gate import PATIENCE
 
 MARK = re.compile(r"/marks/.*-(\d+)\.json$")
 SLOW_SECONDS = 2
+READ_FILE = r"GET .*\.parquet$"
+WRITE_FILE = r"PUT .*\.parquet$"
 
 
 class Store(ThreadingHTTPServer):
@@ -28,6 +30,9 @@ class Store(ThreadingHTTPServer):
         self.seen: Counter[str] = Counter()
         self.marks: dict[int, int] = {}
         self.hold_marks_after: int | None = None
+        self.pattern: str | None = None
+        self.waiting: list[threading.Event] = []
+        self.holding = threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
     def url(self) -> str:
@@ -52,6 +57,25 @@ class Store(ThreadingHTTPServer):
     def holds_marks(self) -> bool:
         after = self.hold_marks_after
         return after is not None and self.seen["upload"] > after
+
+    def hold(self, pattern: str | None) -> None:
+        """Lets the held requests go on to S3. From now on, those whose method and path match `pattern` are held."""
+        with self.holding:
+            self.pattern = pattern
+            for turn in self.waiting:
+                turn.set()
+            self.waiting.clear()
+
+    def held(self) -> int:
+        return len(self.waiting)
+
+    def wait_if_held(self, request: str) -> None:
+        turn = threading.Event()
+        with self.holding:
+            if self.pattern is None or not re.match(self.pattern, request):
+                return
+            self.waiting.append(turn)
+        turn.wait()
 
     def handle_error(self, *_: object) -> None:
         """Clients are killed in the middle of requests."""
@@ -94,6 +118,7 @@ class Relay(BaseHTTPRequestHandler):
             while store.holds_marks():
                 time.sleep(0.05)
             raise ConnectionError
+        store.wait_if_held(f"{self.command} {self.path}")
         began = time.monotonic()
         with closing(http.client.HTTPConnection(store.behind, timeout=PATIENCE)) as behind:
             behind.request(self.command, self.path, sent, dict(self.headers))

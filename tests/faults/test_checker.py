@@ -60,6 +60,8 @@ DOCTORED = {
         (change("trail", ALLOWED, "policy_hash = hash"), "policy in force"),
         (lose("trail", "kind = 'policy.activated' AND tenant = 'acme'"), "any limit"),
         (change("trail", RELEASED, '"at" = "at" - INTERVAL 1 HOUR'), "backwards"),
+        (change("trail", ALLOWED, '"at" = "at" + INTERVAL 2 DAY'), "in the future"),
+        (change("trail", ALLOWED, "recorded_at = recorded_at + INTERVAL 2 DAY"), "in the future"),
     ],
     "released once": [
         (repeat("trail", RELEASED), "released 2 times"),
@@ -72,6 +74,8 @@ DOCTORED = {
         (change("archive", ALLOWED, "args = '{}'"), "differs"),
         (change("archive", ALLOWED, "matched = ['budget']"), "differs"),
         (lose("trail", ALLOWED), "differs"),
+        (change("archive", ALLOWED, "args = NULL, context = NULL"), "differs"),
+        (f"INSERT INTO erased SELECT target FROM {one('trail', ALLOWED)}", "differs"),
     ],
 }
 

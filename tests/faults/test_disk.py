@@ -52,11 +52,14 @@ def disk(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("full", ["PRECEDENT_DATA", "PRECEDENT_ARCHIVE"])
 def test_a_full_disk_loses_nothing_and_service_returns(disk, tmp_path, full, pytestconfig):
-    """With no room for the log, callers are refused. With none for the archive, they are served."""
+    """With no room for the log, callers are refused and the server is not ready. With none for the archive, it serves."""
 
     def await_more(what, more=20):
         enough = book.counts[what] + more
         until(lambda: book.counts[what] >= enough or [call.result() for call in calls if call.done()], what)
+
+    def readiness():
+        return server.request("GET", "/readyz", token=None).status
 
     def files():
         return set((disk.outside if full == "PRECEDENT_ARCHIVE" else tmp_path).glob("archive/events/*/*/*.parquet"))
@@ -77,12 +80,15 @@ def test_a_full_disk_loses_nothing_and_service_returns(disk, tmp_path, full, pyt
                         # SQLite gives space back now and then.
                         refused = book.counts["rest 503"]
                         until(lambda refused=refused: disk.fill() or book.counts["rest 503"] > refused + 20, "refusals")
+                        until(lambda: disk.fill() or readiness() == 503, "the server not to be ready")
                     else:
                         until(lambda n=complaints: disk.fill() or says(server.process, "No space left") > n, "ENOSPC")
                         await_more("rest decided")
+                        assert readiness() == 200
                     before = files()
                     disk.free()
                     await_more("rest decided")
+                    until(lambda: readiness() == 200, "the server to be ready again")
                     until(lambda before=before: files() - before, "the archiver to go on")
                 over.set()
                 until(lambda: all(call.done() for call in calls), "the last answers")
@@ -95,4 +101,25 @@ def test_a_full_disk_loses_nothing_and_service_returns(disk, tmp_path, full, pyt
         archive = disk.outside / "archive" if full == "PRECEDENT_ARCHIVE" else tmp_path / "archive"
         book.close()
         evidence = book.open(archive / "events", archive_is_trail=True)
-        assert not any((found := checker.violations(evidence, gate)).values()), found
+        checker.insist(evidence, gate)
+
+
+def test_readiness_returns_with_no_caller(disk, tmp_path):
+    """A load balancer sends nothing to a server that is not ready, so no decision can show that there is room again."""
+
+    def readiness():
+        return server.request("GET", "/readyz", token=None).status
+
+    def is_refused():
+        disk.fill()
+        return server.request("POST", "/v1/decisions", {"agent": "billing", "action": "read"}).status == 503
+
+    with Gate(tmp_path / "gate", {"PRECEDENT_DATA": str(disk.path / "data")}) as gate:
+        gate.apply("version: 1\ndefault: allow\nrules: []\n")
+        with Served(gate) as server:
+            assert readiness() == 200
+            until(is_refused, "a refusal")
+            assert readiness() == 503
+            disk.free()
+            until(lambda: readiness() == 200, "the server to be ready again")
+            assert server.post("/v1/decisions", {"agent": "billing", "action": "read"})["goes_ahead"]

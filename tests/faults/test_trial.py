@@ -13,12 +13,12 @@ def test_the_promise_holds(trial, promise):
 
 
 def test_every_kind_of_fault_struck(trial):
-    of_stages = ["killed", "paused, replaced and woken", "added and one removed"]
+    of_stages = ["killed", "paused, replaced and woken", "added and one removed", "panicked"]
     assert set(trial.figures["faults by kind"]) >= {f"{stage} {fault}" for stage in STAGES for fault in of_stages} | {
         *("server killed", "ingest killed", "archiver killed between upload and commit"),
         *("broker killed", "leaders moved", "cluster down", "retention ran", "compaction ran"),
         *("S3 down", "S3 slow", "S3 failing after storing"),
-        *("evaluator's clock stepped back", "server's clock stepped back"),
+        *("evaluator's clock stepped back", "server's clock stepped back", "server's clock two days fast"),
         *("default policy switched", "tenant policy switched", "hostile records sent"),
     }
     assert all(trial.figures["removed from Kafka"][topic] > 0 for topic in EXPIRING + COMPACTED)

@@ -12,6 +12,7 @@ Json = dict[str, Any]
 TENANTS = ["acme"] * 5 + ["bolt"] * 3 + ["cove", "dune"]
 OWN_POLICY, OWN_TOPICS = ["cove", "dune"], "dune"
 HELD_ABOVE = 50
+DAILY_MAX = 3
 
 
 def policy(rng: Random, rate: int) -> str:
@@ -33,6 +34,14 @@ def policy(rng: Random, rate: int) -> str:
         return json.dumps({"version": 1, "default": "allow", "rules": rules, "record": {"mask": ["context.note"]}})
     noted = {"id": "noted", "match": {"action": "pay"}, "when": {"context.note": {"eq": "stop"}}, "outcome": "block"}
     return json.dumps({"version": 1, "default": "allow", "rules": [*rules, noted]})
+
+
+def daily_policy(rng: Random) -> str:
+    """A few calls a day for each session. It reads no input, so a decision can be replayed after an erasure."""
+    window = 24 * 3600 * 1000 + rng.randrange(1, 1000)
+    terms = {"max": DAILY_MAX, "window": f"{window}ms", "per": ["agent", "session"]}
+    rule = {"id": "daily", "match": {"action": "pay"}, "limit": terms, "outcome": "block"}
+    return json.dumps({"version": 1, "default": "allow", "rules": [rule]})
 
 
 def proposal(rng: Random, name: str, with_id: bool = True) -> Json:
