@@ -2,8 +2,11 @@
 
 import re
 import sys
-from collections.abc import Iterator
+import threading
+import uuid
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from urllib.parse import unquote
 
 from gate import ROOT, Gate
 
@@ -50,3 +53,58 @@ def ignoring(condition: str) -> type[Relay]:
             super().reply(status, headers, body)
 
     return Careless
+
+
+def noting(puts: list[dict[str, str]]) -> type[Relay]:
+    """Notes the headers of each put, with their names in lowercase."""
+
+    class Witness(Relay):
+        def do_PUT(self) -> None:
+            puts.append({name.lower(): value for name, value in self.headers.items()})
+            self.relay()
+
+    return Witness
+
+
+def pausing(pattern: str, pause: Callable[[], object]) -> type[Relay]:
+    """Calls `pause` before it passes on each read whose path has this pattern in it."""
+
+    class Pausing(Relay):
+        def do_GET(self) -> None:
+            if re.search(pattern, unquote(self.path)):
+                pause()
+            self.relay()
+
+    return Pausing
+
+
+class Stall:
+    """`reached` is set when the first read comes. The reads go on once `ended` is set."""
+
+    def __init__(self) -> None:
+        self.reached = threading.Event()
+        self.ended = threading.Event()
+
+    def wait(self) -> None:
+        self.reached.set()
+        self.ended.wait()
+
+
+@contextmanager
+def stalled(gate: Gate, pattern: str) -> Iterator[Stall]:
+    """Keeps back the reads whose path has this pattern in it."""
+    stall = Stall()
+    with behind(gate, pausing(pattern, stall.wait)):
+        try:
+            yield stall
+        finally:
+            stall.ended.set()
+
+
+class Versioned(Relay):
+    """Answers each put as a bucket with versioning does."""
+
+    def reply(self, status: int, headers: list[tuple[str, str]], body: bytes) -> None:
+        if self.command == "PUT":
+            headers = [*headers, ("x-amz-version-id", uuid.uuid4().hex)]
+        super().reply(status, headers, body)

@@ -1,7 +1,7 @@
 """Fixtures for the tests that use the binary from outside. PRECEDENT_BIN names the binary."""
 
 import pytest
-from gate import Gate
+from gate import Gate, stack_settings
 
 
 @pytest.fixture
@@ -14,6 +14,15 @@ def embedded(tmp_path):
 def kafka(tmp_path):
     """Fresh topics and a fresh archive prefix, with no service running. It fails if there is no stack."""
     with Gate.on_kafka(tmp_path / "kafka") as gate:
+        yield gate
+
+
+@pytest.fixture
+def embedded_on_s3(tmp_path):
+    """The embedded log, with its archive under a fresh prefix of the stack's bucket."""
+    settings = stack_settings()
+    del settings["PRECEDENT_KAFKA"]
+    with Gate(tmp_path / "embedded", settings) as gate:
         yield gate
 
 

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import time
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -74,6 +75,20 @@ class Gate:
     def archive(self):
         """The archive's folder or URL."""
         return self.env.get("PRECEDENT_ARCHIVE", str(self.data / "archive"))
+
+    @property
+    def is_on_kafka(self):
+        return "PRECEDENT_KAFKA" in self.env
+
+    @contextmanager
+    def setting(self, variables):
+        """Gives these variables to the commands and services that start within the block."""
+        usual = self.env
+        self.env = usual | variables
+        try:
+            yield
+        finally:
+            self.env = usual
 
     def write(self, name, text):
         path = self.folder / name

@@ -154,7 +154,8 @@ def test_a_missing_key_is_not_made_anew(keyed, key):
     assert not (keyed.data / "keys" / key).exists()
 
 
-def test_a_signing_key_that_is_not_the_archives(keyed):
-    (keyed.data / "keys/checkpoint.key").unlink()
-    keyed.run("audit", "key")
+def test_a_signing_key_that_is_not_the_archives(keyed, tmp_path):
+    other = Gate(tmp_path / "other")
+    other.run("audit", "key")
+    (other.data / "keys/checkpoint.key").replace(keyed.data / "keys/checkpoint.key")
     assert "same key" in found(keyed, "keys")["fix"]

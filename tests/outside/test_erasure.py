@@ -1,11 +1,9 @@
 """After an erasure the value is nowhere, and everything else is as it was."""
 
-import io
 import json
 
-import pyarrow.parquet as pq
 import pytest
-from trails import EVENTS, POLICY, breaks, contents, fill, history, parquet_files, rewrite
+from trails import EVENTS, POLICY, breaks, contents, decoded, fill, history, parquet_files, rewrite
 
 INPUTS = ("args", "context", "model_output")
 ERASE = ["audit", "erase", "--reason", "ticket 7", "--yes"]
@@ -16,9 +14,8 @@ def holders(gate, *values):
     found = set()
     for place in (gate.data, gate.archive):
         for name, data in contents(gate, place).items():
-            if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
-                data += str(pq.ParquetFile(io.BytesIO(data)).read().to_pydict()).encode()
-            if any(value.encode() in data for value in values):
+            readable = decoded(data)
+            if any(value.encode() in readable for value in values):
                 found.add(name)
     return found
 

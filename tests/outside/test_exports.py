@@ -116,6 +116,21 @@ def test_the_delta_table_has_real_types_and_survives_compaction(original, tmp_pa
     assert exported(gate, "delta", lake) == recorded(gate)
 
 
+def test_a_delta_export_goes_on_after_its_log_is_cleaned_up(original, tmp_path):
+    gate = clone(original, tmp_path)
+    lake = tmp_path / "lake"
+    export = ["audit", "export", "--format", "delta", "--out", lake]
+    gate.run(*export)
+    delta(gate, lake).alter.set_table_properties({"delta.logRetentionDuration": "interval 0 seconds"})
+    delta(gate, lake).create_checkpoint()
+    delta(gate, lake).cleanup_metadata()
+    assert not (lake / f"_delta_log/{0:020}.json").exists()
+
+    gate.ingest(history(1, first=30))
+    assert gate.json(*export)["exported"] == 2
+    assert exported(gate, "delta", lake) == recorded(gate)
+
+
 def test_ocsf_rows_have_every_required_field(original, tmp_path):
     gate = clone(original, tmp_path)
     proposal = {"tenant": "acme", "agent": "billing", "action": "pay", "args": {"amount": 2000}}

@@ -10,7 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 from gate import PATIENCE, free_port, until
+from served import Served
 from trails import POLICY, history, stamp
 
 KEY = b"a key for the tests"
@@ -19,12 +21,25 @@ URGENT = {"agent": "triage", "action": "escalate", "args": {"category": "securit
 
 
 class Mailbox:
+    """It offers no TLS, and takes any password."""
+
     def __init__(self):
         self.mails, self.refusals = [], 0
+        self.passwords = []
         self.controller = Controller(
-            self, hostname="127.0.0.1", port=free_port(), server_hostname="localhost", ready_timeout=PATIENCE
+            self,
+            hostname="127.0.0.1",
+            port=free_port(),
+            server_hostname="localhost",
+            ready_timeout=PATIENCE,
+            authenticator=self.sign_in,
+            auth_require_tls=False,
         )
         self.options = ["--smtp", f"smtp://127.0.0.1:{self.controller.port}", "--mail-to", "team@example.com"]
+
+    def sign_in(self, _server, _session, _envelope, _mechanism, credentials):
+        self.passwords.append(credentials.password)
+        return AuthResult(success=True)
 
     async def handle_DATA(self, _server, _session, envelope):
         if self.refusals:
@@ -156,6 +171,50 @@ def test_a_failed_delivery_is_tried_again(ready, mailbox, webhook):
     assert len({headers["webhook-id"] for headers, _ in webhook.posts}) == 1
     assert (mailbox.refusals, len(mailbox.mails)) == (0, 1)
     assert once(ready, *mailbox.options, *webhook.options) == 0
+
+
+def test_a_long_digest_reaches_slack_in_parts_that_it_does_not_cut(ready, webhook):
+    # Each ampersand takes five characters once it is escaped.
+    with Served(ready) as served:
+        held = served.post("/v1/decisions", [HELD | {"target": "&" * 100}] * 200)["decisions"]
+    once(ready, *webhook.options, "--webhook-format", "slack")
+    texts = [json.loads(body)["text"] for _, body in webhook.posts]
+    assert max(map(len, texts)) < 40_000
+    assert [sum(event["id"] in text for text in texts) for event in held] == [1] * 200
+    assert len({headers["webhook-id"] for headers, _ in webhook.posts}) == len(texts)
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_a_message_that_the_webhook_will_never_take_is_logged_and_skipped(ready, webhook, status):
+    first = ready.decide(URGENT)["id"]
+    second = ready.decide(URGENT)["id"]
+    webhook.script = [status]
+    done = ready.run("run", "notifier", "--once", *webhook.options, status=None)
+    assert webhook.event_ids() == [[first], [second]]
+    assert str(status) in done.stderr
+    assert once(ready, *webhook.options) == 0
+
+
+def test_only_a_fault_of_the_message_itself_ends_the_tries(ready, webhook):
+    event = ready.decide(URGENT)["id"]
+    passing_faults = [401, 403, 404, 408, 429, 500, 503]
+    webhook.script = [*passing_faults, 400]
+    for _ in passing_faults:
+        assert once(ready, *webhook.options, status=1) == 0
+    ready.run("run", "notifier", "--once", *webhook.options, status=None)
+    assert once(ready, *webhook.options) == 0
+    assert webhook.event_ids() == [[event]] * 8
+
+
+@pytest.mark.parametrize("query", ["", "?tls=opportunistic"])
+def test_a_mail_password_is_never_sent_without_tls(ready, mailbox, query):
+    ready.decide(URGENT)
+    url = f"smtp://notifier:mail-secret@127.0.0.1:{mailbox.controller.port}{query}"
+    done = ready.run("run", "notifier", "--once", "--smtp", url, "--mail-to", "team@example.com", status=None)
+    assert (mailbox.passwords, mailbox.mails) == ([], [])
+    assert done.returncode != 0
+    assert "TLS" in done.stderr
+    assert "mail-secret" not in done.stdout + done.stderr
 
 
 def test_a_destination_that_is_down_holds_up_no_other(ready, mailbox, webhook):

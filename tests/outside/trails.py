@@ -1,5 +1,6 @@
 """A small trail with known contents, and ways to reach its files without the product."""
 
+import io
 import os
 import shutil
 from datetime import UTC, datetime, timedelta
@@ -119,6 +120,13 @@ def contents(gate, place):
         for file in found
         if file.is_file
     }
+
+
+def decoded(data):
+    """A file's bytes and, if it is Parquet, the text of its values too."""
+    if data.startswith(b"PAR1") and data.endswith(b"PAR1"):
+        return data + str(pq.ParquetFile(io.BytesIO(data)).read().to_pydict()).encode()
+    return data
 
 
 def on_disk(gate, place, folder):
