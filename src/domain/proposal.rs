@@ -15,6 +15,9 @@ pub const BYTES_MAX: usize = 256 * 1024;
 /// The action by which an agent asks for a person's attention.
 pub const ESCALATE: &str = "escalate";
 
+/// The field that says that the action runs a tool. Such a proposal meets the rules, whatever the tool is called.
+pub(crate) const TOOL_CALL: &str = "tool_call";
+
 pub const FIELDS: &[&str] = &[
     "id",
     "tenant",
@@ -30,6 +33,7 @@ pub const FIELDS: &[&str] = &[
     "context",
     "model_output",
     "time",
+    TOOL_CALL,
 ];
 
 /// What the door that a proposal came through knows about it.
@@ -58,6 +62,7 @@ impl Proposal {
             return Err(Error::input(r#"a proposal is a JSON object, such as {"agent": "a", "action": "mail.send"}"#));
         }
         let mut event = Event::draft(door.tenant.clone().unwrap_or_default(), Kind::Decided.name(), Time(0));
+        let mut is_tool_call = false;
         for (name, value) in Json(&stored).entries() {
             if !FIELDS.contains(&&*name) {
                 let fix = match text::nearest(&name, FIELDS.iter().copied()) {
@@ -66,7 +71,12 @@ impl Proposal {
                 };
                 return Err(Error::input(format!("unknown field {}; {fix}", text::quote(&name))));
             }
-            if value.shape() != Shape::Null {
+            if value.shape() == Shape::Null {
+                continue;
+            }
+            if name == TOOL_CALL {
+                is_tool_call = value.0.parse().map_err(|_| Error::input("`tool_call` must be true or false"))?;
+            } else {
                 read_field(&mut event, &name, value, door)?;
             }
         }
@@ -84,7 +94,7 @@ impl Proposal {
         let args = event.args.as_deref().map_or(Json::NULL, Json);
         let urgent = args.get("urgent") == Some(Json("true"));
         // Routing reads these two, so they go where no erasure takes them from replay.
-        if event.action.as_deref() == Some(ESCALATE) {
+        if event.action.as_deref() == Some(ESCALATE) && !is_tool_call {
             event.category = args.text_at("category").filter(|name| name.len() <= NAME_BYTES_MAX).map(Into::into);
             event.kind = Kind::Escalation.name().to_owned();
         }
@@ -131,11 +141,10 @@ impl Proposal {
             Target,
             Tenant,
         ];
-        let present = columns.into_iter().filter_map(|column| Some((column.name(), (column, self.0.text(column)?))));
         let mut out = String::with_capacity(self.0.weight());
-        json::write_object(&mut out, present, |(column, value), out| match column {
-            Args | Context => Json(value).write_sorted(out),
-            _ => json::write_text(out, value),
+        json::write_object(&mut out, members(&self.0, columns), |member, out| match member {
+            Member::Json(value) => value.write_sorted(out),
+            Member::Text(text) => json::write_text(out, text),
         });
         Digest::of(out)
     }
@@ -144,14 +153,43 @@ impl Proposal {
     pub fn text_of(decision: &impl Row) -> String {
         let columns =
             [Column::Tenant].into_iter().chain(SUBJECT).chain([Column::Args, Column::Context, Column::ModelOutput]);
-        let present = columns.filter_map(|column| Some((column.name(), (column, decision.text(column)?))));
         let mut out = String::new();
-        json::write_object(&mut out, present, |(column, value), out| match column {
-            Column::Args | Column::Context => out.push_str(value),
-            _ => json::write_text(out, value),
+        json::write_object(&mut out, members(decision, columns), |member, out| match member {
+            Member::Json(value) => out.push_str(value.0),
+            Member::Text(text) => json::write_text(out, text),
         });
         out
     }
+}
+
+/// The value of one field of a proposal.
+enum Member<'a> {
+    Json(Json<'a>),
+    Text(&'a str),
+}
+
+/// The fields of a proposal that are present, followed by `tool_call` where that changes its meaning.
+fn members(event: &impl Row, columns: impl IntoIterator<Item = Column>) -> Vec<(&'static str, Member<'_>)> {
+    let mut members = Vec::new();
+    for column in columns {
+        let Some(value) = event.text(column) else { continue };
+        let member = match column {
+            Column::Args | Column::Context => Member::Json(Json(value)),
+            _ => Member::Text(value),
+        };
+        members.push((column.name(), member));
+    }
+    if event.text(Column::Action) == Some(ESCALATE) && event.kind() != Some(Kind::Escalation) {
+        members.push((TOOL_CALL, Member::Json(Json("true"))));
+    }
+    members
+}
+
+/// The `tool_call` field for a proposal that runs the tool `action`, which is given as JSON. It is left out where it
+/// would change nothing, so that a server which does not know the field still takes every other call.
+pub(crate) fn tool_call_field(action: Option<Json>) -> (&'static str, Option<Json<'static>>) {
+    let looks_like_escalation = action.and_then(Json::text).is_some_and(|name| name == ESCALATE);
+    (TOOL_CALL, looks_like_escalation.then_some(Json("true")))
 }
 
 /// Names are repeated in answers and held in the chainer's memory.

@@ -2,6 +2,7 @@ use crate::cli::{Exit, args::Global, output};
 use crate::domain::{
     Context, Error, Result, Tenant,
     json::{self, Json},
+    proposal,
     time::Span,
 };
 use crate::server::client::{Client, Ruling};
@@ -111,6 +112,7 @@ fn serve(global: &Global, args: &Args) -> Result<Exit> {
         ("agent", Some(Json(&agent))),
         ("session", input.at("session_id")),
         ("action", input.at("tool_name")),
+        proposal::tool_call_field(input.at("tool_name")),
         ("args", input.at("tool_input")),
         ("context", Some(Json(&context))),
     ];

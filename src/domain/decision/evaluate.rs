@@ -4,7 +4,7 @@ use super::{Cause, Share, Tri, Truth};
 use crate::domain::{
     decimal::Amount,
     digest::Key,
-    event::{Column, Row},
+    event::{Column, Kind, Row},
     policy::{Plan, Policy, Rule, field::Reader, tracker::Addend},
     proposal::ESCALATE,
 };
@@ -78,7 +78,7 @@ pub fn evaluate(policy: &Policy, action: &dyn Row) -> Finding {
 
 /// `evaluate` with the plan for the action's name at hand. `candidate` is as in `Reader`.
 pub fn evaluate_planned(policy: &Policy, plan: &Plan, action: &dyn Row, candidate: bool) -> Finding {
-    if action.text(Column::Action) == Some(ESCALATE) {
+    if action.text(Column::Action) == Some(ESCALATE) && action.kind() == Some(Kind::Escalation) {
         return Finding::default();
     }
     let reader = Reader::new(action, policy.risk.score(action), candidate);

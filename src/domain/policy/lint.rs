@@ -24,6 +24,11 @@ pub fn warnings(policy: &Policy) -> Vec<Problem> {
         };
         if let Some(why) = never_fires(policy, rule) {
             warn(format!("can never fire: {why}"));
+        } else if matches!(rule.scope.actions.as_deref(), Some([only]) if only.literal() == Some(ESCALATE)) {
+            warn(
+                "may never fire: rules apply to `escalate` only if a tool has that name; route a request for attention with `escalate.always`"
+                    .to_owned(),
+            );
         } else if rule.observe {
             continue;
         } else if let Some((_, wider)) = covering.clone().find(beats) {
@@ -106,12 +111,8 @@ fn covers(wider: &Rule, rule: &Rule) -> bool {
 }
 
 fn never_fires(policy: &Policy, rule: &Rule) -> Option<String> {
-    match rule.scope.actions.as_deref() {
-        Some([]) => return Some("its list of actions is empty; add one".to_owned()),
-        Some([only]) if only.literal() == Some(ESCALATE) => {
-            return Some("rules do not apply to `escalate`; route it with `escalate.always`".to_owned());
-        }
-        _ => {}
+    if rule.scope.actions.as_deref().is_some_and(<[_]>::is_empty) {
+        return Some("its list of actions is empty; add one".to_owned());
     }
     if !rule.during.is_empty() && rule.during.iter().all(|window| window.is_never()) {
         return Some("`during` holds no time; note that `until` is not included".to_owned());

@@ -7,6 +7,7 @@ use crate::domain::{
     event::Event,
     json,
     message::{Answer, Decision, Place, Status, Submission},
+    proposal::TOOL_CALL,
     time::Time,
 };
 use apache_avro::{Schema, rabin::Rabin, reader::datum::GenericDatumReader, writer::datum::GenericDatumWriter};
@@ -54,6 +55,11 @@ impl Codec {
         get(&mut datum)
             .filter(|_| datum.is_empty())
             .ok_or_else(|| Error::damaged(format!("the record does not fit schemas/{name}")))
+    }
+
+    /// Whether the bytes are an Avro record of some other schema, as a later version may write one.
+    pub(crate) fn is_of_another_schema(&self, bytes: &[u8]) -> bool {
+        bytes.starts_with(&MAGIC) && bytes.len() >= self.header.len() && !bytes.starts_with(&self.header)
     }
 
     /// Encodes through the library, by the schema.
@@ -147,6 +153,26 @@ impl Request {
         }
         Ok(text)
     }
+}
+
+/// A request in any of the schemas that were ever published, as JSON.
+pub(crate) fn request_as_json(bytes: &[u8]) -> Result<String> {
+    static SECOND: LazyLock<Codec> =
+        LazyLock::new(|| Codec::new("request-2.avsc", include_str!("../../../schemas/request-2.avsc")));
+    if !bytes.starts_with(&SECOND.header) {
+        return Request::decode(bytes)?.into_json();
+    }
+    // The second schema is the first followed by `tool_call`.
+    let (request, is_tool_call) = SECOND.read(bytes, |datum| {
+        let request: Request = Request::codec().reader.read_deser(datum).ok()?;
+        Some((request, bool::get(datum)?))
+    })?;
+    let fields = request.into_json()?;
+    let flag = is_tool_call.to_string();
+    let members = json::Json(&fields).entries().chain([(TOOL_CALL.into(), json::Json(&flag))]);
+    let mut text = String::new();
+    json::write_object(&mut text, members, |value, out| out.push_str(value.0));
+    Ok(text)
 }
 
 /// What an agent reads on the answers topic.

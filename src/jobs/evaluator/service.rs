@@ -6,7 +6,7 @@ use crate::domain::{
     message::{Origin, Place, Submission},
     proposal::{self, Door, Proposal},
 };
-use crate::encoding::avro::{MAGIC, Record, Request};
+use crate::encoding::avro::{MAGIC, Record, request_as_json};
 use crate::jobs::Workspace;
 use crate::storage::{
     Stop,
@@ -159,7 +159,7 @@ fn as_json(payload: &[u8]) -> Result<Cow<'_, [u8]>> {
         [0, _, _, _, _, ..] => Err(Error::input(
             "the record has a schema registry's frame; send JSON, or Avro in the single-object encoding",
         )),
-        _ if payload.starts_with(&MAGIC) => Ok(Request::decode(payload)?.into_json()?.into_bytes().into()),
+        _ if payload.starts_with(&MAGIC) => Ok(request_as_json(payload)?.into_bytes().into()),
         _ => Ok(payload.into()),
     }
 }

@@ -267,6 +267,7 @@ impl Reader<'_> {
         if !call.fields.iter().any(|(name, _)| *name == "agent") {
             call = call.with_text("agent", Some(self.options.agent.as_deref().unwrap_or(self.format.name())));
         }
+        call.fields.push((proposal::TOOL_CALL, "true".to_owned()));
         let mut text = String::new();
         json::write_object(&mut text, call.fields, |value, out| out.push_str(&value));
         let imported = Proposal::parse(text.as_bytes(), &self.door).map(|mut proposal| {

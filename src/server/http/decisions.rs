@@ -117,7 +117,7 @@ pub(super) async fn authzen(request: Request) -> Reply {
         .into_iter()
         .filter_map(|(name, path)| Some((name, body.at(path)?)))
         .chain(passed)
-        .chain([("context", Json(&context))]);
+        .chain([("context", Json(&context)), (proposal::TOOL_CALL, Json("true"))]);
     stored::write_object(&mut text, fields, |value, out| out.push_str(value.0));
     let answer =
         decide_all(&request, vec![request.signed(Json(&text)).into_bytes()]).await?.remove(0).map_err(malformed)?;

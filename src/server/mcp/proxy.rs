@@ -4,6 +4,7 @@
 use crate::domain::{
     Context, Result,
     json::{self, Json, Shape},
+    proposal,
     text::fold,
 };
 use crate::server::client::{Client, Ruling, read_message, read_result};
@@ -218,6 +219,7 @@ impl Running<'_> {
             ("agent", Some(Json(&agent))),
             ("session", Some(Json(&session))),
             ("action", action.as_deref().map(Json)),
+            proposal::tool_call_field(action.as_deref().map(Json)),
             ("args", message.at("params.arguments").or(Some(Json("{}")))),
             ("context", context.as_deref().map(Json)),
         ];
