@@ -21,6 +21,10 @@ pub struct Person {
     pub identified_by: String,
 }
 
+/// How `identified_by` starts for a token, and how it ends if that token names an agent and no user.
+const BY_TOKEN: &str = "token ";
+const OF_AN_AGENT: &str = " of an agent";
+
 impl Person {
     pub fn sign(&self, event: &mut Event) {
         event.actor = Some(self.user.clone());
@@ -35,6 +39,25 @@ impl Person {
             groups: groups.map(|group| group.plain().into_owned()).collect(),
             identified_by: event.detail().text_at("identified_by").unwrap_or_default().into_owned(),
         }
+    }
+
+    /// The bearer of a token, which may name a user, an agent or nobody.
+    pub(crate) fn of_token(id: &str, user: Option<&str>, agent: Option<&str>, groups: &[String]) -> Self {
+        let mut identified_by = format!("{BY_TOKEN}{id}");
+        if user.is_none() && agent.is_some() {
+            identified_by.push_str(OF_AN_AGENT);
+        }
+        Self { user: user.or(agent).unwrap_or(id).to_owned(), groups: groups.to_vec(), identified_by }
+    }
+
+    /// Whether this is a token that names no person. One person may hold any number of those.
+    fn is_anonymous(&self) -> bool {
+        let token = self.identified_by.strip_prefix(BY_TOKEN);
+        token.is_some_and(|token| token == self.user || token.ends_with(OF_AN_AGENT))
+    }
+
+    fn shares_a_group_with(&self, other: &Self) -> bool {
+        self.groups.iter().any(|mine| other.groups.iter().any(|theirs| fold(mine) == fold(theirs)))
     }
 
     fn is(&self, name: &str) -> bool {
@@ -90,12 +113,19 @@ impl Hold {
     /// Takes in an event whose `ref` is this hold.
     pub fn follow(&mut self, event: &impl Row) {
         match event.kind() {
-            Some(Kind::Granted) => self.granted_by.extend(event.text(Column::Actor).map(str::to_owned)),
+            Some(Kind::Granted) if self.counts(&Person::who_signed(event)) => {
+                self.granted_by.extend(event.text(Column::Actor).map(str::to_owned));
+            }
             Some(Kind::Denied) => self.closed = Some(Standing::Denied),
             Some(Kind::Expired) => self.closed = Some(Standing::Expired),
             Some(Kind::Released) => self.closed = Some(Standing::Released),
             _ => {}
         }
+    }
+
+    /// Whether this person's approval can count towards the quorum, which is a number of different people.
+    fn counts(&self, person: &Person) -> bool {
+        self.quorum <= 1 || !person.is_anonymous()
     }
 
     pub fn standing(&self, at: Time) -> Standing {
@@ -141,6 +171,12 @@ impl Hold {
     pub fn check_vote(&self, person: &Person, grants: bool, at: Time) -> Result<()> {
         self.check_open(at)?;
         self.check_person(person)?;
+        if grants && !self.counts(person) {
+            return Err(Error::refused(format!(
+                "this token names no person, and a quorum of {} needs different people; approve with a token made with --user",
+                self.quorum
+            )));
+        }
         if grants && self.granted_by.iter().any(|user| person.is(user)) {
             return Err(Error::refused(format!(
                 "{} has already approved this; a quorum needs different people",
@@ -175,6 +211,9 @@ pub const GRANT_KEYS: [Column; 7] = [
     Column::Project,
 ];
 
+/// The key of `detail` that marks a withdrawal made with an administrator's token.
+pub(crate) const BY_ADMIN: &str = "admin";
+
 /// One person's approval of all like actions for a time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
@@ -196,6 +235,19 @@ impl Grant {
         })
     }
 
+    /// Checks that whoever signed a withdrawal gave this grant, shares a group with who did, or is an administrator.
+    pub(crate) fn check_withdrawal(&self, withdrawal: &Event) -> Result<()> {
+        let person = Person::who_signed(withdrawal);
+        if person.is(&self.by.user) || person.shares_a_group_with(&self.by) || withdrawal.flag(BY_ADMIN) {
+            return Ok(());
+        }
+        Err(Error::refused(format!(
+            "{} cannot withdraw a standing grant of {}; ask them, a member of one of their groups, or an admin",
+            quote(&person.user),
+            quote(&self.by.user)
+        )))
+    }
+
     /// The grants, by different people, that together meet the hold's quorum.
     pub fn covering<'a>(grants: &'a [Self], hold: &Hold, decision: &Event) -> Option<Vec<&'a Self>> {
         let within = |(key, glob): (&String, &String)| {
@@ -205,7 +257,8 @@ impl Grant {
         };
         let mut found: Vec<&Self> = Vec::new();
         for grant in grants.iter().filter(|grant| decision.at < grant.expires_at && grant.scope.iter().all(within)) {
-            if hold.check_person(&grant.by).is_ok() && !found.iter().any(|other| other.by.is(&grant.by.user)) {
+            let is_valid = hold.check_person(&grant.by).is_ok() && hold.counts(&grant.by);
+            if is_valid && !found.iter().any(|other| other.by.is(&grant.by.user)) {
                 found.push(grant);
             }
         }

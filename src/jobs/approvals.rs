@@ -1,13 +1,12 @@
-//! The human decision on a held action, and letting the action go ahead.
+//! The human decision on a held action.
 
 use super::{Workspace, audit, selection::Selection};
 use crate::domain::{
     Error, Result, Tenant,
-    approval::{GRANT_KEYS, Grant, Hold, Person, Standing},
+    approval::{BY_ADMIN, GRANT_KEYS, Grant, Hold, Person, Standing},
     event::{Column, Event, Kind, Row, Seq},
     json,
     message::{Intent, Submission},
-    proposal::Proposal,
     text::{self, quote},
     time::{Span, Time},
 };
@@ -65,7 +64,7 @@ impl Approval {
         Self::of(decision, &later)
     }
 
-    fn check_live(&self) -> Result<()> {
+    pub(super) fn check_live(&self) -> Result<()> {
         match self.decision.flag("history") {
             true => Err(Error::refused(format!("{} was loaded as history, so nothing waits for it", self.decision.id))),
             false => Ok(()),
@@ -154,6 +153,13 @@ fn signed(mut draft: Event, by: &Person, comment: Option<&str>) -> Result<Submis
     Ok(Submission::new(Intent::Review, draft))
 }
 
+fn withdrawal(grant: &Event) -> Result<Event> {
+    if Grant::made_by(grant).is_none() {
+        return Err(Error::input(format!("{} is no standing grant", quote(&grant.id))));
+    }
+    Ok(Event::about(grant, Kind::Denied, now()))
+}
+
 impl Workspace {
     /// Records one person's yes or no.
     pub fn review(&self, approval: &Approval, by: &Person, grants: bool, comment: Option<&str>) -> Result<Event> {
@@ -162,27 +168,6 @@ impl Workspace {
         approval.hold.check_vote(by, grants, now())?;
         let draft = Event::about(&approval.decision, if grants { Kind::Granted } else { Kind::Denied }, now());
         self.submit_one(signed(draft, by, comment)?)?.into_event()
-    }
-
-    /// Lets an approved action go ahead, once, if this is the very proposal that was approved.
-    pub fn release(&self, approval: &Approval, proposal: &Proposal) -> Result<Event> {
-        approval.check_live()?;
-        approval.hold.check_release(now())?;
-        let decision = &approval.decision;
-        if proposal.0.tenant != decision.tenant {
-            return Err(Error::refused(format!(
-                "this is not the proposal that {} approved: its tenant differs",
-                decision.id
-            )));
-        }
-        let make = |mut submission: Submission| {
-            let draft = &mut submission.draft;
-            (draft.kind, draft.r#ref, draft.request_id) =
-                (Kind::Released.name().to_owned(), Some(decision.id.clone()), decision.request_id.clone());
-            draft.put_detail("seq", decision.seq);
-            Submission { intent: Intent::Release, ..submission }
-        };
-        self.submit_fresh(std::slice::from_ref(proposal), make)?.remove(0).into_event()
     }
 
     /// Approves every held action within the scope, for a time.
@@ -209,8 +194,14 @@ impl Workspace {
 
     /// Ends a standing grant before its time.
     pub fn withdraw(&self, grant: &Event, by: &Person, comment: Option<&str>) -> Result<Event> {
-        Grant::made_by(grant).ok_or_else(|| Error::input(format!("{} is no standing grant", quote(&grant.id))))?;
-        self.submit_one(signed(Event::about(grant, Kind::Denied, now()), by, comment)?)?.into_event()
+        self.submit_one(signed(withdrawal(grant)?, by, comment)?)?.into_event()
+    }
+
+    /// Ends anyone's standing grant before its time.
+    pub(crate) fn withdraw_as_admin(&self, grant: &Event, by: &Person, comment: Option<&str>) -> Result<Event> {
+        let mut draft = withdrawal(grant)?;
+        draft.put_detail(BY_ADMIN, true);
+        self.submit_one(signed(draft, by, comment)?)?.into_event()
     }
 
     /// Records a notice for each approval that has lapsed in the last day. Gives how many.

@@ -21,6 +21,7 @@ pub mod notifier;
 pub mod period;
 pub mod policies;
 pub mod receipts;
+pub(crate) mod release;
 pub mod replay;
 pub mod selection;
 pub mod tokens;

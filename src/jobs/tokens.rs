@@ -41,8 +41,7 @@ impl Token {
 
     /// An agent's token counts as that agent, so that it cannot approve its own request.
     pub fn person(&self) -> Person {
-        let user = self.user.clone().or(self.agent.clone()).unwrap_or_else(|| self.id.clone());
-        Person { user, groups: self.groups.clone(), identified_by: format!("token {}", self.id) }
+        Person::of_token(&self.id, self.user.as_deref(), self.agent.as_deref(), &self.groups)
     }
 }
 

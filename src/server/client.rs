@@ -9,8 +9,8 @@ use crate::domain::{
     text::clip,
 };
 use crate::encoding::event_json;
-use crate::jobs::{Settings, Workspace, approvals::Approval, audit, receipts::Body};
-use crate::storage::{lock, now};
+use crate::jobs::{Settings, Workspace, approvals::Approval, audit, receipts::Body, release::IdempotencyKey};
+use crate::storage::{keys, lock, now};
 use std::{
     sync::{Arc, Mutex, mpsc},
     time::{Duration, Instant},
@@ -69,9 +69,13 @@ impl Client {
         let ((sender, receiver), client) = (mpsc::channel(), self.clone());
         std::thread::spawn(move || {
             let result = match &*client.place {
-                Place::Remote { url, token } => {
-                    remote(&Http { url, token, tenant: client.tenant.as_ref(), deadline: client.deadline })
-                }
+                Place::Remote { url, token } => remote(&Http {
+                    url,
+                    token,
+                    tenant: client.tenant.as_ref(),
+                    deadline: client.deadline,
+                    idempotency_key: None,
+                }),
                 Place::Local(settings, opened) => {
                     let workspace = match &mut *lock(opened) {
                         Some(workspace) => Ok(workspace.clone()),
@@ -149,19 +153,30 @@ impl Client {
                 }
             }
         }
-        let (tenant, own, path, sent) = (self.tenant.clone(), id.clone(), id.clone(), text.clone());
-        self.step(
-            move |workspace| {
-                workspace
-                    .release(
-                        &Approval::find(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &own)?,
-                        &Proposal::parse(text.as_bytes(), &Door::default())?,
-                    )
-                    .map(drop)
-            },
-            move |http| http.send(&["v1", "approvals", &path, "release"], Some(&sent)).map(drop),
-        )?;
+        let key: Arc<str> = keys::random()?.to_string().into();
+        // The release may be recorded though its answer is lost. The key makes a second try safe.
+        self.release(&id, &text, &key).or_else(|_| self.release(&id, &text, &key))?;
         Ok(Ruling::Go { decision: id.to_string(), warning: None })
+    }
+
+    fn release(&self, id: &Arc<str>, proposal: &Arc<str>, key: &Arc<str>) -> Result<()> {
+        let local = {
+            let (tenant, id, proposal, key) = (self.tenant.clone(), id.clone(), proposal.clone(), key.clone());
+            move |workspace: &Workspace| {
+                let trail = workspace.trail_of(tenant.as_ref())?;
+                let approval = Approval::find(&trail, tenant.as_ref(), &id)?;
+                let proposal = Proposal::parse(proposal.as_bytes(), &Door::default())?;
+                workspace.release_with_key(&approval, &proposal, Some(&IdempotencyKey::local(&key)?)).map(drop)
+            }
+        };
+        let remote = {
+            let (id, proposal, key) = (id.clone(), proposal.clone(), key.clone());
+            move |http: &Http| {
+                let http = Http { idempotency_key: Some(&key), ..*http };
+                http.send(&["v1", "approvals", &id, "release"], Some(&proposal)).map(drop)
+            }
+        };
+        self.step(local, remote)
     }
 
     /// With `linger`, it takes a moment if the approval is still pending.
@@ -212,6 +227,7 @@ struct Http<'a> {
     token: &'a str,
     tenant: Option<&'a Tenant>,
     deadline: Duration,
+    idempotency_key: Option<&'a str>,
 }
 
 impl Http<'_> {
@@ -234,9 +250,12 @@ impl Http<'_> {
         let client = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder }
             .build()
             .or_failed("cannot start an HTTP client")?;
-        let request = body.map_or(client.get(url.clone()), |body| {
+        let mut request = body.map_or(client.get(url.clone()), |body| {
             client.post(url.clone()).header("content-type", "application/json").body(body.to_owned())
         });
+        if let Some(key) = self.idempotency_key {
+            request = request.header("idempotency-key", key);
+        }
         let response = request.bearer_auth(self.token).send().or_failed("the gate cannot be reached")?;
         let (status, answer) =
             (response.status(), response.text().ok().and_then(|text| read_message(&text).ok()).unwrap_or_default());

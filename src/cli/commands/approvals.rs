@@ -18,6 +18,7 @@ use crate::jobs::{
     Workspace,
     approvals::{self, Approval},
     audit,
+    release::IdempotencyKey,
 };
 use crate::storage::now;
 use std::path::PathBuf;
@@ -46,6 +47,9 @@ pub enum Command {
         /// The arguments alone; the rest is taken from the record
         #[arg(long, value_name = "JSON")]
         args: Option<String>,
+        /// A random value of your own; a retry with the same one gets the first answer again
+        #[arg(long, value_name = "KEY")]
+        idempotency_key: Option<String>,
         #[arg(long)]
         tenant: Option<Tenant>,
     },
@@ -87,7 +91,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
         Command::List { all, filters } => return list(global, &workspace, &filters, all),
         Command::Grant(vote) => cast(&workspace, &vote, true)?,
         Command::Deny(vote) => cast(&workspace, &vote, false)?,
-        Command::Release { id, file, args, tenant } => {
+        Command::Release { id, file, args, idempotency_key, tenant } => {
             let approval = Approval::find(&workspace.trail()?, tenant.as_ref(), &id)?;
             let bytes = match args {
                 Some(args) => {
@@ -98,7 +102,9 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             };
             let proposal =
                 Proposal::parse(&bytes, &Door { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
-            (workspace.release(&approval, &proposal)?, "Released: the action may go ahead, once.".to_owned())
+            let key = idempotency_key.as_deref().map(IdempotencyKey::local).transpose()?;
+            let release = workspace.release_with_key(&approval, &proposal, key.as_ref())?;
+            (release, "Released: the action may go ahead, once.".to_owned())
         }
         Command::Standing { scope, span, tenant, comment, who } => {
             let event = workspace.grant_standing(

@@ -160,7 +160,7 @@ fn install(global: &Global, args: &Args) -> Result<()> {
     let words: Vec<_> = ["hook".to_owned(), "claude-code".to_owned()].into_iter().chain(flags).collect();
     let program = absolute(&std::env::current_exe().or_failed("cannot tell where this program is")?)?;
     // A hook that times out fails open, so Claude Code's limit lies well past ours.
-    let hook = json!({"type": "command", "command": program, "args": words, "timeout": (wait.0 + 4 * args.gate.deadline.0) / 1000 + 10, "onFailure": "block"});
+    let hook = json!({"type": "command", "command": program, "args": words, "timeout": (wait.0 + 5 * args.gate.deadline.0) / 1000 + 10, "onFailure": "block"});
     let text = files::read_if_there(&args.settings)?.filter(|text| !text.trim().is_empty());
     let mut settings: Value = text
         .map_or(Ok(json!({})), |text| serde_json::from_str(text.trim_start_matches('\u{feff}')))

@@ -225,11 +225,11 @@ impl Step<'_> {
 
     pub fn review(&mut self, mut draft: Event) -> Result<Answer> {
         self.stamp(&mut draft)?;
-        let is_withdrawal =
-            self.ledger.book(&draft.tenant)?.head().grants.iter().any(|grant| Some(&grant.id) == draft.r#ref.as_ref());
+        let grants = &self.ledger.book(&draft.tenant)?.head().grants;
+        let withdrawn = grants.iter().find(|grant| Some(&grant.id) == draft.r#ref.as_ref()).cloned();
         let checked = match Row::kind(&draft) {
             Some(Kind::Granted) if draft.r#ref.is_none() => Ok(()),
-            Some(Kind::Denied) if is_withdrawal => Ok(()),
+            Some(Kind::Denied) if let Some(grant) = &withdrawn => grant.check_withdrawal(&draft),
             Some(kind @ (Kind::Granted | Kind::Denied)) => or_answer!(self.open_hold(&draft)?).check_vote(
                 &Person::who_signed(&draft),
                 kind == Kind::Granted,

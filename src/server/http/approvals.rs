@@ -15,6 +15,8 @@ use crate::encoding::event_json;
 use crate::jobs::{
     approvals::{self, Approval},
     audit,
+    release::IdempotencyKey,
+    tokens::Scope,
 };
 use crate::storage::{now, trail::Trail};
 use axum::{http::StatusCode, response::IntoResponse};
@@ -82,6 +84,9 @@ pub(super) fn review(request: &Request, grants: bool) -> Reply {
     let (Vote { comment }, workspace, person) = (request.body()?, &request.app.workspace, request.token.person());
     let found = request.find(&request.id, false)?;
     let event = match Grant::made_by(&found.1) {
+        Some(_) if !grants && request.token.allows(&[Scope::Admin]) => {
+            workspace.withdraw_as_admin(&found.1, &person, comment.as_deref())?
+        }
         Some(_) if !grants => workspace.withdraw(&found.1, &person, comment.as_deref())?,
         _ => workspace.review(&approval(found)?, &person, grants, comment.as_deref())?,
     };
@@ -92,7 +97,10 @@ pub(super) fn release(request: &Request) -> Reply {
     let (text, approval) = (request.signed(Json(&request.stored()?)), approval(request.find(&request.id, true)?)?);
     let proposal =
         Proposal::parse(text.as_bytes(), &Door { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
-    Ok(raw(event_json::line(&request.app.workspace.release(&approval, &proposal)?)))
+    let header = request.head.headers.get("idempotency-key");
+    let key = header.map(|key| IdempotencyKey::new(&request.token.id, key.as_bytes())).transpose()?;
+    let release = request.app.workspace.release_with_key(&approval, &proposal, key.as_ref())?;
+    Ok(raw(event_json::line(&release)))
 }
 
 pub(super) fn grant_standing(request: &Request) -> Reply {
