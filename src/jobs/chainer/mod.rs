@@ -135,7 +135,7 @@ impl Chainer<'_> {
             Intent::Decide | Intent::Ingest => step.decide(draft, finding, intent == Intent::Ingest),
             Intent::Review => step.review(draft),
             Intent::Release => step.release(draft, finding),
-            Intent::Record => step.record(draft),
+            Intent::Record => step.record_masked(draft),
         }
     }
 }

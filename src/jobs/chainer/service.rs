@@ -223,7 +223,15 @@ impl<'a> Worker<'a> {
 
     fn step(&mut self, offset: i64, mut submission: Submission, seeded: Result<&MemoryTally, &Error>) -> Result<()> {
         self.partition.position.parked.remove(&offset);
-        let (origin, draft) = (submission.origin.take(), &submission.draft);
+        let mut origin = submission.origin.take();
+        // The evaluator kept a refused record because no policy that it knew of withholds anything.
+        if let Some(origin) = &mut origin
+            && !origin.record.is_empty()
+            && self.chainer.next_policy(&mut self.ledger, &submission)??.record.withholds()
+        {
+            origin.record.clear();
+        }
+        let draft = &submission.draft;
         let (tenant, request_id, recorded_at) = (draft.tenant.clone(), draft.request_id.clone(), draft.recorded_at);
         let asked = Asked::of(&submission);
         let batch =

@@ -60,6 +60,14 @@ impl Step<'_> {
         self.append(draft).map(Answer::recorded)
     }
 
+    /// Records a draft that may carry inputs. Its sender masked them under the policy that it knew, which may be older.
+    pub fn record_masked(&mut self, mut draft: Event) -> Result<Answer> {
+        if self.policy.record.withholds() {
+            evaluator::withhold(&self.policy, &mut draft, &self.chainer.key);
+        }
+        self.record(draft)
+    }
+
     pub fn activate(&mut self, mut draft: Event, own: bool) -> Result<Option<Event>> {
         let policy = self.policy.clone();
         self.ledger.put_document(&policy.hash, &policy.document)?;
