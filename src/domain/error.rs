@@ -21,11 +21,20 @@ pub enum ErrorKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<Cause>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Cause {
+    kind: ErrorKind,
+    message: String,
+    /// Whether any caller may read the message. A fault of the system may name a bucket, a broker or a path.
+    is_public: bool,
+}
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new((kind, message.into())))
+        let is_public = !matches!(kind, ErrorKind::Failed | ErrorKind::Damaged);
+        Self(Box::new(Cause { kind, message: message.into(), is_public }))
     }
 
     pub fn input(message: impl Into<String>) -> Self {
@@ -49,7 +58,24 @@ impl Error {
     }
 
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
+    }
+
+    /// Says that the message names nothing but the caller's own request and chain.
+    pub(crate) fn public(mut self) -> Self {
+        self.0.is_public = true;
+        self
+    }
+
+    /// The message for a caller who does not run the system.
+    pub(crate) fn public_message(&self) -> &str {
+        match self.0.kind {
+            _ if self.0.is_public => &self.0.message,
+            ErrorKind::Damaged => "stored data is missing or damaged; the operator finds the cause in the server's log",
+            _ => {
+                "the log or the archive cannot be used just now, so nothing may go ahead; send it again with the same id. The operator finds the cause in the server's log"
+            }
+        }
     }
 
     /// Puts the place in front of the cause.
@@ -60,7 +86,7 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0.1)
+        out.write_str(&self.0.message)
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{
     Error, Result,
     decision::{Finding, Outcome},
-    event::{Event, Seq},
+    event::{Event, Row, Seq},
     named_enum,
     time::Time,
 };
@@ -49,6 +49,22 @@ pub struct Submission {
 impl Submission {
     pub fn new(intent: Intent, draft: Event) -> Self {
         Self { intent, origin: None, known_tenant_only: false, wants_event: true, finding: None, draft }
+    }
+}
+
+/// The key of a policy change's `detail` that holds the start of the hash that its author believes to be in force.
+pub(crate) const EXPECTED_POLICY: &str = "expected";
+
+/// Fails if a policy change names the version that it replaces, and another is in force.
+pub(crate) fn check_expected_policy(change: &Event, in_force: &str) -> Result<()> {
+    match Row::detail(change).text_at(EXPECTED_POLICY) {
+        Some(expected) if !in_force.starts_with(&*expected) => Err(Error::new(
+            super::ErrorKind::Conflict,
+            format!(
+                "the policy in force is {in_force}, not {expected}, so nothing is changed; look at what has changed since, then try again"
+            ),
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -146,7 +162,7 @@ impl Answer {
         match (self.status, &self.error) {
             (Status::Conflict, Some(why)) => Err(Error::new(super::ErrorKind::Conflict, why)),
             (Status::Refused, Some(why)) => Err(Error::refused(why)),
-            (_, Some(why)) => Err(Error::failed(why)),
+            (_, Some(why)) => Err(Error::failed(why).public()),
             (_, None) => Ok(self),
         }
     }

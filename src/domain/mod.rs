@@ -1,6 +1,7 @@
 //! The rules of the product as pure functions: no clock, no randomness, no I/O.
 
 pub mod approval;
+pub(crate) mod clock;
 pub mod decimal;
 pub mod decision;
 pub mod digest;

@@ -1,24 +1,38 @@
 //! Group commit: the proposals that arrive while one transaction is being made durable share the next.
 
 use super::Workspace;
-use crate::domain::{Error, Result, message::Answer, proposal::Proposal};
-use crate::storage::lock;
+use crate::domain::{
+    Error, Result,
+    message::{Answer, Status},
+    proposal::Proposal,
+};
+use crate::storage::{lock, log::memory::partition_of, runtime, threads};
 use std::{
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, Mutex, Weak, mpsc},
     time::Instant,
 };
 use tokio::sync::oneshot;
 
 const PROPOSALS_MAX: usize = 2000;
+/// How many tenants can wait for a backfill at once, each on a thread of its own.
+const SLOW_LANES: usize = 16;
 
 struct Waiting {
     proposals: Vec<Proposal>,
     since: Instant,
-    answers: oneshot::Sender<Result<Vec<Answer>>>,
+    answers: oneshot::Sender<Result<Vec<(Proposal, Answer)>>>,
 }
 
 /// The caller bounds how many wait.
-pub struct Batcher(mpsc::Sender<Waiting>);
+pub struct Batcher {
+    queue: mpsc::Sender<Waiting>,
+    workspace: Weak<Workspace>,
+    slow_lanes: [tokio::sync::Mutex<()>; SLOW_LANES],
+}
+
+fn no_answer() -> Error {
+    Error::failed("the gate gave no answer, so nothing may go ahead; send it again with the same id").public()
+}
 
 impl Batcher {
     pub fn start(workspace: &Arc<Workspace>) -> Self {
@@ -27,22 +41,41 @@ impl Batcher {
         // SQLite has one writer. On Kafka a batch spends its time waiting, so several can be under way.
         for _ in 0..if workspace.settings.kafka.is_some() { 4 } else { 1 } {
             let (workspace, receiver) = (Arc::downgrade(workspace), receiver.clone());
-            std::thread::spawn(move || {
+            threads::spawn("batcher", move || {
                 while let Some((batch, workspace)) = next(&receiver).zip(workspace.upgrade()) {
                     decide(&workspace, batch);
                 }
             });
         }
-        Self(sender)
+        Self { queue: sender, workspace: Arc::downgrade(workspace), slow_lanes: Default::default() }
     }
 
     /// Answers once the proposals' events are durable.
     pub async fn decide(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
-        let (answers, answered) = oneshot::channel();
-        drop(self.0.send(Waiting { proposals, since: Instant::now(), answers }));
-        answered.await.unwrap_or_else(|_| {
-            Err(Error::failed("the gate gave no answer, so nothing may go ahead; send it again with the same id"))
-        })
+        let (sender, receiver) = oneshot::channel();
+        drop(self.queue.send(Waiting { proposals, since: Instant::now(), answers: sender }));
+        let mut answers = Vec::new();
+        let mut deferred = Vec::new();
+        for (proposal, answer) in receiver.await.map_err(|_| no_answer())?? {
+            if answer.status == Status::Retry {
+                deferred.push(proposal);
+            }
+            answers.push(answer);
+        }
+        if !deferred.is_empty() {
+            let second_answers = self.decide_apart(deferred).await?;
+            let slots = answers.iter_mut().filter(|answer| answer.status == Status::Retry);
+            slots.zip(second_answers).for_each(|(slot, answer)| *slot = answer);
+        }
+        Ok(answers)
+    }
+
+    /// Decides outside the shared batches, where a tenant's wait for its new limits holds up no other.
+    async fn decide_apart(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
+        let lane = partition_of(&proposals[0].0.tenant, SLOW_LANES as i32);
+        let _turn = self.slow_lanes[lane as usize].lock().await;
+        let workspace = self.workspace.upgrade().ok_or_else(no_answer)?;
+        runtime().spawn_blocking(move || workspace.decide_all(&proposals)).await.map_err(|_| no_answer())?
     }
 }
 
@@ -67,7 +100,8 @@ fn decide(workspace: &Workspace, mut batch: Vec<Waiting>) {
     });
     let counts: Vec<_> = batch.iter().map(|waiting| waiting.proposals.len()).collect();
     let proposals: Vec<_> = batch.iter_mut().flat_map(|waiting| std::mem::take(&mut waiting.proposals)).collect();
-    let mut answers = workspace.decide_all(&proposals).map(Vec::into_iter);
+    let answers = workspace.decide_without_waiting(&proposals);
+    let mut answers = answers.map(|answers| proposals.into_iter().zip(answers));
     for (waiting, count) in batch.into_iter().zip(counts) {
         drop(
             waiting

@@ -1,6 +1,6 @@
 //! The gate for callers in this process: a proposal in, a recorded answer out.
 
-use super::{Workspace, evaluator};
+use super::{Workspace, chainer::embedded::OnBackfill, evaluator};
 use crate::domain::{
     Error, Result,
     event::Event,
@@ -17,18 +17,8 @@ impl Workspace {
     /// Evaluates proposals, lets `adjust` finish each submission, and submits them. Those that are told to retry are
     /// evaluated anew.
     pub fn submit_fresh(&self, items: &[Proposal], adjust: impl Fn(Submission) -> Submission) -> Result<Vec<Answer>> {
-        self.prepare()?;
         let evaluate = |chosen: &mut dyn Iterator<Item = &Proposal>| {
-            let (mut policies, key) = (BTreeMap::new(), self.request_key()?);
-            let each = |proposal: &Proposal| {
-                let policy = match policies.entry(proposal.0.tenant.clone()) {
-                    Entry::Occupied(known) => known.into_mut(),
-                    Entry::Vacant(slot) => slot.insert(self.policy(&proposal.0.tenant)?),
-                };
-                let submission = evaluator::prepare(policy, proposal.clone(), &key, now());
-                Ok(adjust(Submission { known_tenant_only: self.settings.refuse_unknown_tenants, ..submission }))
-            };
-            chosen.map(each).collect::<Result<Vec<_>>>()
+            Ok::<_, Error>(self.evaluate(chosen)?.into_iter().map(&adjust).collect())
         };
         let mut answers = self.submit(evaluate(&mut items.iter())?)?;
         for _ in 1..TRIES_MAX {
@@ -41,6 +31,27 @@ impl Workspace {
             again.into_iter().zip(self.submit(batch)?).for_each(|(index, answer)| answers[index] = answer);
         }
         Ok(answers)
+    }
+
+    fn evaluate<'a>(&self, proposals: impl Iterator<Item = &'a Proposal>) -> Result<Vec<Submission>> {
+        self.prepare()?;
+        let key = self.request_key()?;
+        let mut policies = BTreeMap::new();
+        let mut submissions = Vec::new();
+        for proposal in proposals {
+            let policy = match policies.entry(proposal.0.tenant.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => slot.insert(self.policy(&proposal.0.tenant)?),
+            };
+            let submission = evaluator::prepare(policy, proposal.clone(), &key, now());
+            submissions.push(Submission { known_tenant_only: self.settings.refuse_unknown_tenants, ..submission });
+        }
+        Ok(submissions)
+    }
+
+    /// One try at `decide_all` that waits for no backfill. The caller sends again those that are told to retry.
+    pub(super) fn decide_without_waiting(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
+        self.submit_with(self.evaluate(proposals.iter())?, OnBackfill::Defer)
     }
 
     /// Decides live proposals in order.

@@ -24,6 +24,7 @@ pub mod receipts;
 pub(crate) mod release;
 pub mod replay;
 pub mod selection;
+pub(crate) mod supervisor;
 pub mod tokens;
 pub mod verify;
 mod workspace;

@@ -9,7 +9,7 @@ use crate::storage::{
         lag::{Gauge, Lag},
     },
     metrics::{self, Readings},
-    now,
+    now, threads,
 };
 use std::{
     collections::BTreeMap,
@@ -46,14 +46,18 @@ impl Monitor {
     fn check_log(&self) -> Result<()> {
         match &self.workspace.backend {
             Backend::Kafka(kafka) => kafka.check_up(),
-            Backend::Embedded(log) if log.exists() => log.backlog().map(drop),
+            Backend::Embedded(log) if log.exists() => log.check_ready(),
             Backend::Embedded(_) => Ok(()),
         }
     }
 
     /// Why work should not be sent here now, if there is a reason.
     pub fn check_ready(&self) -> Result<()> {
-        if self.stop.requested() { Err(Error::failed("this process is stopping")) } else { self.check_log() }
+        threads::check_alive()?;
+        if self.stop.requested() {
+            return Err(Error::failed("this process is stopping"));
+        }
+        self.check_log()
     }
 
     pub fn metrics(&self) -> String {

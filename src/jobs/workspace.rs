@@ -1,6 +1,12 @@
 //! The log, the archive and the keys that jobs work on.
 
-use super::{chainer, policies::Compiled};
+use super::{
+    chainer::{
+        self,
+        embedded::{Embedded, OnBackfill},
+    },
+    policies::Compiled,
+};
 use crate::domain::{
     Result, Tenant,
     digest::RequestKey,
@@ -18,6 +24,7 @@ use crate::storage::{
         sqlite::Sqlite,
     },
     metrics::{Answered, Asked},
+    threads,
     trail::Trail,
 };
 use std::{
@@ -143,7 +150,7 @@ impl Workspace {
                 let run = move || {
                     chainer::service::run(&kafka, &archive, &own).unwrap_or_else(|error| tracing::error!("{error}"))
                 };
-                Some((stop, std::thread::spawn(run)))
+                Some((stop, threads::spawn("chainer", run)))
             }
             _ => None,
         });
@@ -152,13 +159,19 @@ impl Workspace {
 
     /// Gives each submission's answer, once its event is durable.
     pub fn submit(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
+        self.submit_with(batch, OnBackfill::Wait)
+    }
+
+    pub(super) fn submit_with(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
         self.prepare()?;
         let chainer = chainer::Chainer { compiled: &self.compiled, key: self.request_key()? };
-        // On Kafka the chainer counts, so that each decision is counted once.
-        let asked: Vec<_> = batch.iter().filter(|_| self.settings.kafka.is_none()).map(Asked::of).collect();
-        let answers = self
-            .log()
-            .submit(batch, &|ledger, queue| chainer.run_queue(ledger, queue, |tenant| self.trail_of(Some(tenant))))?;
+        let trail = |tenant: &Tenant| self.trail_of(Some(tenant));
+        let Backend::Embedded(log) = &self.backend else {
+            // On Kafka the chainer keeps the metrics, so that each decision is counted once.
+            return self.log().submit(batch, &|ledger, queue| chainer.run_queue(ledger, queue, trail));
+        };
+        let asked: Vec<_> = batch.iter().map(Asked::of).collect();
+        let answers = Embedded { chainer, log, trail: &trail }.submit(batch, on_backfill)?;
         let mut answered = Answered::default();
         asked.into_iter().zip(&answers).for_each(|(asked, answer)| answered.add(asked, answer));
         answered.committed();

@@ -1,7 +1,7 @@
 //! Metrics, health and readiness. On a port of their own they take no token.
 
 use crate::jobs::monitor::Monitor;
-use crate::storage::metrics;
+use crate::storage::{metrics, threads};
 use axum::{
     Json, Router,
     http::{StatusCode, header},
@@ -11,7 +11,7 @@ use axum::{
 use serde_json::json;
 use std::sync::Arc;
 
-/// Health says only that the process answers: a restart does not mend a log that is down.
+/// Health says only that the process has all its threads: a restart does not mend a log that is down.
 pub(super) fn probes<S: Clone + Send + Sync + 'static>(monitor: &Arc<Monitor>) -> Router<S> {
     let monitor = monitor.clone();
     let ready = async move || match tokio::task::spawn_blocking(move || monitor.check_ready()).await {
@@ -19,7 +19,10 @@ pub(super) fn probes<S: Clone + Send + Sync + 'static>(monitor: &Arc<Monitor>) -
         // The cause names brokers and paths, so it goes to the log and not to a caller with no token.
         _ => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "unavailable"}))),
     };
-    let healthy = get(async || Json(json!({"status": "ok"})));
+    let healthy = get(async || match threads::check_alive() {
+        Ok(()) => (StatusCode::OK, Json(json!({"status": "ok"}))),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "unavailable"}))),
+    });
     Router::new().route("/healthz", healthy.clone()).route("/health", healthy).route("/readyz", get(ready))
 }
 

@@ -1,6 +1,7 @@
 //! The only code that talks to a broker, a database, an object store or the file system.
 
 pub mod archive;
+pub(crate) mod clock;
 pub mod files;
 pub mod foreign;
 pub mod input;
@@ -9,6 +10,7 @@ pub mod log;
 pub mod metrics;
 pub mod post;
 pub mod sort;
+pub(crate) mod threads;
 pub mod trail;
 
 use crate::domain::time::Time;

@@ -10,11 +10,13 @@ use crate::jobs::{
     chainer, erase, evaluator,
     monitor::Monitor,
     notifier::Notifier,
+    supervisor,
 };
 use crate::server::Listener;
 use crate::storage::{
     Stop, metrics, now,
     post::{self, Mailer, Webhook},
+    threads,
 };
 use std::{sync::Arc, time::Duration};
 
@@ -145,11 +147,12 @@ impl Services {
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         metrics::started(role);
+        let work = || supervisor::supervise(stop, work);
         let Some(address) = self.metrics_listen.as_deref().filter(|address| !address.is_empty()) else { return work() };
         let (listener, ended) = (Listener::bind_for("--metrics-listen", address, None)?, Stop::default());
         tracing::info!(url = listener.url(), "metrics");
         let (monitor, own) = (Monitor::start(workspace, stop, role != Stage::Evaluator.name()), ended.clone());
-        let serving = std::thread::spawn(move || listener.serve_operations(monitor, &own));
+        let serving = threads::spawn("metrics", move || listener.serve_operations(monitor, &own));
         let result = work();
         ended.request();
         drop(serving.join());
@@ -170,8 +173,10 @@ impl Services {
             _ => Ok(()),
         };
         std::thread::scope(|scope| {
-            let running: Vec<_> =
-                stages.iter().map(|stage| scope.spawn(|| run(stage).inspect_err(|_| stop.request()))).collect();
+            let mut running = Vec::new();
+            for stage in stages {
+                running.push(threads::spawn_in(scope, stage.name(), || run(stage).inspect_err(|_| stop.request())));
+            }
             running
                 .into_iter()
                 .try_for_each(|stage| stage.join().unwrap_or_else(|_| Err(Error::failed("a stage broke down"))))

@@ -7,7 +7,7 @@ use crate::cli::{
 use crate::domain::{Result, time::DAY};
 use crate::jobs::tokens::{Scope, Token, Tokens};
 use crate::server::{Listener, Tls};
-use crate::storage::now;
+use crate::storage::{now, threads};
 use serde_json::json;
 use std::{path::PathBuf, sync::Arc};
 
@@ -76,7 +76,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let stages: &[_] = if global.address().is_some() { &[] } else { &[Stage::Archiver, Stage::Notifier] };
     args.services.watched(&workspace, "server", &stop, || {
         std::thread::scope(|scope| {
-            scope.spawn(|| listener.serve(&workspace, &stop));
+            threads::spawn_in(scope, "server", || listener.serve(&workspace, &stop));
             args.services.run(&workspace, stages, &stop).inspect_err(|_| stop.request())
         })
     })?;

@@ -13,7 +13,7 @@ use crate::domain::{
 use crate::encoding::chain::{self, Tip};
 use crate::jobs::{checkpoints, policies::Compiled, replay::columns_of};
 use crate::storage::{
-    log::{Book, Ledger, RETRY_HORIZON, Recalled, memory::MemoryLedger},
+    log::{Book, Ledger, RETRY_HORIZON, RETRY_MILLIS, Recalled, memory::MemoryLedger},
     trail::{Query, Trail},
 };
 use std::{collections::BTreeMap, sync::Arc};
@@ -87,7 +87,11 @@ pub(super) type Basis = (Tenant, Seq, Vec<Key>);
 
 impl Seeding {
     pub(super) fn basis(&self) -> Basis {
-        (self.tenant.clone(), self.last, self.trackers.iter().map(|tracker| tracker.id).collect())
+        (self.tenant.clone(), self.last, self.tracker_ids())
+    }
+
+    pub(super) fn tracker_ids(&self) -> Vec<Key> {
+        self.trackers.iter().map(|tracker| tracker.id).collect()
     }
 
     pub fn query(&self) -> Query {
@@ -96,9 +100,14 @@ impl Seeding {
     }
 
     pub fn run(&self, trail: &Trail) -> Result<MemoryTally> {
+        self.run_after(0, trail)
+    }
+
+    /// Counts only the events after `counted`.
+    pub(super) fn run_after(&self, counted: Seq, trail: &Trail) -> Result<MemoryTally> {
         let mut tally = MemoryTally::default();
-        if !self.trackers.is_empty() {
-            trail.rows(&self.tenant, &self.query(), |row| {
+        if !self.trackers.is_empty() && counted < self.last {
+            trail.rows(&self.tenant, &self.query().seqs(counted + 1, self.last), |row| {
                 count_recorded(&self.trackers, row, &mut tally).map(|()| true)
             })?;
         }
@@ -172,9 +181,17 @@ fn rebuild_chain(
             last + 1
         )));
     }
+    let mut clock = Time::default();
+    trail.rows(tenant, &Query::of(&[Column::Kind, Column::At]).seqs((last - RETRY_HORIZON).max(1), last), |row| {
+        if row.kind().is_some_and(Kind::keeps_time) {
+            clock = row.at();
+        }
+        Ok(true)
+    })?;
     // Only the newest ids and the events about approvals leave more than a tip and a clock behind.
     let matters = |row: &dyn Row| {
         row.seq() > last - RETRY_HORIZON
+            || row.at() >= clock.minus(RETRY_MILLIS)
             || row.kind() != Some(Kind::Decided)
             || row.outcome() == Some(Outcome::RequireApproval)
     };

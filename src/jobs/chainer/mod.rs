@@ -1,5 +1,6 @@
-//! The chainer: submissions to links. It reads no clock, so a successor or a zombie computes the same bytes.
+//! The chainer: submissions to links. It reads no clock of its own, so a successor or a zombie computes the same bytes.
 
+pub(crate) mod embedded;
 mod fold;
 pub mod service;
 mod step;
@@ -10,10 +11,11 @@ pub use step::conflict;
 use super::policies::Compiled;
 use crate::domain::{
     Error, Result, Tenant,
+    clock::Clocks,
     decision::MemoryTally,
-    digest::RequestKey,
-    event::Row,
-    message::{Answer, Intent, Status, Submission},
+    digest::{Digest, RequestKey},
+    event::{Event, Row},
+    message::{Answer, Intent, Status, Submission, check_expected_policy},
     policy::{self, Policy},
 };
 use crate::storage::{log::Ledger, trail::Trail};
@@ -34,28 +36,57 @@ impl Chainer<'_> {
         queue: &mut VecDeque<Submission>,
         trail: impl Fn(&Tenant) -> Result<Trail>,
     ) -> Result<Vec<Answer>> {
-        let (mut answers, mut counted) = (Vec::new(), None);
-        let nothing = Ok(MemoryTally::default());
+        self.answer_queue(ledger, queue, None, |_, seeding| {
+            Ok(Some(trail(&seeding.tenant).and_then(|trail| seeding.run(&trail))))
+        })
+    }
+
+    /// `run_queue`, with a check of the writer's clock. If `count` gives `None`, the submission stays in the queue.
+    fn answer_queue(
+        &self,
+        ledger: &mut dyn Ledger,
+        queue: &mut VecDeque<Submission>,
+        clocks: Option<Clocks>,
+        count: impl Fn(&mut dyn Ledger, &Seeding) -> Result<Option<Result<MemoryTally>>>,
+    ) -> Result<Vec<Answer>> {
+        let mut answers = Vec::new();
+        // A submission that is declined activates nothing, and the next one needs the same counts.
+        let mut counted: Option<(fold::Basis, Result<MemoryTally>)> = None;
+        let nothing = MemoryTally::default();
         while let Some(submission) = queue.pop_front() {
-            let seeded = match (self.seeding(ledger, &submission)?, &mut counted) {
-                (None, _) => &nothing,
-                // A submission that is declined activates nothing, and the next one needs the same counts.
-                (Some(seeding), Some((basis, seeded))) if seeding.basis() == *basis => &*seeded,
-                (Some(seeding), counted) if answers.is_empty() => {
-                    &counted.insert((seeding.basis(), trail(&seeding.tenant).and_then(|trail| seeding.run(&trail)))).1
+            let is_history = submission.intent == Intent::Ingest;
+            let answer = if let Some(declined) = self.check_writer(ledger, &submission, clocks)? {
+                declined
+            } else if let Some(seeding) = self.seeding(ledger, &submission)? {
+                if answers.is_empty() {
+                    counted = count(ledger, &seeding)?.map(|counts| (seeding.basis(), counts));
                 }
-                (Some(_), _) => {
+                let Some((_, counts)) = counted.as_ref().filter(|(basis, _)| *basis == seeding.basis()) else {
                     queue.push_front(submission);
                     break;
-                }
+                };
+                self.step_with(ledger, submission, counts.as_ref())?
+            } else {
+                self.step_with(ledger, submission, Ok(&nothing))?
             };
-            let is_history = submission.intent == Intent::Ingest;
-            let answer = self.step_with(ledger, submission, seeded.as_ref())?;
             // History must come in order, so none may pass a record that has to be sent again.
             let held_back = if is_history && answer.status == Status::Retry { queue.drain(..).count() } else { 0 };
             answers.extend(std::iter::repeat_n(answer, 1 + held_back));
         }
         Ok(answers)
+    }
+
+    /// What Kafka checks outside the chainer's step: the writer's clock, and the default policy that it expects.
+    fn check_writer(
+        &self,
+        ledger: &mut dyn Ledger,
+        submission: &Submission,
+        clocks: Option<Clocks>,
+    ) -> Result<Option<Answer>> {
+        if submission.intent == Intent::SetDefault {
+            return conflicting_change(ledger, &submission.draft);
+        }
+        wrong_clock(ledger, submission, clocks)
     }
 
     /// The policy that will be in force for a submission. An `Err` inside is a document that does not compile.
@@ -104,12 +135,15 @@ impl Chainer<'_> {
             (Ok(policy), Ok(seeded)) => (policy, seeded),
             (Err(error), _) => return Ok(Answer::declined(Status::Refused, error)),
             (_, Err(error)) => {
-                return Ok(Answer::declined(
-                    Status::Retry,
-                    format!("the new limits cannot be counted from the trail: {error}"),
-                ));
+                tracing::warn!(tenant = %submission.draft.tenant, "the new limits cannot be counted: {error}");
+                return Ok(retry("the new limits cannot be counted from the trail", submission.intent, error));
             }
         };
+        if matches!(submission.intent, Intent::Activate | Intent::Inherit)
+            && let Some(conflict) = conflicting_change(ledger, &submission.draft)?
+        {
+            return Ok(conflict);
+        }
         let Submission { intent, known_tenant_only, wants_event, finding, draft, .. } = submission;
         let tenant = draft.tenant.clone();
         let is_unknown = known_tenant_only && ledger.book(&tenant)?.head().tip.seq == 0;
@@ -138,4 +172,28 @@ impl Chainer<'_> {
             Intent::Record => step.record_masked(draft),
         }
     }
+}
+
+/// The answer to a submission whose writer has a wrong clock.
+fn wrong_clock(ledger: &mut dyn Ledger, submission: &Submission, clocks: Option<Clocks>) -> Result<Option<Answer>> {
+    let Some(clocks) = clocks else { return Ok(None) };
+    let tenant_clock = ledger.book(&submission.draft.tenant)?.head().clock;
+    Ok(clocks.check(submission, tenant_clock).err().map(|error| Answer::declined(Status::Retry, error)))
+}
+
+/// The answer to a policy change that expects another version than the one that governs its tenant.
+fn conflicting_change(ledger: &mut dyn Ledger, change: &Event) -> Result<Option<Answer>> {
+    let head = ledger.book(&change.tenant)?.head();
+    let in_force = if head.own_policy { head.policy.clone() } else { ledger.default_policy()? };
+    let in_force = in_force.unwrap_or_else(|| Digest::of(policy::EMPTY).to_string());
+    Ok(check_expected_policy(change, &in_force).err().map(|error| Answer::declined(Status::Conflict, error)))
+}
+
+/// Tells a writer to try again later. The cause may name a bucket or a path, so only an operator's command gets it.
+fn retry(what: &str, intent: Intent, cause: impl std::fmt::Display) -> Answer {
+    let why = match intent {
+        Intent::Activate | Intent::Inherit | Intent::SetDefault | Intent::Ingest => format!("{what}: {cause}"),
+        _ => format!("{what}; send it again later. The operator finds the cause in the chainer's log"),
+    };
+    Answer::declined(Status::Retry, why)
 }

@@ -3,10 +3,11 @@
 use super::{
     Chainer, Seeding,
     fold::{Basis, rebuild_apart},
-    fold_recorded,
+    fold_recorded, retry, wrong_clock,
 };
 use crate::domain::{
     Error, Result, Tenant,
+    clock::Clocks,
     decision::MemoryTally,
     message::{Answer, Intent, Status, Submission},
 };
@@ -41,6 +42,8 @@ const PARKED_MAX: usize = 10_000;
 /// Evaluators hold a flood back by what is reported, so it must be fresh. An idle report keeps it from expiring.
 const REPORT_BUSY: Duration = Duration::from_millis(100);
 const REPORT_IDLE: Duration = Duration::from_secs(30);
+/// How often the chainer makes sure that the decisions topic is still the one that its offsets belong to.
+const TOPIC_CHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub fn run(kafka: &Kafka, archive: &Archive, stop: &Stop) -> Result<()> {
     let compiled = Compiled::default();
@@ -78,6 +81,7 @@ pub struct Worker<'a> {
     /// The last batch of history in which a record was told to retry, and that answer. History must come in order,
     /// so the rest of the batch gets it too.
     held_back: BTreeMap<Tenant, (Vec<u8>, Answer)>,
+    topic_checked: Instant,
 }
 
 /// A tenant whose new limits are being seeded, and its submissions with their offsets.
@@ -116,7 +120,20 @@ impl<'a> Worker<'a> {
         let first = partition.position.parked.first().copied().unwrap_or(partition.position.next);
         let reader = broker.cursor("chainer-progress", Topic::Decisions, number, first)?;
         let (outgoing, answered, parked, seeded, held_back) = Default::default();
-        Ok(Self { chainer, broker, archive, reader, partition, ledger, outgoing, answered, parked, seeded, held_back })
+        Ok(Self {
+            chainer,
+            broker,
+            archive,
+            reader,
+            partition,
+            ledger,
+            outgoing,
+            answered,
+            parked,
+            seeded,
+            held_back,
+            topic_checked: Instant::now(),
+        })
     }
 
     /// Takes up to `most` waiting submissions, and commits what comes of them.
@@ -127,14 +144,27 @@ impl<'a> Worker<'a> {
             && bytes < BATCH_BYTES_MAX
             && self.partition.position.parked.len() < PARKED_MAX.max(self.unread_parked(self.reader.next_offset()))
         {
+            let expected = self.reader.next_offset();
             let mut read = None;
             self.reader.next(wait, &mut |entry| {
                 let payload = entry.payload.unwrap_or_default();
-                read = Some((entry.offset, payload.len(), Submission::decode(payload)));
+                let is_newer = Submission::codec().is_of_another_schema(payload);
+                read = Some((entry.offset, payload.len(), is_newer, Submission::decode(payload)));
             })?;
-            let Some((offset, length, submission)) = read else { break };
+            let Some((offset, length, is_newer, submission)) = read else { break };
+            if offset < expected {
+                return Err(Error::failed("the decisions topic has gone back, as when it is made anew"));
+            }
+            if is_newer && offset >= self.partition.position.next {
+                return self.halt_at(offset);
+            }
             (records, bytes, wait) = (records + 1, bytes + length, Duration::ZERO);
             self.read(offset, submission)?;
+        }
+        // It comes before the commit, so that nothing read from a new topic at the old one's offsets is recorded.
+        if self.topic_checked.elapsed() >= TOPIC_CHECK_EVERY {
+            self.partition.check_topic()?;
+            self.topic_checked = Instant::now();
         }
         let resumed = self.resume()?;
         if records > 0 || resumed || self.partition.wants_snapshot() {
@@ -143,6 +173,17 @@ impl<'a> Worker<'a> {
             self.broker.wait();
         }
         Ok(())
+    }
+
+    /// Answers what came before a record of an unknown schema, and stops there. Passing over it would lose a decision.
+    fn halt_at(&mut self, offset: i64) -> Result<()> {
+        self.partition.check_topic()?;
+        if !self.outgoing.is_empty() {
+            self.commit()?;
+        }
+        Err(Error::damaged(format!(
+            "the record at offset {offset} of the decisions topic has an Avro schema that this version does not know, so its partition is halted; upgrade the chainer"
+        )))
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -176,6 +217,14 @@ impl<'a> Worker<'a> {
             if std::mem::replace(taken, place.offset.max(*taken)) >= place.offset {
                 return Ok(());
             }
+        }
+        let (appended, sent) = self.reader.times();
+        // A record that is read again was parked, so it has passed this check.
+        if let Some(reference) = appended
+            && is_new
+            && let Some(answer) = wrong_clock(&mut self.ledger, &submission, Some(Clocks { writer: sent, reference }))?
+        {
+            return self.answer(submission, |_, _| Ok(answer));
         }
         self.take(offset, submission)
     }
@@ -221,8 +270,26 @@ impl<'a> Worker<'a> {
         }
     }
 
-    fn step(&mut self, offset: i64, mut submission: Submission, seeded: Result<&MemoryTally, &Error>) -> Result<()> {
+    fn step(&mut self, offset: i64, submission: Submission, seeded: Result<&MemoryTally, &Error>) -> Result<()> {
         self.partition.position.parked.remove(&offset);
+        self.answer(submission, |worker, submission| {
+            let tenant = &submission.draft.tenant;
+            match worker.ledger.halted().get(tenant) {
+                Some(why) => {
+                    let what = format!("the chain of {tenant} is halted, so nothing may go ahead");
+                    Ok(retry(&what, submission.intent, format_args!("{why}; then restart the chainer")))
+                }
+                None => worker.chainer.step_with(&mut worker.ledger, submission, seeded),
+            }
+        })
+    }
+
+    /// Queues the answer that `decide` gives, unless the submission is history that must wait for an earlier record.
+    fn answer(
+        &mut self,
+        mut submission: Submission,
+        decide: impl FnOnce(&mut Self, Submission) -> Result<Answer>,
+    ) -> Result<()> {
         let mut origin = submission.origin.take();
         // The evaluator kept a refused record because no policy that it knew of withholds anything.
         if let Some(origin) = &mut origin
@@ -237,13 +304,9 @@ impl<'a> Worker<'a> {
         let batch =
             origin.as_ref().filter(|_| submission.intent == Intent::Ingest).map(|origin| batch_of(&origin.correlation));
         let held_back = self.held_back.get(&tenant).filter(|(held, _)| Some(&held[..]) == batch);
-        let answer = match (self.ledger.halted().get(&tenant), held_back) {
-            (_, Some((_, answer))) => answer.clone(),
-            (Some(why), _) => Answer::declined(
-                Status::Retry,
-                format!("the chain of {tenant} is halted, so nothing may go ahead: {why}; then restart the chainer"),
-            ),
-            _ => self.chainer.step_with(&mut self.ledger, submission, seeded)?,
+        let answer = match held_back {
+            Some((_, answer)) => answer.clone(),
+            None => decide(self, submission)?,
         };
         if let Some(batch) = batch.filter(|_| answer.status == Status::Retry) {
             self.held_back.insert(tenant.clone(), (batch.to_vec(), answer.clone()));

@@ -13,7 +13,7 @@ use crate::domain::{
 };
 use crate::encoding::chain;
 use crate::jobs::evaluator;
-use crate::storage::log::{HOLD_GRACE, Ledger, RETRY_HORIZON};
+use crate::storage::log::{HOLD_GRACE, Ledger, Recalled, is_past_retry_horizon};
 use std::sync::Arc;
 
 /// An answer that ends a step early.
@@ -113,9 +113,15 @@ impl Step<'_> {
 
     fn first_answer(&mut self, draft: &Event) -> Result<Stopped<()>> {
         let (Some(id), book) = (&draft.request_id, self.ledger.book(&draft.tenant)?) else { return Ok(Ok(())) };
-        let oldest = book.head().tip.seq - RETRY_HORIZON;
-        let Some(first) = book.recall(Key::of(id))?.filter(|first| first.decision.seq > oldest) else {
-            return Ok(Ok(()));
+        let first = book.recall(Key::of(id))?;
+        let is_remembered =
+            |first: &Recalled| !is_past_retry_horizon(first.decision.seq, first.decision.at, book.head());
+        let Some(first) = first.filter(is_remembered) else {
+            if book.has_room_for_id() {
+                return Ok(Ok(()));
+            }
+            let why = "this tenant has sent more ids in the last minutes than can be remembered; send the request again later";
+            return Ok(Err(Box::new(Answer::declined(Status::Retry, why))));
         };
         Ok(Err(Box::new(match self.is_same_request(&first.request_hash, draft) {
             true => Answer { status: Status::Duplicate, decision: Some(first.decision), error: None, event: None },

@@ -75,6 +75,7 @@ fn settings(address: &Address, topics: &Topics) -> Vec<Flaw> {
             )
         })
         .collect();
+    let mut unknown = BTreeSet::new();
     for (name, state) in topics {
         if state.settings.is_empty() {
             flaws.push(warning(
@@ -84,21 +85,30 @@ fn settings(address: &Address, topics: &Topics) -> Vec<Flaw> {
             continue;
         }
         for (key, wanted) in state.kind.settings().into_iter().chain([("unclean.leader.election.enable", "false")]) {
-            let (found, parts) = (state.settings.get(key).map_or("", String::as_str), |list: &'_ str| {
-                list.split(',').map(|part| part.trim().to_owned()).collect::<BTreeSet<_>>()
-            });
+            // Some brokers lack a setting altogether, as Redpanda has no unclean election.
+            let Some(found) = state.settings.get(key).map(String::as_str) else {
+                unknown.insert(key);
+                continue;
+            };
+            let parts = |list: &str| list.split(',').map(|part| part.trim().to_owned()).collect::<BTreeSet<_>>();
             let harm = match key {
                 "cleanup.policy" if parts(found) != parts(wanted) => "records would be dropped or kept wrongly",
                 "max.message.bytes" if number(state, key) < wanted.parse().ok() => "a large record would stop a stage",
                 "unclean.leader.election.enable" if found != wanted => "a replica that lacks records could lead",
                 "message.timestamp.type" if found != wanted => {
-                    "a writer whose clock is behind could have its records deleted early"
+                    "no writer's clock is checked: a wrong one could move a limit's window, or have its records deleted early"
                 }
                 _ => continue,
             };
             let health = if key == "message.timestamp.type" { Health::Warning } else { Health::Failed };
             flaws.push(Flaw(health, format!("{name} has {key}={found}, so {harm}"), alter(address, name, key, wanted)));
         }
+    }
+    for key in unknown {
+        flaws.push(warning(
+            format!("the cluster does not state {key}, so it is not checked"),
+            "see what your provider says of it",
+        ));
     }
     flaws
 }

@@ -10,7 +10,7 @@ use crate::encoding::avro::{MAGIC, Record, request_as_json};
 use crate::jobs::Workspace;
 use crate::storage::{
     Stop,
-    log::kafka::{BorrowedMessage, Kafka, Message, Topic, Writer, group, header},
+    log::kafka::{BorrowedMessage, Kafka, Message, Topic, UnreadableBatch, Writer, group, header},
     now,
 };
 use std::{
@@ -20,6 +20,8 @@ use std::{
 };
 
 const BATCH_RECORDS_MAX: usize = 2000;
+/// A small batch can claim millions of records, so only its first ones get a refusal each.
+const REFUSALS_PER_BATCH_MAX: usize = 1000;
 const CORRELATION_BYTES_MAX: usize = 1024;
 /// A topic that is made again gets a new id, and its offsets start over.
 const TOPIC_ID_AGE_MAX: Duration = Duration::from_secs(30);
@@ -34,20 +36,16 @@ pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
         );
         let mut evaluator = Evaluator { workspace, kafka, sources: BTreeMap::new() };
         let mut throttle = Throttle::new(kafka);
+        let send = |submission: &Submission| {
+            let tenant = &submission.draft.tenant;
+            writer.send(&decisions, Some(kafka.partition_of(tenant)), tenant.as_str(), Some(&submission.encode()?), &[])
+        };
         while !stop.requested() {
             // Runs of records from one partition: its name and number, the next offset, and how many.
             let (mut runs, mut wait) = (Vec::<((String, i32), i64, usize)>::new(), Duration::from_millis(100));
             for _ in 0..BATCH_RECORDS_MAX {
                 let Some(message) = member.poll(std::mem::take(&mut wait))? else { break };
-                let submission = evaluator.submission(&message)?;
-                let tenant = &submission.draft.tenant;
-                writer.send(
-                    &decisions,
-                    Some(kafka.partition_of(tenant)),
-                    tenant.as_str(),
-                    Some(&submission.encode()?),
-                    &[],
-                )?;
+                send(&evaluator.submission(&message)?)?;
                 match runs
                     .last_mut()
                     .filter(|((topic, partition), ..)| *partition == message.partition() && topic == message.topic())
@@ -59,6 +57,11 @@ pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
             writer.drain()?;
             runs.iter().for_each(|((topic, _), _, records)| throttle.took(topic, *records));
             member.done(&runs.into_iter().map(|(place, next, _)| (place, next)).collect());
+            for batch in member.unreadable_batches()? {
+                evaluator.refusals(&batch)?.iter().try_for_each(send)?;
+                writer.drain()?;
+                member.skip(&batch)?;
+            }
             throttle.adjust(&member);
             if member.is_stranded() {
                 return Err(Error::failed("its group has given it no partition"));
@@ -83,22 +86,58 @@ struct Source {
 }
 
 impl Evaluator<'_> {
-    fn place(&mut self, message: &BorrowedMessage) -> Result<Place> {
-        let (topic, partition, offset) = (message.topic(), message.partition(), message.offset());
+    fn place(&mut self, topic: &str, partition: i32, offset: i64) -> Result<Place> {
         let is_fresh = |source: &Source| {
             source.checked.elapsed() < TOPIC_ID_AGE_MAX
                 && source.last_offsets.get(&partition).is_some_and(|last| *last < offset)
         };
         if !self.sources.get(topic).is_some_and(is_fresh) {
+            let id = self.kafka.topic_id(topic)?;
+            // The chainer tells a repeat by topic id and offset, so it would drop another topic's requests.
+            if id.bytes().all(|digit| digit == b'0') {
+                return Err(Error::failed(format!(
+                    "the cluster gives {topic} no id; use brokers that have topic ids, such as Kafka 2.8 or later"
+                )));
+            }
             let last_offsets = self.sources.remove(topic).map(|source| source.last_offsets).unwrap_or_default();
-            self.sources.insert(
-                topic.to_owned(),
-                Source { id: self.kafka.topic_id(topic)?, checked: Instant::now(), last_offsets },
-            );
+            self.sources.insert(topic.to_owned(), Source { id, checked: Instant::now(), last_offsets });
         }
         let source = self.sources.get_mut(topic).expect("it was just put there");
         source.last_offsets.insert(partition, offset);
         Ok(Place { topic: topic.to_owned(), topic_id: source.id.clone(), partition, offset })
+    }
+
+    /// The tenant that a requests topic is for, unless it is the shared one.
+    fn tenant_of(&self, topic: &str) -> Result<Option<Tenant>> {
+        let rest = topic.strip_prefix(&self.kafka.address.topic(Topic::Requests));
+        rest.and_then(|rest| rest.strip_prefix('.')).map(Tenant::fleet).transpose()
+    }
+
+    /// Refuses the records of a batch that cannot be unpacked. Their answers carry nothing but their places.
+    fn refusals(&mut self, batch: &UnreadableBatch) -> Result<Vec<Submission>> {
+        let UnreadableBatch { topic, partition, offsets } = batch;
+        let cause = Error::input(format!(
+            "the batch at offsets {} to {} of {topic} partition {partition} is corrupt, or too large once it is decompressed; send its requests again in smaller batches",
+            offsets.start,
+            offsets.end - 1
+        ));
+        tracing::error!("{cause}");
+        let tenant = self.tenant_of(topic).ok().flatten();
+        let mut refusals = Vec::new();
+        for offset in offsets.clone().take(REFUSALS_PER_BATCH_MAX) {
+            let origin = Origin { place: Some(self.place(topic, *partition, offset)?), ..Origin::default() };
+            refusals.push(self.addressed(refusal(&[], tenant.as_ref(), &cause, now()), origin));
+        }
+        Ok(refusals)
+    }
+
+    fn addressed(&self, submission: Submission, origin: Origin) -> Submission {
+        Submission {
+            origin: Some(origin),
+            wants_event: false,
+            known_tenant_only: self.workspace.settings.refuse_unknown_tenants,
+            ..submission
+        }
     }
 
     fn submission(&mut self, message: &BorrowedMessage) -> Result<Submission> {
@@ -107,16 +146,13 @@ impl Evaluator<'_> {
             .find_map(|name| header(message, name))
             .unwrap_or_default();
         let mut origin = Origin {
-            place: Some(self.place(message)?),
+            place: Some(self.place(message.topic(), message.partition(), message.offset())?),
             correlation: correlation[..correlation.len().min(CORRELATION_BYTES_MAX)].to_vec(),
             record: Vec::new(),
         };
         let payload = message.payload().unwrap_or_default();
-        let suffix = message
-            .topic()
-            .strip_prefix(&self.kafka.address.topic(Topic::Requests))
-            .and_then(|rest| rest.strip_prefix('.'));
-        let (bound, text) = (suffix.map(Tenant::fleet).transpose(), as_json(payload));
+        let bound = self.tenant_of(message.topic());
+        let text = as_json(payload);
         let parsed = bound
             .clone()
             .and_then(|tenant| Proposal::parse(text.as_ref().map_err(Error::clone)?, &Door { tenant, zone: None }));
@@ -144,12 +180,7 @@ impl Evaluator<'_> {
                 )
             }
         };
-        Ok(Submission {
-            origin: Some(origin),
-            wants_event: false,
-            known_tenant_only: self.workspace.settings.refuse_unknown_tenants,
-            ..submission
-        })
+        Ok(self.addressed(submission, origin))
     }
 }
 

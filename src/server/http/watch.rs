@@ -4,7 +4,7 @@ use super::{Problem, Reply, Request};
 use crate::domain::{Error, event::Event};
 use crate::encoding::event_json;
 use crate::jobs::{Workspace, follow::Follower};
-use crate::storage::Stop;
+use crate::storage::{Stop, threads};
 use axum::response::{
     IntoResponse,
     sse::{self, KeepAlive, Sse},
@@ -27,7 +27,7 @@ impl Watcher {
     pub fn start(workspace: &Arc<Workspace>, stop: &Stop) -> Self {
         let (news, (is_following, following)) = (broadcast::Sender::new(BACKLOG_MAX), watch::channel(false));
         let (own, workspace, stop) = (news.clone(), workspace.clone(), stop.clone());
-        std::thread::spawn(move || {
+        threads::spawn("follower", move || {
             while stop.pause(Duration::from_millis(20)) {
                 let follow = || {
                     let mut follower = Follower::start(&workspace)?;

@@ -3,6 +3,7 @@
 use crate::domain::{
     Result, Tenant,
     approval::{Grant, Hold},
+    clock::SKEW_MAX,
     decision::{MemoryTally, Tally},
     digest::{Digest, Key},
     event::{Event, Seq},
@@ -12,8 +13,16 @@ use crate::domain::{
 use crate::encoding::chain::Tip;
 use serde::{Deserialize, Serialize};
 
-/// A request's id is remembered for this many of its tenant's events.
+/// A request's id is remembered for at least this many of its tenant's events.
 pub const RETRY_HORIZON: Seq = 100_000;
+
+/// It is also remembered for ten minutes, however many events come. Two writers' clocks may each be off by the skew.
+pub(crate) const RETRY_MILLIS: i64 = 10 * 60_000 + 2 * SKEW_MAX;
+
+/// Whether the id of the event at this place and time may be forgotten.
+pub(crate) fn is_past_retry_horizon(seq: Seq, at: Time, head: &Head) -> bool {
+    seq <= head.tip.seq - RETRY_HORIZON && at < head.clock.minus(RETRY_MILLIS)
+}
 
 /// A lapsed hold is kept this long, for its expiry notice.
 pub const HOLD_GRACE: i64 = DAY;
@@ -56,13 +65,18 @@ pub trait Ledger {
     fn append(&mut self, event: Event) -> Result<()>;
 }
 
-/// One tenant's state. A book may forget ids past `RETRY_HORIZON` and holds past `HOLD_GRACE` whenever it likes.
+/// One tenant's state. A book may forget ids past the retry horizon and holds past `HOLD_GRACE` whenever it likes.
 pub trait Book: Tally {
     fn head(&mut self) -> &mut Head;
 
     fn recall(&mut self, id: Key) -> Result<Option<Recalled>>;
 
     fn remember(&mut self, id: Key, answer: Recalled) -> Result<()>;
+
+    /// Whether one more id can be remembered without forgetting one that is within the horizon.
+    fn has_room_for_id(&mut self) -> bool {
+        true
+    }
 
     fn hold(&mut self, id: &str) -> Result<Option<Hold>>;
 
@@ -71,4 +85,10 @@ pub trait Book: Tally {
 
     /// Drops the counters of all trackers but those kept, and adds the seeded ones.
     fn retrack(&mut self, keep: &[Key], seeded: &MemoryTally) -> Result<()>;
+
+    /// The last event that is counted already, if exactly these trackers' counters were written ahead of their
+    /// activation. The next `retrack` then adds to them.
+    fn adopt_backfill(&mut self, _trackers: &[Key]) -> Result<Option<Seq>> {
+        Ok(None)
+    }
 }

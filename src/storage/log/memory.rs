@@ -1,6 +1,6 @@
 //! A ledger in memory, and its snapshot. The Kafka chainer holds one for each partition.
 
-use super::{Book, HOLD_GRACE, Head, Ledger, RETRY_HORIZON, Recalled};
+use super::{Book, HOLD_GRACE, Head, Ledger, RETRY_HORIZON, Recalled, is_past_retry_horizon};
 use crate::domain::{
     Context, Error, Result, Tenant,
     approval::Hold,
@@ -42,6 +42,9 @@ struct MemoryBook {
     answers: HashMap<Key, Answered>,
     #[serde(skip)]
     order: VecDeque<(Seq, Key)>,
+    /// The answers up to this event are stored outside the snapshot, if they are still needed.
+    #[serde(skip)]
+    spilled_through: Seq,
     #[serde(skip)]
     tally: MemoryTally,
 }
@@ -60,6 +63,21 @@ impl Answered {
 pub fn partition_of(tenant: &Tenant, partitions: i32) -> i32 {
     let digest = Digest::of(tenant.as_str());
     (u32::from_be_bytes(std::array::from_fn(|index| digest.0[index])) % partitions as u32) as i32
+}
+
+/// The most ids that one tenant may have within the retry horizon: ten minutes at 33,000 a second, about 4 GB.
+const IDS_MAX: usize = 24_000_000;
+/// An id and its `Answered`.
+const ID_ENTRY_BYTES: usize = 16 + 76;
+
+/// Answers of one tenant that are too old for the snapshot, which holds `RETRY_HORIZON` events' worth, but are within
+/// the horizon by time. They never change, so each is stored once however many snapshots follow.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct OlderIds {
+    pub tenant: Tenant,
+    pub last: Seq,
+    #[serde(with = "serde_bytes")]
+    entries: Vec<u8>,
 }
 
 const SNAPSHOT_MAGIC: &[u8] = b"precedent snapshot 1\n";
@@ -82,7 +100,53 @@ impl MemoryLedger {
 
     /// How many entries a snapshot would hold, roughly.
     pub fn size(&self) -> usize {
-        self.books.values().map(|book| book.answers.len() + book.holds.len()).sum()
+        self.books.values().map(|book| book.answers.len().min(RETRY_HORIZON as usize) + book.holds.len()).sum()
+    }
+
+    /// Gives the answers that have become too old for the snapshot since the last call, in pieces of a given size.
+    pub(crate) fn spill_ids(&mut self, piece_bytes: usize) -> Vec<OlderIds> {
+        let mut pieces = Vec::new();
+        for (tenant, book) in &mut self.books {
+            let last = book.head.tip.seq - RETRY_HORIZON;
+            let mut entries = book.answers_between(book.spilled_through, last).peekable();
+            while entries.peek().is_some() {
+                let mut piece = OlderIds { tenant: tenant.clone(), last: 0, entries: Vec::new() };
+                for (id, answer) in entries.by_ref().take(piece_bytes / ID_ENTRY_BYTES) {
+                    piece.last = answer.number(0);
+                    piece.entries.extend_from_slice(&id.0);
+                    piece.entries.extend_from_slice(&answer.0);
+                }
+                pieces.push(piece);
+            }
+            drop(entries);
+            book.spilled_through = last;
+        }
+        pieces
+    }
+
+    /// Takes back a piece from `spill_ids` after `restore`. The newest piece must come first.
+    pub(crate) fn restore_ids(&mut self, piece: &OlderIds) {
+        let Some(book) = self.books.get_mut(&piece.tenant) else { return };
+        book.spilled_through = book.spilled_through.max(piece.last);
+        for mut entry in piece.entries.chunks_exact(ID_ENTRY_BYTES).rev() {
+            let id = Key(take(&mut entry));
+            let answer = Answered(take(&mut entry));
+            book.order.push_front((answer.number(0), id));
+            book.answers.entry(id).or_insert(answer);
+        }
+    }
+
+    /// Whether any id of the tenant's events up to `last` is still remembered.
+    pub(crate) fn remembers_ids_through(&self, tenant: &Tenant, last: Seq) -> bool {
+        self.books.get(tenant).and_then(|book| book.order.front()).is_some_and(|(oldest, _)| *oldest <= last)
+    }
+
+    pub(crate) fn forget_ids_through(&mut self, tenant: &Tenant, last: Seq) {
+        if let Some(book) = self.books.get_mut(tenant) {
+            book.forget_while(|seq, _, _| seq <= last);
+            book.answers.shrink_to(2 * book.order.len());
+            book.order.shrink_to(2 * book.order.len());
+        }
     }
 
     /// JSON for the small parts, then each book's answers and counters packed.
@@ -99,11 +163,7 @@ impl MemoryLedger {
         section(serde_json::to_vec(self).or_failed("cannot write a snapshot")?);
         for book in self.books.values() {
             let (mut answers, mut counters) = (Vec::new(), Vec::new());
-            for (id, answer) in book
-                .order
-                .iter()
-                .filter_map(|(seq, id)| Some((id, book.answers.get(id).filter(|answer| answer.number(0) == *seq)?)))
-            {
+            for (id, answer) in book.answers_between(book.head.tip.seq - RETRY_HORIZON, Seq::MAX) {
                 [&id.0[..], &answer.0].iter().for_each(|part| answers.extend_from_slice(part));
             }
             for (tracker, key, at, sum) in book.tally.entries() {
@@ -127,7 +187,7 @@ impl MemoryLedger {
         let mut ledger: Self = serde_json::from_slice(section()?).map_err(|_| unreadable())?;
         for book in ledger.books.values_mut() {
             book.form_index = book.forms.iter().map(form_key).zip(0..).collect();
-            for mut entry in section()?.chunks_exact(16 + 76) {
+            for mut entry in section()?.chunks_exact(ID_ENTRY_BYTES) {
                 book.keep(Key(take(&mut entry)), Answered(take(&mut entry)));
             }
             for mut entry in section()?.chunks_exact(40 + Sum::BYTES) {
@@ -170,11 +230,28 @@ impl MemoryBook {
         if self.answers.insert(id, answer).is_none_or(|earlier| earlier.number(0) != seq) {
             self.order.push_back((seq, id));
         }
-        while let Some((old, id)) = self.order.pop_front_if(|(old, _)| *old <= seq - RETRY_HORIZON) {
-            if self.answers.get(&id).is_some_and(|answer| answer.number(0) == old) {
+        self.forget_while(is_past_retry_horizon);
+    }
+
+    /// Forgets the oldest answers for as long as the test holds for their event's place and time.
+    fn forget_while(&mut self, is_expired: impl Fn(Seq, Time, &Head) -> bool) {
+        while let Some(&(seq, id)) = self.order.front() {
+            // An id that was used again past the horizon has a later answer, which stays.
+            if let Some(answer) = self.answers.get(&id).filter(|answer| answer.number(0) == seq) {
+                if !is_expired(seq, Time(answer.number(8)), &self.head) {
+                    return;
+                }
                 self.answers.remove(&id);
             }
+            self.order.pop_front();
         }
+    }
+
+    /// The answers of the events after `after` and up to `last`, in order.
+    fn answers_between(&self, after: Seq, last: Seq) -> impl Iterator<Item = (&Key, &Answered)> {
+        let start = self.order.partition_point(|(seq, _)| *seq <= after);
+        let within = self.order.range(start..).take_while(move |(seq, _)| *seq <= last);
+        within.filter_map(|(seq, id)| Some((id, self.answers.get(id).filter(|answer| answer.number(0) == *seq)?)))
     }
 }
 
@@ -256,6 +333,10 @@ impl Book for MemoryBook {
         });
         self.keep(id, Answered(take(&mut &[own, index.to_be_bytes().to_vec()].concat()[..])));
         Ok(())
+    }
+
+    fn has_room_for_id(&mut self) -> bool {
+        self.answers.len() < IDS_MAX
     }
 
     fn hold(&mut self, id: &str) -> Result<Option<Hold>> {

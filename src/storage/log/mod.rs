@@ -6,6 +6,7 @@ pub mod memory;
 pub mod sqlite;
 
 pub use ledger::{Book, HOLD_GRACE, Head, Ledger, RETRY_HORIZON, Recalled};
+pub(crate) use ledger::{RETRY_MILLIS, is_past_retry_horizon};
 
 use super::{archive::Archive, trail::Flow};
 use crate::domain::{

@@ -1,9 +1,9 @@
 //! What the chainer, the archiver and readers of the tail ask of a cluster. The simulation puts another behind it.
 
-use super::{Address, Kafka, Reader, Topic, Writer, topics};
-use crate::domain::Result;
+use super::{Address, Kafka, Reader, Topic, Writer, native, submit::SENT_AT, topics};
+use crate::domain::{Result, time::Time};
 use crate::storage::trail::Flow;
-use rdkafka::{Message, message::BorrowedMessage};
+use rdkafka::{Message, Timestamp, consumer::Consumer, message::BorrowedMessage};
 use std::time::Duration;
 
 /// A committed record.
@@ -23,6 +23,11 @@ pub trait Broker: Send + Sync {
 
     /// Tells a topic from an earlier one of the same name.
     fn topic_id(&self, topic: Topic) -> Result<String>;
+
+    /// `topic_id`, if the cluster answers without holding the caller up.
+    fn topic_id_at_once(&self, topic: Topic) -> Option<String> {
+        self.topic_id(topic).ok()
+    }
 
     /// A reader of one partition, from an offset or the first that is still kept.
     fn cursor(&self, group: &str, topic: Topic, partition: i32, offset: i64) -> Result<Box<dyn Cursor>>;
@@ -52,6 +57,11 @@ pub trait Cursor: Send {
 
     /// Gives `take` the next record, if one comes within `wait`.
     fn next(&mut self, wait: Duration, take: &mut dyn FnMut(Entry)) -> Result<()>;
+
+    /// When the broker took the record that `next` gave last, and when its writer says that it sent it.
+    fn times(&self) -> (Option<Time>, Option<Time>) {
+        (None, None)
+    }
 
     /// Gives the records before `end`, and perhaps one more, waiting for transactions that are open below it.
     fn read_to(&mut self, end: i64, each: &mut dyn FnMut(Entry) -> Flow) -> Result<()>;
@@ -94,6 +104,10 @@ impl Broker for Kafka {
         Kafka::topic_id(self, &self.address.topic(topic))
     }
 
+    fn topic_id_at_once(&self, topic: Topic) -> Option<String> {
+        native::topic_id(self.probe.client(), &self.address.topic(topic), Duration::from_millis(250)).ok()
+    }
+
     fn cursor(&self, group: &str, topic: Topic, partition: i32, offset: i64) -> Result<Box<dyn Cursor>> {
         Ok(Box::new(self.reader(group, topic, partition, offset)?))
     }
@@ -114,6 +128,16 @@ fn entry<'a>(message: &'a BorrowedMessage) -> Entry<'a> {
     Entry { offset: message.offset(), key: message.key().unwrap_or_default(), payload: message.payload() }
 }
 
+fn times_of(message: &BorrowedMessage) -> (Option<Time>, Option<Time>) {
+    // Any other kind of timestamp comes from the writer's own clock.
+    let appended = match message.timestamp() {
+        Timestamp::LogAppendTime(millis) => Some(Time(millis)),
+        _ => None,
+    };
+    let sent = native::header(message, SENT_AT).and_then(|bytes| bytes.try_into().ok());
+    (appended, sent.map(|bytes| Time(i64::from_be_bytes(bytes))))
+}
+
 impl Cursor for Reader {
     fn seek(&mut self, topic: Topic, partition: i32, offset: i64) -> Result<()> {
         Reader::seek(self, topic, partition, offset)
@@ -124,7 +148,16 @@ impl Cursor for Reader {
     }
 
     fn next(&mut self, wait: Duration, take: &mut dyn FnMut(Entry)) -> Result<()> {
-        self.poll(wait, |message| take(entry(message))).map(drop)
+        let times = self.poll(wait, |message| {
+            take(entry(message));
+            times_of(message)
+        })?;
+        self.last_times = times.unwrap_or_default();
+        Ok(())
+    }
+
+    fn times(&self) -> (Option<Time>, Option<Time>) {
+        self.last_times
     }
 
     fn read_to(&mut self, end: i64, each: &mut dyn FnMut(Entry) -> Flow) -> Result<()> {

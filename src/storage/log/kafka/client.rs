@@ -1,7 +1,7 @@
 //! Producers and consumers, with the settings that the promises rest on.
 
 use super::{Address, Kafka, Topic, native};
-use crate::domain::{Context as _, Error, Result};
+use crate::domain::{Context as _, Error, Result, time::Time};
 use crate::storage::{lock, trail::Flow};
 use rdkafka::{
     ClientConfig, ClientContext, Message, Offset, TopicPartitionList,
@@ -82,14 +82,17 @@ pub(super) fn consumer(
     adjust: impl FnOnce(&mut ClientConfig),
 ) -> Result<BaseConsumer<Context>> {
     let mut config = address.config();
+    for (name, default) in [("session.timeout.ms", "6000"), ("heartbeat.interval.ms", "500")] {
+        if config.get(name).is_none() {
+            config.set(name, default);
+        }
+    }
     config
         .set("group.id", address.name(group))
         .set("isolation.level", "read_committed")
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
         .set("check.crcs", "true")
-        .set("session.timeout.ms", "6000")
-        .set("heartbeat.interval.ms", "500")
         .set("fetch.wait.max.ms", "100")
         // The default is a second's pause whenever the queue has been full.
         .set("fetch.queue.backoff.ms", "5")
@@ -113,6 +116,8 @@ pub struct Reader {
     place: (String, i32),
     /// The offset of the next record to look for.
     next: i64,
+    /// What `Cursor::times` gives.
+    pub(super) last_times: (Option<Time>, Option<Time>),
 }
 
 impl Reader {
@@ -121,7 +126,13 @@ impl Reader {
         let consumer = consumer(address, group, |config| {
             _ = config.set("enable.partition.eof", "true").set("auto.offset.reset", "earliest")
         })?;
-        Ok(Self { consumer: Some(consumer), address: address.clone(), place: (String::new(), 0), next: 0 })
+        Ok(Self {
+            consumer: Some(consumer),
+            address: address.clone(),
+            place: (String::new(), 0),
+            next: 0,
+            last_times: (None, None),
+        })
     }
 
     pub(super) fn consumer(&self) -> &BaseConsumer<Context> {
@@ -195,9 +206,12 @@ impl Reader {
 }
 
 pub(super) fn is_lasting(error: &KafkaError) -> bool {
-    use RDKafkaErrorCode::{BadMessage, GroupAuthorizationFailed, TopicAuthorizationFailed};
+    use RDKafkaErrorCode::{BadCompression, BadMessage, GroupAuthorizationFailed, TopicAuthorizationFailed};
     matches!(error, KafkaError::MessageConsumptionFatal(_))
-        || matches!(error.rdkafka_error_code(), Some(TopicAuthorizationFailed | GroupAuthorizationFailed | BadMessage))
+        || matches!(
+            error.rdkafka_error_code(),
+            Some(TopicAuthorizationFailed | GroupAuthorizationFailed | BadMessage | BadCompression)
+        )
 }
 
 impl Drop for Reader {

@@ -4,17 +4,22 @@ use super::{
     Address, Kafka, Topic,
     client::{self, Context},
     native,
+    oversized::{self, UnreadableBatch},
 };
 use crate::domain::Result;
-use crate::storage::{Stop, lock, metrics};
+use crate::storage::{Stop, lock, metrics, threads};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
+    error::RDKafkaErrorCode,
     message::BorrowedMessage,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Mutex,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
@@ -36,6 +41,8 @@ pub struct Member {
     group: String,
     /// When it last had a share, or a reason to have none.
     content: Mutex<Instant>,
+    /// Whether a fetch has met a batch that cannot be unpacked since this was last asked.
+    met_unreadable: AtomicBool,
 }
 
 pub struct Paused(TopicPartitionList);
@@ -47,14 +54,10 @@ impl Member {
             // Only offsets that were stored by hand are committed.
             config.set("enable.auto.commit", "true").set("auto.commit.interval.ms", "1000");
             // It is also how long a rebalance waits for a member that is alive but stuck.
-            config.set(
-                "max.poll.interval.ms",
-                (3 * kafka.address.timeout)
-                    .max(Duration::from_secs(30))
-                    .min(Duration::from_secs(300))
-                    .as_millis()
-                    .to_string(),
-            );
+            let patience = (3 * kafka.address.timeout).clamp(Duration::from_secs(30), Duration::from_secs(300));
+            // The client refuses one that is shorter than the session.
+            let session = config.get("session.timeout.ms").and_then(|millis| millis.parse().ok()).unwrap_or(0);
+            config.set("max.poll.interval.ms", patience.as_millis().max(session).to_string());
             config.set("topic.metadata.refresh.interval.ms", "3000");
         })?;
         consumer.subscribe(&[topics]).map_err(|error| consumer.context().explain(&kafka.address, error))?;
@@ -63,6 +66,7 @@ impl Member {
             kafka: kafka.clone(),
             group: kafka.address.name(stage),
             content: Instant::now().into(),
+            met_unreadable: AtomicBool::new(false),
         })
     }
 
@@ -78,11 +82,47 @@ impl Member {
 
     pub fn poll(&self, wait: Duration) -> Result<Option<BorrowedMessage<'_>>> {
         match self.consumer().poll(wait) {
+            Some(Err(error)) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::BadCompression) => {
+                self.met_unreadable.store(true, Ordering::Relaxed);
+                Ok(None)
+            }
             Some(Err(error)) if client::is_lasting(&error) => {
                 Err(self.consumer().context().explain(&self.kafka.address, error))
             }
             polled => Ok(polled.and_then(Result::ok)),
         }
+    }
+
+    /// The batches at which this member's partitions are stuck. All that `poll` gave must be marked as `done`.
+    pub(crate) fn unreadable_batches(&self) -> Result<Vec<UnreadableBatch>> {
+        if !self.met_unreadable.swap(false, Ordering::Relaxed) {
+            return Ok(Vec::new());
+        }
+        let address = &self.kafka.address;
+        let explain = |error| self.consumer().context().explain(address, error);
+        let positions = self.consumer().position().map_err(explain)?;
+        let committed = self.consumer().committed(address.timeout).map_err(explain)?;
+        let mut batches = Vec::new();
+        for position in positions.elements() {
+            let (topic, partition) = (position.topic(), position.partition());
+            let committed = committed.find_partition(topic, partition).map(|element| element.offset());
+            let next = match (position.offset(), committed) {
+                (Offset::Offset(next), _) | (_, Some(Offset::Offset(next))) => next,
+                _ => 0,
+            };
+            batches.extend(oversized::find(&self.kafka, topic, partition, next)?);
+        }
+        Ok(batches)
+    }
+
+    /// Goes on after a batch that cannot be read.
+    pub(crate) fn skip(&self, batch: &UnreadableBatch) -> Result<()> {
+        let address = &self.kafka.address;
+        let sought =
+            self.consumer().seek(&batch.topic, batch.partition, Offset::Offset(batch.offsets.end), address.timeout);
+        sought.map_err(|error| self.consumer().context().explain(address, error))?;
+        self.done(&[((batch.topic.clone(), batch.partition), batch.offsets.end)].into());
+        Ok(())
     }
 
     /// Whether it has long had no share though there are enough for all. A client that was suspended can lose its
@@ -167,13 +207,19 @@ pub fn for_own_partitions(
     let join = || Member::join(kafka, stage, &kafka.address.topic(topic), "latest");
     let mut member = join()?;
     std::thread::scope(|scope| {
+        let _guard = threads::PanicGuard;
         let mut workers: BTreeMap<i32, Stop> = BTreeMap::new();
         loop {
             if member.is_stranded() {
                 tracing::warn!(stage, "joining the group anew, since no partition has come");
                 member = join().unwrap_or(member);
             }
-            let share = if stop.requested() { Ok(BTreeSet::new()) } else { member.share() };
+            // A partition whose worker has died must go to another process.
+            let share = match threads::check_alive() {
+                Err(error) => Err(error),
+                Ok(()) if stop.requested() => Ok(BTreeSet::new()),
+                Ok(()) => member.share(),
+            };
             let mine = share.clone().unwrap_or_default();
             workers.extract_if(.., |partition, _| !mine.contains(partition)).for_each(|(_, worker)| worker.request());
             if share.is_err() || (stop.requested() && workers.is_empty()) {
@@ -184,7 +230,7 @@ pub fn for_own_partitions(
                     let (stop, work) = (Stop::default(), &work);
                     let own = stop.clone();
                     tracing::info!(stage, partition, "taking over");
-                    scope.spawn(move || {
+                    threads::spawn_in(scope, &format!("{stage}-{partition}"), move || {
                         keep_running(&format!("the {stage} of partition {partition}"), &own, || work(partition, &own))
                     });
                     stop

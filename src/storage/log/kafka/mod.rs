@@ -6,7 +6,9 @@ mod config;
 pub mod group;
 pub mod lag;
 mod native;
+mod older_ids;
 mod outage;
+mod oversized;
 pub mod state;
 mod submit;
 mod tail;
@@ -14,6 +16,7 @@ mod topics;
 
 pub use client::{Reader, Writer};
 pub use native::{flush, header};
+pub(crate) use oversized::UnreadableBatch;
 pub use rdkafka::{Message, message::BorrowedMessage};
 pub use submit::batch_of;
 pub use tail::{Mark, trail_on};

@@ -33,6 +33,35 @@ pub fn flush<C: ProducerContext + 'static>(producer: &ThreadedProducer<C>, wait:
     unsafe { rd::rd_kafka_flush(producer.client().native_ptr(), wait.as_millis() as i32) == FINE }
 }
 
+/// What one poll of a consumer gave.
+#[derive(PartialEq)]
+pub(super) enum Fetched {
+    Nothing,
+    RecordOrEnd,
+    Unreadable { batch_start: i64 },
+}
+
+/// Polls a consumer that has partitions assigned by hand. The safe client drops the offset that an error comes with.
+pub(super) fn fetch<C: ClientContext>(client: &Client<C>, wait: Duration) -> Fetched {
+    use rd::rd_kafka_resp_err_t::{
+        RD_KAFKA_RESP_ERR__BAD_COMPRESSION as BAD_COMPRESSION, RD_KAFKA_RESP_ERR__PARTITION_EOF as END,
+    };
+    // SAFETY: the client outlives the call. The message is checked before it is read, and destroyed once.
+    unsafe {
+        let message = rd::rd_kafka_consumer_poll(client.native_ptr(), wait.as_millis() as i32);
+        if message.is_null() {
+            return Fetched::Nothing;
+        }
+        let fetched = match (*message).err {
+            FINE | END => Fetched::RecordOrEnd,
+            BAD_COMPRESSION => Fetched::Unreadable { batch_start: (*message).offset },
+            _ => Fetched::Nothing,
+        };
+        rd::rd_kafka_message_destroy(message);
+        fetched
+    }
+}
+
 pub(super) fn topic_id<C: ClientContext>(client: &Client<C>, topic: &str, timeout: Duration) -> Result<String> {
     let name = CString::new(topic).or_input("a topic's name holds a zero byte")?;
     // SAFETY: each object is made here, checked before it is read, and destroyed once, after its last use.

@@ -2,6 +2,7 @@
 
 use super::{Kafka, Topic};
 use crate::domain::{Error, Result};
+use crate::storage::threads;
 use rdkafka::consumer::Consumer;
 use std::{
     sync::{
@@ -47,7 +48,7 @@ impl Kafka {
                 std::thread::sleep(PROBE_EVERY);
             }
         };
-        self.outage.watching.call_once(|| drop(std::thread::spawn(watch)));
+        self.outage.watching.call_once(|| drop(threads::spawn("kafka-probe", watch)));
     }
 
     /// Fails while `watch` gets no answer.

@@ -3,6 +3,7 @@
 use super::{
     Kafka, Mark, Topic,
     broker::{Broker, Producer},
+    older_ids::{self, Listed, Pieces},
     submit,
 };
 use crate::domain::{
@@ -41,6 +42,11 @@ pub struct Position {
     snapshot: Snapshot,
     /// The events since the snapshot.
     tail_events: u64,
+    #[serde(default, skip_serializing_if = "Listed::is_unused")]
+    older_ids: Listed,
+    /// The id of the decisions topic that the offsets belong to.
+    #[serde(default)]
+    topic_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -79,6 +85,7 @@ pub struct Partition {
     answer_topics: BTreeMap<String, Result<String, Instant>>,
     snapshot_taken: Instant,
     snapshot_entries: u64,
+    older_ids: Pieces,
     staged: Staged,
     /// The default policy in the last snapshot.
     default_policy: Option<String>,
@@ -105,10 +112,21 @@ impl Partition {
                 Ok(true)
             })?;
         }
-        let position = last
+        let mut position: Position = last
             .map(|bytes| serde_json::from_slice(&bytes).or_damaged("the chainer's position is unreadable"))
             .transpose()?
             .unwrap_or_default();
+        let topic_id = broker.topic_id(Topic::Decisions)?;
+        let was_remade = match &position.topic_id {
+            Some(recorded) => *recorded != topic_id,
+            None => position.next > broker.offsets(Topic::Decisions, number)?.1,
+        };
+        if was_remade {
+            tracing::warn!(partition = number, "the decisions topic was made anew, so it is read from its start");
+            position.next = 0;
+            position.parked.clear();
+        }
+        position.topic_id = Some(topic_id);
         Ok(Self {
             broker,
             number,
@@ -117,6 +135,7 @@ impl Partition {
             answer_topics: BTreeMap::new(),
             snapshot_taken: Instant::now(),
             snapshot_entries: 0,
+            older_ids: Pieces::default(),
             staged: Staged::default(),
             default_policy: None,
         })
@@ -153,6 +172,9 @@ impl Partition {
         let (mut ledger, mut folded, (first, end)) =
             (MemoryLedger::restore(&bytes)?, 0, broker.offsets(Topic::Audit, self.number)?);
         self.snapshot_entries = ledger.size() as u64;
+        let Some(older_ids) = Pieces::restore(&**broker, self.number, &self.position.older_ids, &mut ledger)? else {
+            return Ok(None);
+        };
         if self.position.tail_events > 0 {
             reader.seek(Topic::Audit, self.number, audit_offset.max(first))?;
             reader.read_to(end, &mut |entry| {
@@ -163,12 +185,26 @@ impl Partition {
             })?;
         }
         self.default_policy = ledger.default_policy()?;
-        Ok(Some(ledger).filter(|_| folded == self.position.tail_events))
+        if folded != self.position.tail_events {
+            return Ok(None);
+        }
+        self.older_ids = older_ids;
+        Ok(Some(ledger))
+    }
+
+    /// Fails if the decisions topic is known to be another than the one that this partition's offsets belong to.
+    pub(crate) fn check_topic(&self) -> Result<()> {
+        match self.broker.topic_id_at_once(Topic::Decisions) {
+            Some(id) if self.position.topic_id.as_ref() != Some(&id) => {
+                Err(Error::failed("the decisions topic was made anew"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Whether a commit is due though nothing has happened.
     pub fn wants_snapshot(&self) -> bool {
-        self.position.tail_events > 0 && self.snapshot_taken.elapsed() > TAIL_AGE_MAX
+        (self.position.tail_events > 0 && self.snapshot_taken.elapsed() > TAIL_AGE_MAX) || self.older_ids.has_aged()
     }
 
     /// Takes the ledger's new events for the next commit. They are quickest to encode while they are in the cache.
@@ -197,6 +233,11 @@ impl Partition {
             || erases
             || self.wants_snapshot()
             || self.position.tail_events >= TAIL_EVENTS_LEAST.max(self.snapshot_entries);
+        let mut expired_ids = 0..0;
+        if due {
+            let listed = &mut self.position.older_ids;
+            expired_ids = self.older_ids.update(&*self.broker, &*self.writer, self.number, listed, ledger)?;
+        }
         let (old_pieces, snapshot) =
             (self.position.snapshot.pieces, if due { self.snapshot(ledger)? } else { Vec::new() });
         for place in outgoing.iter().filter_map(|outgoing| outgoing.origin.place.as_ref()) {
@@ -229,6 +270,7 @@ impl Partition {
             for index in 0..if due { old_pieces.max(self.position.snapshot.pieces) } else { 0 } {
                 put_state(&format!("snapshot/{index}"), snapshot.chunks(PIECE_BYTES).nth(index))?;
             }
+            expired_ids.clone().try_for_each(|number| put_state(&older_ids::key(number), None))?;
             put_state("position", Some(&serde_json::to_vec(&self.position).or_failed("cannot write the position")?))
         })
     }

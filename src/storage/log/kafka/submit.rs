@@ -3,13 +3,16 @@
 use super::{Kafka, Topic, Writer};
 use crate::domain::{
     Error, Result, Tenant,
-    message::{Answer, Intent, Origin, Submission},
+    digest::Digest,
+    event::{Event, Row},
+    message::{Answer, EXPECTED_POLICY, Intent, Origin, Submission, check_expected_policy},
 };
 use crate::encoding::avro::{Record, Reply};
-use crate::storage::{Stop, keys, lock};
+use crate::storage::{Stop, keys, lock, log::Log, now, threads};
 use rdkafka::Message;
 use std::{
     collections::HashMap,
+    ffi::CStr,
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
@@ -17,6 +20,9 @@ use std::{
     },
     time::{Duration, Instant},
 };
+
+/// The header with the writer's clock at sending, in milliseconds as eight big-endian bytes.
+pub(super) const SENT_AT: &CStr = c"sent-at";
 
 type Waiting = Arc<Mutex<HashMap<u64, mpsc::Sender<(usize, Answer)>>>>;
 
@@ -27,6 +33,8 @@ pub(super) struct Submitter {
     batches: AtomicU64,
     waiting: Waiting,
     stop: Stop,
+    /// Held while the default policy is changed, since two writers of one name would fence each other.
+    changing_default: Mutex<()>,
 }
 
 /// The partition of the replies topic that a correlation asks for.
@@ -51,8 +59,9 @@ impl Submitter {
             batches: AtomicU64::new(0),
             waiting: waiting.clone(),
             stop: stop.clone(),
+            changing_default: Mutex::new(()),
         };
-        std::thread::spawn(move || {
+        threads::spawn("replies", move || {
             let deliver = |payload: &[u8]| {
                 // Other clients' replies are passed over undecoded.
                 memchr::memmem::find(payload.get(..48)?, &client)?;
@@ -97,18 +106,28 @@ impl Submitter {
         for (index, mut submission) in batch.into_iter().enumerate() {
             let (home, is_default) =
                 (kafka.partition_of(&submission.draft.tenant), submission.intent == Intent::SetDefault);
+            let change = is_default.then(|| submission.draft.clone());
             let mut send = |writer: &Writer, partition: i32, index: usize| {
                 let correlation = [&self.client[..], &number.to_be_bytes(), &(index as u64).to_be_bytes()].concat();
                 submission.origin = Some(Origin { correlation, ..Origin::default() });
-                writer.send(&topic, Some(partition), submission.draft.tenant.as_str(), Some(&submission.encode()?), &[])
+                let headers = [(SENT_AT.to_str().unwrap_or_default(), &now().0.to_be_bytes()[..])];
+                writer.send(
+                    &topic,
+                    Some(partition),
+                    submission.draft.tenant.as_str(),
+                    Some(&submission.encode()?),
+                    &headers,
+                )
             };
-            if !is_default {
+            let Some(change) = change else {
                 send(&self.writer, home, index)?;
                 continue;
-            }
+            };
+            let _alone = lock(&self.changing_default);
             // One name for all who do this, so that two changes reach every partition in the same order.
             self.writer.drain()?;
             let writer = Writer::transactional(&kafka.address, Tenant::defaults().as_str())?;
+            self.check_expected_default(kafka, &change)?;
             writer.transact(|| {
                 send(&writer, home, index)?;
                 (0..kafka.partitions)
@@ -119,6 +138,20 @@ impl Submitter {
             all += kafka.partitions as usize - 1;
         }
         Ok((wanted, all))
+    }
+
+    /// Every partition must take a default policy or none, so the writer checks `expected` for them all. It has fenced
+    /// earlier writers, and a later one fences it, so no change can come between this check and its commit.
+    fn check_expected_default(&self, kafka: &Kafka, change: &Event) -> Result<()> {
+        if Row::detail(change).get(EXPECTED_POLICY).is_none() {
+            return Ok(());
+        }
+        // The chainer refuses this record, but only after it has published every earlier change.
+        let barrier = Submission::new(Intent::Record, Event::draft(Tenant::defaults(), "", now()));
+        self.submit(kafka, vec![barrier])?;
+        kafka.refresh()?;
+        let in_force = Digest::of(&*kafka.policy(&Tenant::defaults())?);
+        check_expected_policy(change, &in_force.to_string())
     }
 
     fn collect(&self, kafka: &Kafka, receiver: &mpsc::Receiver<(usize, Answer)>, count: usize) -> Result<Vec<Answer>> {
@@ -133,6 +166,7 @@ impl Submitter {
                         "the chainer gave no answer within {} s, so nothing may go ahead; check that Kafka and `precedent run chainer` are up, then send it again with the same id",
                         kafka.address.timeout.as_secs()
                     ))
+                    .public()
                 }));
             } else {
                 kafka.check_up()?;

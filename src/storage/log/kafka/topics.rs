@@ -29,7 +29,7 @@ named_enum! {
 impl Topic {
     /// The settings that the topic must have.
     pub fn settings(self) -> Vec<(&'static str, &'static str)> {
-        // Retention goes by the broker's clock, so that a writer whose clock is behind cannot have its records deleted.
+        // The chainer checks each writer's clock against the broker's, and retention goes by the broker's too.
         let clock = ("message.timestamp.type", "LogAppendTime");
         let own: &[_] = match self {
             Self::Requests | Self::Answers => return vec![("cleanup.policy", "delete"), clock],

@@ -1,19 +1,19 @@
 //! The chainer's state as keyed rows, so that no command has to load it.
 
-use super::Sql;
+use super::{Sql, backfill::Marker};
 use crate::domain::{
     Context, Result, Tenant,
     approval::Hold,
     decision::{MemoryTally, Sum, Tally},
     digest::Key,
-    event::Event,
+    event::{Event, Seq},
     policy::tracker::Tracker,
     time::Time,
 };
 use crate::encoding::event_json;
-use crate::storage::log::{Book, HOLD_GRACE, Head, Ledger, RETRY_HORIZON, Recalled};
+use crate::storage::log::{Book, HOLD_GRACE, Head, Ledger, Recalled, is_past_retry_horizon};
 use rusqlite::{Connection, OptionalExtension, Params, params, types::FromSql};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
 
 /// What has aged out is deleted each time a chain passes a multiple of this.
@@ -25,14 +25,24 @@ pub(super) struct SqliteLedger<'a> {
     default_policy: Option<Option<String>>,
 }
 
-struct SqliteBook<'a> {
+pub(super) struct SqliteBook<'a> {
     rows: Rows<'a>,
     tenant: Tenant,
-    head: Head,
+    pub head: Head,
     /// The head as the transaction found it.
     stored: Head,
     /// The window of each tracker that was added to.
     windows: BTreeMap<Key, i64>,
+    /// Whether the next activation takes over the counters that were written ahead of it.
+    keeps_backfill: bool,
+}
+
+/// Where a chain and the table of answers stood at a sweep.
+#[derive(Serialize, Deserialize)]
+struct SweepPoint {
+    seq: Seq,
+    clock: Time,
+    rowid: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -74,10 +84,7 @@ impl<'a> SqliteLedger<'a> {
             let (tenant, head) = (book.tenant.as_str(), &book.head);
             self.rows.run("REPLACE INTO heads VALUES (?, ?)", (tenant, to_json(head)?))?;
             if head.tip.seq / SWEEP_EVERY > book.stored.tip.seq / SWEEP_EVERY {
-                self.rows.run(
-                    "DELETE FROM answers WHERE +tenant = ? AND seq <= ?",
-                    (tenant, head.tip.seq - RETRY_HORIZON),
-                )?;
+                book.sweep_answers()?;
                 self.rows.run(
                     "DELETE FROM holds WHERE tenant = ? AND expires_at <= ?",
                     (tenant, head.clock.minus(HOLD_GRACE).0),
@@ -100,8 +107,16 @@ impl<'a> SqliteLedger<'a> {
     }
 }
 
-impl Ledger for SqliteLedger<'_> {
-    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn Book> {
+impl<'a> SqliteLedger<'a> {
+    pub(super) fn put_setting(&self, name: &str, value: &str) -> Result<()> {
+        self.rows.run("REPLACE INTO settings VALUES (?, ?)", [name, value])
+    }
+
+    pub(super) fn delete_setting(&self, name: &str) -> Result<()> {
+        self.rows.run("DELETE FROM settings WHERE name = ?", [name])
+    }
+
+    pub(super) fn open_book(&mut self, tenant: &Tenant) -> Result<&mut SqliteBook<'a>> {
         if !self.books.contains_key(tenant) {
             let head: Head =
                 self.rows.json("SELECT head FROM heads WHERE tenant = ?", [tenant.as_str()])?.unwrap_or_default();
@@ -111,10 +126,17 @@ impl Ledger for SqliteLedger<'_> {
                 stored: head.clone(),
                 head,
                 windows: BTreeMap::new(),
+                keeps_backfill: false,
             };
             self.books.insert(tenant.clone(), book);
         }
         Ok(self.books.get_mut(tenant).expect("it was just put there"))
+    }
+}
+
+impl Ledger for SqliteLedger<'_> {
+    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn Book> {
+        Ok(self.open_book(tenant)?)
     }
 
     fn owns(&self, _: &Tenant) -> bool {
@@ -150,8 +172,65 @@ impl Ledger for SqliteLedger<'_> {
 }
 
 impl SqliteBook<'_> {
+    /// Deletes the answers that are past the retry horizon. The table has no index by age, but rows are added in order,
+    /// so an earlier sweep's position bounds the rows to look at.
+    fn sweep_answers(&self) -> Result<()> {
+        let name = format!("answers/{}", self.tenant);
+        let mut points: Vec<SweepPoint> =
+            self.rows.json("SELECT value FROM settings WHERE name = ?", [&name])?.unwrap_or_default();
+        let expired = points.partition_point(|point| is_past_retry_horizon(point.seq, point.clock, &self.head));
+        if let Some(point) = points.drain(..expired).next_back() {
+            let sql = "DELETE FROM answers WHERE rowid <= ? AND +tenant = ? AND seq <= ?";
+            self.rows.run(sql, (point.rowid, self.tenant.as_str(), point.seq))?;
+        }
+        let rowid = self.rows.one("SELECT coalesce(max(rowid), 0) FROM answers", [])?.unwrap_or(0);
+        points.push(SweepPoint { seq: self.head.tip.seq, clock: self.head.clock, rowid });
+        self.rows.run("REPLACE INTO settings VALUES (?, ?)", (name, to_json(&points)?))
+    }
+
+    fn backfill_name(&self) -> String {
+        format!("backfill/{}", self.tenant)
+    }
+
+    /// The counters that are written ahead of an activation, unless the policy has changed since.
+    pub(super) fn backfill(&self) -> Result<Option<Marker>> {
+        let marker: Option<Marker> =
+            self.rows.json("SELECT value FROM settings WHERE name = ?", [self.backfill_name()])?;
+        Ok(marker.filter(|marker| marker.policy == self.head.policy))
+    }
+
+    pub(super) fn put_backfill(&self, marker: &Marker) -> Result<()> {
+        self.rows.run("REPLACE INTO settings VALUES (?, ?)", (self.backfill_name(), to_json(marker)?))
+    }
+
+    pub(super) fn drop_backfill(&self) -> Result<()> {
+        if !self.keeps_backfill {
+            for tracker in self.backfill()?.into_iter().flat_map(|marker| marker.trackers) {
+                self.drop_counters(tracker)?;
+            }
+        }
+        self.rows.run("DELETE FROM settings WHERE name = ?", [self.backfill_name()])
+    }
+
+    fn drop_counters(&self, tracker: Key) -> Result<()> {
+        self.rows.run("DELETE FROM counters WHERE tenant = ? AND tracker = ?", (self.tenant.as_str(), tracker.0))
+    }
+
+    /// The trackers that have counters, found with one look-up each.
+    fn trackers(&self) -> Result<Vec<Key>> {
+        let sql = "SELECT tracker FROM counters WHERE tenant = ? AND tracker > ? ORDER BY tracker LIMIT 1";
+        let mut found: Vec<Key> = Vec::new();
+        loop {
+            let after = found.last().map_or(&[][..], |last| &last.0);
+            match self.rows.one(sql, (self.tenant.as_str(), after))? {
+                Some(tracker) => found.push(Key(tracker)),
+                None => return Ok(found),
+            }
+        }
+    }
+
     /// A row holds the key's running total before and after its millisecond, so any window is two look-ups.
-    fn add_to(&self, tracker: Key, key: Key, at: Time, sum: Sum) -> Result<()> {
+    pub(super) fn add_to(&self, tracker: Key, key: Key, at: Time, sum: Sum) -> Result<()> {
         let before = self.last_total(tracker, key)?;
         let sql = "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET after = excluded.after";
         self.rows.run(
@@ -217,9 +296,18 @@ impl Book for SqliteBook<'_> {
     }
 
     fn retrack(&mut self, keep: &[Key], seeded: &MemoryTally) -> Result<()> {
-        let sql =
-            "DELETE FROM counters WHERE tenant = ? AND lower(hex(tracker)) NOT IN (SELECT value FROM json_each(?))";
-        self.rows.run(sql, (self.tenant.as_str(), to_json(&keep)?))?;
+        self.drop_backfill()?;
+        self.keeps_backfill = false;
+        for tracker in self.trackers()?.into_iter().filter(|tracker| !keep.contains(tracker)) {
+            self.drop_counters(tracker)?;
+        }
         seeded.entries().try_for_each(|(tracker, key, at, sum)| self.add_to(tracker, key, at, sum))
+    }
+
+    fn adopt_backfill(&mut self, trackers: &[Key]) -> Result<Option<Seq>> {
+        let marker = self.backfill()?.filter(|marker| marker.trackers == trackers);
+        let counted_through = marker.and_then(|marker| marker.counted_through);
+        self.keeps_backfill = counted_through.is_some();
+        Ok(counted_through)
     }
 }

@@ -1,24 +1,29 @@
 //! The embedded log: the chainer runs inside a SQLite transaction, and many processes may share the file.
 
+mod backfill;
 mod ledger;
 mod tail;
 
 use super::{Ledger, Log, Sequencer, Tail};
 use crate::domain::{
     Context, Error, Result, Tenant,
+    clock::{Clocks, SKEW_MAX},
     digest::RequestKey,
     message::{Answer, Submission},
     policy,
     time::Time,
 };
 use crate::encoding::event_json;
-use crate::storage::{archive::Archive, files, keys::Keys, lock};
+use crate::storage::{archive::Archive, clock::MachineClock, files, keys::Keys, lock, now};
 use ledger::SqliteLedger;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
 use std::{
     collections::VecDeque,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -42,7 +47,13 @@ pub struct Sqlite {
     /// Opened on first use, so that reading makes no files.
     writer: Mutex<Option<Connection>>,
     reader: Mutex<Option<Connection>>,
+    clock: MachineClock,
+    /// Whether this process's last write failed.
+    is_failing: AtomicBool,
 }
+
+/// A disk with less room than this counts as full, and a write of this size shows that writing works again.
+const PROBE_BYTES: u64 = 256 << 10;
 
 /// Adds the database's advice to its errors.
 trait Sql<T> {
@@ -68,7 +79,14 @@ impl<T> Sql<T> for rusqlite::Result<T> {
 
 impl Sqlite {
     pub fn new(data: &Path) -> Self {
-        Self { path: data.join("log.db"), keys: Keys::of(data), writer: Mutex::new(None), reader: Mutex::new(None) }
+        Self {
+            path: data.join("log.db"),
+            keys: Keys::of(data),
+            writer: Mutex::new(None),
+            reader: Mutex::new(None),
+            clock: MachineClock::new(data),
+            is_failing: AtomicBool::new(false),
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -89,7 +107,7 @@ impl Sqlite {
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA} PRAGMA user_version = {VERSION};"
             ))
             .sql()?;
-        transact(&mut connection, fill)?;
+        transact(&mut connection, |ledger| fill(ledger))?;
         connection.execute_batch("PRAGMA journal_mode = WAL").sql()?;
         connection.close().map_err(|(_, error)| error).sql()?;
         files::publish(staged, &self.path, false)
@@ -109,6 +127,40 @@ impl Sqlite {
         let line: Option<String> =
             self.with(&self.reader, |connection| connection.query_row(sql, [], |row| row.get(0)).optional().sql())?;
         line.map(|line| Ok(event_json::parse_stored(&line)?.recorded_at)).transpose()
+    }
+
+    /// What this process's clock and the machine's second clock say now.
+    pub(crate) fn clocks(&self) -> Result<Clocks> {
+        Ok(Clocks { reference: self.clock.read()?, writer: Some(now()) })
+    }
+
+    /// Fails if a decision could not be recorded now.
+    pub(crate) fn check_ready(&self) -> Result<()> {
+        self.backlog()?;
+        let disk = rustix::fs::statvfs(&self.path).or_failed("cannot ask for the free space")?;
+        // Some file systems state no size at all.
+        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < PROBE_BYTES {
+            return Err(Error::failed("the disk of the data folder is full"));
+        }
+        if self.is_failing.load(Ordering::Relaxed) {
+            self.write(|ledger| ledger.put_setting("probe", &"0".repeat(PROBE_BYTES as usize)))?;
+            self.write(|ledger| ledger.delete_setting("probe"))?;
+        }
+        if self.clock.read()?.0.abs_diff(now().0) > SKEW_MAX as u64 {
+            return Err(Error::failed("this process's clock is wrong"));
+        }
+        Ok(())
+    }
+
+    /// Runs one transaction on the state.
+    pub(crate) fn transact<T>(&self, work: impl FnOnce(&mut dyn Ledger) -> Result<T>) -> Result<T> {
+        self.write(|ledger| work(ledger))
+    }
+
+    fn write<T>(&self, work: impl FnOnce(&mut SqliteLedger) -> Result<T>) -> Result<T> {
+        let result = self.with(&self.writer, |connection| transact(connection, work));
+        self.is_failing.store(result.is_err(), Ordering::Relaxed);
+        result
     }
 
     fn with<T>(&self, slot: &Mutex<Option<Connection>>, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
@@ -142,7 +194,7 @@ fn connect(path: &Path) -> Result<Connection> {
     }
 }
 
-fn transact<T>(connection: &mut Connection, work: impl FnOnce(&mut dyn Ledger) -> Result<T>) -> Result<T> {
+fn transact<T>(connection: &mut Connection, work: impl FnOnce(&mut SqliteLedger) -> Result<T>) -> Result<T> {
     // A read that turned into a write could fail at once, whatever the busy handler says.
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).sql()?;
     let mut ledger = SqliteLedger::new(&transaction);
@@ -156,9 +208,7 @@ impl Log for Sqlite {
     fn submit(&self, batch: Vec<Submission>, sequencer: &Sequencer) -> Result<Vec<Answer>> {
         let (mut queue, mut answers) = (VecDeque::from(batch), Vec::new());
         while !queue.is_empty() {
-            answers.extend(
-                self.with(&self.writer, |connection| transact(connection, |ledger| sequencer(ledger, &mut queue)))?,
-            );
+            answers.extend(self.transact(|ledger| sequencer(ledger, &mut queue))?);
         }
         Ok(answers)
     }

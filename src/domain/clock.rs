@@ -1,0 +1,78 @@
+//! Checks a writer's clock against a second one, so that one wrong clock moves no window.
+
+use super::{
+    Error, Result,
+    message::{Intent, Submission},
+    time::Time,
+};
+
+/// How far apart two clocks may be, in milliseconds.
+pub(crate) const SKEW_MAX: i64 = 60_000;
+
+/// What two clocks said as a submission was handed over.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clocks {
+    /// The writer's own, if it was read again after the event was drafted.
+    pub writer: Option<Time>,
+    /// The broker's, or the machine's boot clock.
+    pub reference: Time,
+}
+
+impl Clocks {
+    /// Refuses a submission that would be dated wrongly. `tenant_clock` is the time of the tenant's last decision.
+    pub(crate) fn check(&self, submission: &Submission, tenant_clock: Time) -> Result<()> {
+        let drafted = submission.draft.recorded_at;
+        let uses_windows = match submission.intent {
+            // A policy change moves no window, and may be needed while a clock is wrong.
+            Intent::Activate | Intent::Inherit | Intent::SetDefault => return Ok(()),
+            Intent::Decide | Intent::Review | Intent::Release => true,
+            Intent::Ingest | Intent::Refuse | Intent::Record => false,
+        };
+        if drafted > self.reference.plus(SKEW_MAX) {
+            return Err(self.wrong(drafted, "ahead of"));
+        }
+        // An event is never dated before the tenant's last, so a slow clock does no harm to a busy tenant.
+        let writer = self.writer.unwrap_or(drafted);
+        if uses_windows && writer.max(tenant_clock) < self.reference.minus(SKEW_MAX) {
+            return Err(self.wrong(writer, "behind"));
+        }
+        Ok(())
+    }
+
+    fn wrong(&self, writer: Time, direction: &str) -> Error {
+        let seconds = writer.0.abs_diff(self.reference.0) / 1000;
+        Error::failed(format!(
+            "the writer's clock says {writer}, which is {seconds} s {direction} the log's clock, and {} s are allowed; nothing may go ahead until the wrong one is set. On one machine whose time was corrected on purpose, delete the file `clock` in the data folder",
+            SKEW_MAX / 1000
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{Tenant, event::Event, time::DAY};
+
+    #[test]
+    fn a_clock_is_refused_only_where_it_would_move_a_window() {
+        let reference = Time(100 * DAY);
+        // The writer's error, the age of the tenant's last decision, and whether the submission is taken.
+        for (intent, error, idle, taken) in [
+            (Intent::Decide, SKEW_MAX, 0, true),
+            (Intent::Decide, SKEW_MAX + 1, 0, false),
+            (Intent::Decide, 0, 30 * DAY, true),
+            (Intent::Decide, -DAY, SKEW_MAX, true),
+            (Intent::Decide, -DAY, SKEW_MAX + 1, false),
+            (Intent::Release, -DAY, DAY, false),
+            (Intent::Review, 2 * DAY, 0, false),
+            (Intent::Ingest, 2 * DAY, 0, false),
+            (Intent::Record, 2 * DAY, 0, false),
+            (Intent::Record, -DAY, DAY, true),
+            (Intent::Activate, 2 * DAY, 0, true),
+        ] {
+            let submission = Submission::new(intent, Event::draft(Tenant::default(), "", reference.plus(error)));
+            let checked = Clocks { writer: None, reference }.check(&submission, reference.minus(idle));
+            assert_eq!(checked.is_ok(), taken, "{intent} off by {error} ms after {idle} ms");
+        }
+    }
+}
