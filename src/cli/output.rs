@@ -2,7 +2,7 @@
 
 use crate::domain::{Context, Error, Result, decision::Outcome, text};
 use crate::jobs::Progress;
-use crate::storage::{files, lock};
+use crate::storage::{files, lock, temporary::RemovedOnSignal};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::{
     io::{self, BufWriter, IsTerminal, Stdout, Write},
@@ -73,6 +73,7 @@ pub fn write_to<T>(path: Option<&Path>, write: impl FnOnce(&mut (dyn Write + Sen
         return write(&mut out).and_then(|result| out.flush().or_failed(&unwritable).map(|()| result));
     }
     let mut out = BufWriter::with_capacity(1 << 16, files::staged(files::parent(path), false).or_failed(&unwritable)?);
+    let _listed = RemovedOnSignal::new(out.get_ref().path());
     let result = write(&mut out)?;
     files::publish(out.into_inner().or_failed(&unwritable)?, path, true).or_failed(&unwritable).map(|_| result)
 }

@@ -42,7 +42,9 @@ pub fn make_folder(folder: &Path) -> io::Result<()> {
         return Ok(());
     }
     make_folder(parent(folder))?;
+    let no_removal = super::temporary::hold_off_removal();
     fs::create_dir_all(folder)?;
+    drop(no_removal);
     File::open(parent(folder))?.sync_all()
 }
 

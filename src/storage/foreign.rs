@@ -1,5 +1,6 @@
 //! Reads another tool's SQLite file.
 
+use super::temporary::PrivateFolder;
 use crate::domain::{Context, Result, json};
 use rusqlite::{Connection, types::ValueRef};
 use std::path::Path;
@@ -10,13 +11,13 @@ pub const SQLITE_MAGIC: &[u8] = b"SQLite format 3\0";
 pub struct Database {
     connection: Connection,
     name: String,
-    _folder: tempfile::TempDir,
+    _folder: PrivateFolder,
 }
 
 impl Database {
     pub fn open(path: &Path) -> Result<Self> {
-        let (name, folder) =
-            (path.display().to_string(), tempfile::tempdir().or_failed("cannot make a temporary folder")?);
+        let name = path.display().to_string();
+        let folder = PrivateFolder::new()?;
         for suffix in ["", "-wal"]
             .into_iter()
             .filter(|suffix| suffix.is_empty() || Path::new(&format!("{name}{suffix}")).exists())

@@ -10,6 +10,7 @@ pub mod log;
 pub mod metrics;
 pub mod post;
 pub mod sort;
+pub(crate) mod temporary;
 pub(crate) mod threads;
 pub mod trail;
 

@@ -23,6 +23,7 @@ mod topics;
 
 use super::{Exit, args::Global};
 use crate::domain::Result;
+use crate::storage::temporary;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -82,6 +83,9 @@ impl Command {
     }
 
     pub fn run(self, global: &Global) -> Result<Exit> {
+        if matches!(self, Self::Replay(_) | Self::Ingest(_) | Self::Audit(_) | Self::Policy(_)) {
+            temporary::remove_on_signal()?;
+        }
         match self {
             Self::Demo(args) => demo::run(global, args),
             Self::Init(args) => init::run(global, args),
