@@ -391,6 +391,24 @@ impl Runs {
         })
     }
 
+    /// These events, less those of `other`.
+    pub(crate) fn without(&self, other: &Self) -> Self {
+        let mut rest = Vec::new();
+        for &(mut first, last) in &self.0 {
+            let overlapping = &other.0[other.0.partition_point(|run| run.1 < first)..];
+            for &(start, end) in overlapping.iter().take_while(|run| run.0 <= last) {
+                if first < start {
+                    rest.push((first, start - 1));
+                }
+                first = end.saturating_add(1);
+            }
+            if first <= last {
+                rest.push((first, last));
+            }
+        }
+        Self(rest)
+    }
+
     pub fn count(&self) -> u64 {
         self.0.iter().map(|(first, last)| (last - first + 1) as u64).sum()
     }

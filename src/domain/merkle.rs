@@ -21,12 +21,24 @@ pub struct Tree {
 
 impl Tree {
     pub fn push(&mut self, data: &[u8]) {
-        let mut hash = leaf(data);
-        for _ in 0..self.size.trailing_ones() {
+        self.join(1, leaf(data));
+    }
+
+    /// Adds the root of the next `size` leaves. Gives false unless those form a subtree of every larger tree.
+    pub(crate) fn push_subtree(&mut self, size: u64, root: Digest) -> bool {
+        let fits = size.is_power_of_two() && self.size.is_multiple_of(size) && self.size.checked_add(size).is_some();
+        if fits {
+            self.join(size, root);
+        }
+        fits
+    }
+
+    fn join(&mut self, size: u64, mut hash: Digest) {
+        for _ in 0..(self.size / size).trailing_ones() {
             hash = node(&self.peaks.pop().unwrap_or_default(), &hash);
         }
         self.peaks.push(hash);
-        self.size += 1;
+        self.size += size;
     }
 
     pub fn root(&self) -> Digest {
@@ -37,6 +49,11 @@ impl Tree {
     pub fn is_well_formed(&self) -> bool {
         self.peaks.len() == self.size.count_ones() as usize
     }
+}
+
+/// The size of the largest subtree that starts after `start` leaves and ends by `end`, which lies beyond it.
+pub(crate) fn largest_subtree(start: u64, end: u64) -> u64 {
+    1 << (end - start).ilog2().min(start.trailing_zeros())
 }
 
 /// The leaves under each hash of the inclusion proof for `index`, the leaf's sibling first.
@@ -97,6 +114,24 @@ mod tests {
             tree.push(data);
         }
         assert!(tree.root().is("5dc9da79a70659a9ad559cb701ded9a2ab9d823aad2f4960cfe370eff4604328"));
+    }
+
+    #[test]
+    fn subtrees_give_the_root_that_their_leaves_do() {
+        let tree_of = |leaves: Range<u64>| {
+            let mut tree = Tree::default();
+            leaves.for_each(|leaf| tree.push(&leaf.to_be_bytes()));
+            tree
+        };
+        for (start, end) in (0..20).flat_map(|start| (start..40).map(move |end| (start, end))) {
+            let mut tree = tree_of(0..start);
+            while tree.size < end {
+                let size = largest_subtree(tree.size, end);
+                assert!(tree.push_subtree(size, tree_of(tree.size..tree.size + size).root()));
+            }
+            assert_eq!(tree, tree_of(0..end), "from {start} to {end}");
+        }
+        assert!(!tree_of(0..3).push_subtree(2, Digest::default()));
     }
 
     #[test]

@@ -6,6 +6,7 @@ use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use std::{fmt, str::FromStr};
 
 const ED25519: u8 = 1;
+const IN_BUNDLE: &str = "bundle-";
 const PROOF_HEADER: &str = "c2sp.org/tlog-proof@v1\n";
 
 fn key_id(name: &str, key: &VerifyingKey) -> [u8; 4] {
@@ -78,7 +79,16 @@ impl PrivateKey {
 
     /// One key signs for every tenant; the origin, `<key name>/<tenant>`, tells the chains apart.
     pub fn sign(&self, tenant: &Tenant, size: u64, root: Digest) -> Checkpoint {
-        let body = format!("{}/{tenant}\n{size}\n{}\n", self.name, BASE64.encode(root.0));
+        self.sign_under(&self.name, tenant, size, root)
+    }
+
+    /// A checkpoint that also signs a bundle's header, under the origin `<key name>/bundle-<digest>/<tenant>`.
+    pub(crate) fn sign_in_bundle(&self, header: Digest, tenant: &Tenant, size: u64, root: Digest) -> Checkpoint {
+        self.sign_under(&format!("{}/{IN_BUNDLE}{header}", self.name), tenant, size, root)
+    }
+
+    fn sign_under(&self, prefix: &str, tenant: &Tenant, size: u64, root: Digest) -> Checkpoint {
+        let body = format!("{prefix}/{tenant}\n{size}\n{}\n", BASE64.encode(root.0));
         let signed =
             [&key_id(&self.name, &self.key.verifying_key())[..], &self.key.sign(body.as_bytes()).to_bytes()].concat();
         Checkpoint {
@@ -128,6 +138,20 @@ impl Checkpoint {
         } else {
             Ok(found)
         }
+    }
+
+    /// Whether it has a signature line of the right form, by whomever.
+    pub(crate) fn has_signature(&self) -> bool {
+        let is_whole = |line: &str| {
+            let signed = line.rsplit(' ').next().and_then(|text| BASE64.decode(text).ok());
+            signed.is_some_and(|signed| signed.len() == 4 + Signature::BYTE_SIZE)
+        };
+        self.note.lines().filter(|line| line.starts_with("\u{2014} ")).any(is_whole)
+    }
+
+    /// The digest of a bundle's header that `sign_in_bundle` put in the origin.
+    pub(crate) fn bundle_digest(&self) -> Option<Digest> {
+        self.note.lines().next()?.rsplit('/').nth(1)?.strip_prefix(IN_BUNDLE)?.parse().ok()
     }
 
     /// Passes if one of the keys signed it.

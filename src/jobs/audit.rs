@@ -2,7 +2,7 @@
 
 use super::selection::Selection;
 use crate::domain::{
-    Error, Result, Tenant,
+    Error, ErrorKind, Result, Tenant,
     decision::{Outcome, Score},
     event::{Column, Event, Kind, Row, Seq, Type},
     json::Shape,
@@ -11,7 +11,7 @@ use crate::domain::{
     time::{HOUR, Time},
 };
 use crate::encoding::{batch::Batch, event_json};
-use crate::storage::trail::{Flow, Query, Trail};
+use crate::storage::trail::{EvidenceChecker, Flow, Query, Trail};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap};
 
@@ -35,9 +35,18 @@ pub fn each(
                     .find(|flow| *flow != Ok(true))
                     .unwrap_or(Ok(true))
             }),
-            false => trail.rows(&tenant, &selection.query(Column::ALL).seqs(first, Seq::MAX), |row| {
-                if selection.takes(row) { each(Event::from_row(row)?) } else { Ok(true) }
-            }),
+            false => {
+                let mut checker = EvidenceChecker::new(trail, &tenant);
+                trail.rows(&tenant, &selection.query(Column::ALL).seqs(first, Seq::MAX), |row| {
+                    checker.check_link(row)?;
+                    if !selection.takes(row) {
+                        return Ok(true);
+                    }
+                    let event = Event::from_row(row)?;
+                    checker.check(&event)?;
+                    each(event)
+                })
+            }
         };
         if !flow? {
             return Ok(false);
@@ -241,6 +250,7 @@ pub fn locate(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Vec<(T
         let mut query = Query::of(&[columns, &[Column::Kind]].concat());
         query.probe = exact.then(|| (columns.to_vec(), name.to_owned()));
         let mut found = Vec::new();
+        let mut damage = None;
         for tenant in &tenants {
             let goes_by = |row: &dyn Row, column: Column| {
                 // A release or a refusal repeats a request's id and payload, but they name its decision.
@@ -249,11 +259,21 @@ pub fn locate(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Vec<(T
                 is_own
                     && row.text(column).is_some_and(|value| if exact { value == name } else { value.starts_with(name) })
             };
-            found.extend(trail.pick(tenant, &query, |row| {
+            let picked = trail.pick(tenant, &query, |row| {
                 columns.iter().any(|column| goes_by(row, *column)).then(|| (tenant.clone(), row.seq()))
-            })?);
+            });
+            match picked {
+                Ok(places) => found.extend(places),
+                Err(error) if error.kind() == ErrorKind::Damaged => damage = Some(error),
+                Err(error) => return Err(error),
+            }
         }
-        Ok(found)
+        // An id or a hash that one chain has is in no other, so a damaged chain need not be searched.
+        let is_unique = !found.is_empty() && !columns.contains(&Column::RequestId) && exact;
+        match damage {
+            Some(error) if !is_unique => Err(error),
+            _ => Ok(found),
+        }
     };
     // An event's own id outranks a request id that an agent chose to look like it.
     let (ids, hashes) = (name.starts_with("evt_"), is_hex && hash.len() == 64);

@@ -1,14 +1,14 @@
 //! Signs checkpoints and makes inclusion proofs.
 
 use crate::domain::{
-    Context, Error, Result, Tenant,
+    Context, Error, ErrorKind, Result, Tenant,
     digest::Digest,
     event::{Column, Event, Seq},
     merkle::{Prover, Tree},
 };
 use crate::encoding::{
     chain::{self, Tip},
-    checkpoint::{Checkpoint, PrivateKey, Proof},
+    checkpoint::{Checkpoint, PrivateKey, Proof, PublicKey},
     event_json,
 };
 use crate::storage::{
@@ -18,10 +18,13 @@ use crate::storage::{
     trail::{Query, Trail},
 };
 use serde::{Deserialize, Serialize};
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 /// How often signing starts again because another signer got in its way.
 const TRIES_MAX: u64 = 50;
+const FOLDER: &str = "checkpoints";
+/// How many of a chain's newest checkpoints are tried for one that can be used.
+const FALLBACKS_MAX: usize = 8;
 
 /// The tree that was signed last. It is kept beside the key, where whoever can write the archive cannot reach it.
 #[derive(Default, Serialize, Deserialize)]
@@ -54,6 +57,26 @@ pub fn hashes(
         .map(drop)
 }
 
+/// The key that signs this archive's checkpoints. A missing one is made only if the archive has none yet.
+pub(crate) fn signing_key(archive: &Archive, keys: &Keys) -> Result<PrivateKey> {
+    // The key is looked for again, since another thread may have made it and signed meanwhile.
+    if !keys.has_signing_key() && !archive.store.folders(FOLDER)?.is_empty() && !keys.has_signing_key() {
+        return Err(keys.lost_key(&format!("{} has checkpoints", archive.store.url)));
+    }
+    keys.signing_key()
+}
+
+/// Whether there is a key to sign with. If it is lost, that is logged, since archiving must go on without it.
+pub(super) fn can_sign(archive: &Archive, keys: &Keys) -> Result<bool> {
+    match signing_key(archive, keys) {
+        Err(error) if error.kind() == ErrorKind::Refused => {
+            tracing::error!("events are archived with no checkpoint: {error}");
+            Ok(false)
+        }
+        key => key.map(|_| true),
+    }
+}
+
 /// What came of growing the tree that was signed last.
 enum Growth {
     Kept(Checkpoint),
@@ -70,7 +93,7 @@ pub fn sign(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint> {
 }
 
 fn grow(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Growth> {
-    let (key, path) = (keys.signing_key()?, keys.signed_path(trail.archive.store.identity(), tenant));
+    let (key, path) = (signing_key(&trail.archive, keys)?, keys.signed_path(trail.archive.store.identity(), tenant));
     for pause in 0..TRIES_MAX {
         if let Some(growth) = try_to_grow(trail, &key, tenant, &path)? {
             return Ok(growth);
@@ -116,6 +139,9 @@ pub fn publish(trail: &Trail, keys: &Keys, tenant: &Tenant) -> Result<Checkpoint
 
 /// The same for an archive that is catching up. A proof or a bundle may have signed events that it has yet to get.
 pub fn publish_once_reached(archive: &Archive, keys: &Keys, tenant: &Tenant) -> Result<()> {
+    if !can_sign(archive, keys)? {
+        return Ok(());
+    }
     match grow(&Trail::of_archive(archive.clone()), keys, tenant)? {
         Growth::Kept(checkpoint) => drop(store(archive, checkpoint)?),
         Growth::Short(_) => tracing::warn!(%tenant, "no checkpoint until the archive reaches the last one signed"),
@@ -124,18 +150,78 @@ pub fn publish_once_reached(archive: &Archive, keys: &Keys, tenant: &Tenant) -> 
 }
 
 fn store(archive: &Archive, checkpoint: Checkpoint) -> Result<Checkpoint> {
-    let name = format!("checkpoints/chain={}/{:020}.checkpoint", checkpoint.tenant, checkpoint.size);
+    let name = format!("{FOLDER}/chain={}/{:020}.checkpoint", checkpoint.tenant, checkpoint.size);
     archive.store.create(&name, checkpoint.note.clone()).map(|_| checkpoint)
 }
 
-/// The newest checkpoint of each chain in the archive. Unreadable ones prove nothing, and are left out.
+/// What the archive's checkpoints say of one chain.
+#[derive(Default)]
+pub(crate) struct Stored {
+    /// The newest that can be used.
+    pub usable: Option<Checkpoint>,
+    /// The size in the newest one's name.
+    pub size: u64,
+    /// The newest one's name, if it is unreadable or its signature is invalid.
+    pub unreadable: Option<String>,
+    /// Whether the newest one was passed over because no trusted key signed it.
+    pub is_untrusted: bool,
+}
+
+/// The sizes and names of the archive's checkpoints, smallest first, for one chain or for all.
+pub(crate) fn names(archive: &Archive, only: Option<&Tenant>) -> Result<BTreeMap<Tenant, Vec<(u64, String)>>> {
+    let folder = only.map_or(FOLDER.to_owned(), |tenant| format!("{FOLDER}/chain={tenant}"));
+    let parse = |name: &str| {
+        let (tenant, size) = name.split_once("/chain=")?.1.strip_suffix(".checkpoint")?.split_once('/')?;
+        Some((tenant.parse::<Tenant>().ok()?, size.parse().ok()?))
+    };
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for object in archive.store.list(&folder)? {
+        if let Some((tenant, size)) = parse(&object.name) {
+            found.entry(tenant).or_default().push((size, object.name));
+        }
+    }
+    Ok(found)
+}
+
+/// Each chain's newest checkpoint, or the one before if that cannot be used. With `trusted`, signatures are checked.
+pub(crate) fn newest_stored(
+    archive: &Archive,
+    only: Option<&Tenant>,
+    trusted: Option<&[PublicKey]>,
+) -> Result<BTreeMap<Tenant, Stored>> {
+    let mut found = BTreeMap::new();
+    for (tenant, names) in names(archive, only)? {
+        let mut stored = Stored::default();
+        for (age, (size, name)) in names.iter().rev().take(FALLBACKS_MAX).enumerate() {
+            let note = archive.store.get(name)?.unwrap_or_default();
+            let parsed = Checkpoint::parse_all(&String::from_utf8_lossy(&note)).unwrap_or_default().pop();
+            let parsed = parsed.filter(|read| read.tenant == tenant && read.size == *size && read.has_signature());
+            let refusal = parsed.as_ref().zip(trusted).and_then(|(checkpoint, keys)| checkpoint.check(keys).err());
+            if age == 0 {
+                stored.size = *size;
+                stored.is_untrusted = refusal.as_ref().is_some_and(|error| error.kind() != ErrorKind::Damaged);
+                if parsed.is_none() || (refusal.is_some() && !stored.is_untrusted) {
+                    stored.unreadable = Some(format!("{}/{name}", archive.store.url));
+                }
+            }
+            if parsed.is_some() && refusal.is_none() {
+                stored.usable = parsed;
+                break;
+            }
+        }
+        found.insert(tenant, stored);
+    }
+    Ok(found)
+}
+
+/// The newest readable checkpoint of each chain in the archive. A newer one that is unreadable is logged.
 pub fn archived(archive: &Archive) -> Result<Vec<Checkpoint>> {
-    let (objects, mut found) = (archive.store.list("checkpoints")?, Vec::new());
-    for chain in objects.chunk_by(|a, b| {
-        a.name.rsplit_once('/').map(|(folder, _)| folder) == b.name.rsplit_once('/').map(|(folder, _)| folder)
-    }) {
-        let note = archive.store.get(&chain[chain.len() - 1].name)?.unwrap_or_default();
-        found.extend(Checkpoint::parse_all(&String::from_utf8_lossy(&note)).unwrap_or_default());
+    let mut found = Vec::new();
+    for stored in newest_stored(archive, None, None)?.into_values() {
+        if let Some(name) = stored.unreadable {
+            tracing::warn!("{name} is unreadable; run `precedent audit verify`");
+        }
+        found.extend(stored.usable);
     }
     Ok(found)
 }

@@ -20,6 +20,9 @@ pub const DEFAULT_FLOOR: Span = Span(184 * DAY);
 /// The runs that one event names at most, which bounds its size.
 const RUNS_MAX: usize = 10_000;
 
+/// The key of `detail` in which retention records that no event up to this `seq` has inputs left.
+const RETAINED_THROUGH: &str = "retention_through";
+
 pub type Plan = BTreeMap<Tenant, Runs>;
 
 pub fn check_floor(before: Time, floor: Span) -> Result<()> {
@@ -33,12 +36,18 @@ pub fn check_floor(before: Time, floor: Span) -> Result<()> {
 
 /// The selected events that still have an input, with their releases, receipts and comments. `seqs` narrows it.
 pub fn plan(trail: &Trail, selection: &Selection, seqs: Option<&[Seq]>, by_age: bool) -> Result<Plan> {
+    plan_from(1, trail, selection, seqs, by_age)
+}
+
+fn plan_from(first: Seq, trail: &Trail, selection: &Selection, seqs: Option<&[Seq]>, by_age: bool) -> Result<Plan> {
     let mut plan = Plan::new();
     for tenant in selection.tenants(trail)? {
         let (mut runs, mut chosen, mut asked) = (
             Runs::default(),
             HashSet::new(),
-            selection.query(&[Column::Detail, Column::Args, Column::Context, Column::ModelOutput]),
+            selection
+                .query(&[Column::Detail, Column::Args, Column::Context, Column::ModelOutput])
+                .seqs(first, Seq::MAX),
         );
         // What is about a chosen event may come much later. By age, it waits for its own turn.
         asked.until = if by_age { asked.until } else { Time(i64::MAX) };
@@ -61,6 +70,10 @@ pub fn plan(trail: &Trail, selection: &Selection, seqs: Option<&[Seq]>, by_age: 
 
 /// Records the erasures. From then on every reader hides those inputs, and the next archiving removes them.
 pub fn record(workspace: &Workspace, plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Event>> {
+    submit(workspace, drafts(plan, reason, by)?)
+}
+
+fn drafts(plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Submission>> {
     if reason.trim().is_empty() || reason.len() > 2000 {
         return Err(Error::input("an erasure needs a reason of up to 2,000 characters, such as a ticket's number"));
     }
@@ -72,11 +85,14 @@ pub fn record(workspace: &Workspace, plan: &Plan, reason: &str, by: &Person) -> 
         draft.put_detail("seqs", runs);
         Submission::new(Intent::Record, draft)
     };
-    let batch: Vec<_> = plan
+    Ok(plan
         .iter()
         .flat_map(|(tenant, runs)| runs.0.chunks(RUNS_MAX).map(move |runs| (tenant, runs)))
         .map(draft)
-        .collect();
+        .collect())
+}
+
+fn submit(workspace: &Workspace, batch: Vec<Submission>) -> Result<Vec<Event>> {
     if batch.is_empty() {
         Ok(Vec::new())
     } else {
@@ -86,26 +102,30 @@ pub fn record(workspace: &Workspace, plan: &Plan, reason: &str, by: &Person) -> 
 
 /// Erases a tenant's inputs that are older than `age`, by whole days, so that each file is rewritten once.
 pub fn apply_retention(workspace: &Workspace, tenant: &Tenant, age: Span) -> Result<u64> {
-    let (trail, until) = (workspace.trail_of(Some(tenant))?, Time(now().minus(age.0).day() * DAY));
-    // Older days were seen to by an earlier run, as far as the last one's reason tells.
-    let reason = |until: Time| format!("retention: older than {}", until.date());
-    let query = Query { since: now().minus(30 * DAY), ..Query::of(&[Column::Kind, Column::Reason]) };
-    let done = |row: &dyn Row| {
-        Time::parse_bound(
-            row.text(Column::Reason)
-                .filter(|_| row.kind() == Some(Kind::Erased))?
-                .strip_prefix("retention: older than ")?,
-            until,
-        )
-        .ok()
+    let trail = workspace.trail_of(Some(tenant))?;
+    let until = Time(now().minus(age.0).day() * DAY);
+    let recent = Query { since: now().minus(30 * DAY), ..Query::of(&[Column::Kind, Column::Detail]) };
+    let progress = |row: &dyn Row| match row.kind() {
+        Some(Kind::Erased) => row.detail().get(RETAINED_THROUGH)?.integer(),
+        _ => None,
     };
-    let since = trail.pick(tenant, &query, |row| done(row))?.pop().map(|since| since.min(until));
-    let plan = plan(
-        &trail,
-        &Selection { tenant: Some(tenant.clone()), since, until: Some(until), ..Selection::default() },
-        None,
-        true,
-    )?;
+    let done = trail.pick(tenant, &recent, |row| progress(row))?.pop().unwrap_or(0);
+    // This comes before the plan, so that it covers no event that the plan has not seen.
+    let mut through = done;
+    trail.rows(tenant, &Query::of(&[Column::At]).seqs(done + 1, Seq::MAX), |row| {
+        if row.at() < until {
+            through = row.seq();
+        }
+        Ok(row.at() < until)
+    })?;
+    let selection = Selection { tenant: Some(tenant.clone()), until: Some(until), ..Selection::default() };
+    let plan = plan_from(done + 1, &trail, &selection, None, true)?;
     let by = Person { user: "precedent".to_owned(), groups: Vec::new(), identified_by: "retention".to_owned() };
-    record(workspace, &plan, &reason(until), &by).map(|_| plan.values().map(Runs::count).sum())
+    let mut batch = drafts(&plan, &format!("retention: older than {}", until.date()), &by)?;
+    // The progress is recorded only once all else is.
+    let Some(mut last) = batch.pop() else { return Ok(0) };
+    submit(workspace, batch)?;
+    last.draft.put_detail(RETAINED_THROUGH, through);
+    submit(workspace, vec![last])?;
+    Ok(plan.values().map(Runs::count).sum())
 }

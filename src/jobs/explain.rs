@@ -2,19 +2,22 @@
 
 use super::{approvals::Approval, audit, chainer::Seeding};
 use crate::domain::{
-    Result,
+    ErrorKind, Result,
     approval::Standing,
     decimal::Amount,
     decision::{self, Alternatives, Cause, Finding, MemoryTally, Outcome, Tally, Tri, Truth},
     digest::Key,
-    event::{Column, Event, INPUTS, Kind, Row, Seq},
+    event::{Column, Event, INPUTS, Kind, Row, Runs, Seq},
     json::Json,
     policy::{Policy, Rule, TeamDecision, condition::Test, field::Reader, node::Node, tracker::Addend},
     text::clip,
     time::Time,
 };
-use crate::encoding::{event_json, yaml};
-use crate::storage::{now, trail::Trail};
+use crate::encoding::{chain::Fault, event_json, yaml};
+use crate::storage::{
+    now,
+    trail::{Query, Trail, tampered},
+};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use std::collections::{BTreeMap, VecDeque};
@@ -99,6 +102,7 @@ pub struct Earlier {
 /// Explains an event; for one that is about a decision, that decision.
 pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Result<Explanation> {
     let decision = audit::decision_of(trail, event)?;
+    check_absent_inputs(trail, &decision)?;
     let is_decision = Row::kind(&decision).is_some_and(Kind::is_decision);
     let policy = decision
         .policy_hash
@@ -115,7 +119,14 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
         .map(|id| id.plain().into())
         .collect();
     let approval = Approval::of(decision.clone(), &later).ok().map(|approval| approval.hold.standing(now()));
-    later.splice(0..0, grants.iter().filter_map(|id| audit::find_one(trail, Some(&decision.tenant), id).ok()));
+    for id in grants.iter().rev() {
+        match audit::find_one(trail, Some(&decision.tenant), id) {
+            Ok(grant) => later.insert(0, grant),
+            // An extract may begin after the grant.
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(error) => return Err(error),
+        }
+    }
     let mut lacking = decision.withheld.clone().unwrap_or_default();
     lacking.extend(
         INPUTS
@@ -142,6 +153,24 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
         later,
         decision,
     })
+}
+
+/// An input that is gone is shown as erased only if the chain records its erasure.
+fn check_absent_inputs(trail: &Trail, event: &Event) -> Result<()> {
+    // An extract's erasures may lie past its end.
+    if !INPUTS.iter().any(|(input, hash)| event.lacks(*input, *hash)) || trail.starts.contains_key(&event.tenant) {
+        return Ok(());
+    }
+    let later = Query::of(&[Column::Kind, Column::Detail]).seqs(event.seq + 1, Seq::MAX);
+    let mut erasure = None;
+    trail.rows(&event.tenant, &later, |row| {
+        erasure = Runs::erased_by(row).contains(event.seq).then(|| row.seq());
+        Ok(erasure.is_none())
+    })?;
+    match erasure {
+        Some(seq) => trail.event(&event.tenant, seq).map(drop),
+        None => Err(tampered(&event.tenant, event.seq, Fault::PayloadMissing)),
+    }
 }
 
 /// What the trackers held just before the decision, and the latest actions under the keys that it looks at.
@@ -190,6 +219,9 @@ fn count(trail: &Trail, policy: &Policy, decision: &Event, finding: &Finding) ->
         }
         Ok(true)
     })?;
+    // The actions that are listed are evidence too, and fetching them checks them.
+    let listed = counted.earlier.values().flatten().map(|earlier| (decision.tenant.clone(), earlier.seq));
+    audit::fetch(trail, listed)?;
     Ok(counted)
 }
 

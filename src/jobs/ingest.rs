@@ -267,7 +267,7 @@ impl<'a> Ingest<'a> {
         drop(records);
         self.submit(batch)?;
         progress.begin("archiving", None);
-        self.workspace.archive_all(progress)?;
+        self.workspace.archive_even_unsigned(progress)?;
         Ok(self.summary)
     }
 

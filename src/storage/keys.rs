@@ -24,6 +24,11 @@ pub struct Keys {
 
 const SIGNING: &str = "checkpoint.key";
 const RETIRED: &str = "retired.pub";
+const SIGNED: &str = "signed";
+
+fn new_key_name() -> Result<String> {
+    Ok(format!("precedent.local/{:.12}", random()?))
+}
 
 impl Keys {
     pub fn of(data: &Path) -> Self {
@@ -58,32 +63,47 @@ impl Keys {
         [SIGNING, "request.key"].into_iter().map(|name| self.folder.join(name)).filter(is_open).collect()
     }
 
+    pub(crate) fn has_signing_key(&self) -> bool {
+        self.folder.join(SIGNING).exists()
+    }
+
+    /// The refusal to make a signing key where there has been one.
+    pub(crate) fn lost_key(&self, evidence: &str) -> Error {
+        Error::refused(format!(
+            "the signing key {} is missing, but {evidence}; restore it from a backup or give the right --data. To go on under a new key, run `precedent audit key --rotate`",
+            self.folder.join(SIGNING).display()
+        ))
+    }
+
+    /// The key that signs checkpoints. It is made on first use, unless this folder shows that there was one before.
     pub fn signing_key(&self) -> Result<PrivateKey> {
-        let text = self.made_once(SIGNING, || {
-            Ok(PrivateKey::new(&format!("precedent.local/{:.12}", random()?), &random()?.0).reveal())
-        })?;
+        let has_signed = [SIGNED, RETIRED].iter().any(|name| self.folder.join(name).exists());
+        if has_signed && !self.has_signing_key() {
+            return Err(self.lost_key("checkpoints were signed from this folder"));
+        }
+        let text = self.made_once(SIGNING, || Ok(PrivateKey::new(&new_key_name()?, &random()?.0).reveal()))?;
         PrivateKey::parse(&text).ok_or_else(|| self.unreadable(SIGNING))
     }
 
     /// Where the last tree that was signed for a chain of an archive is kept.
     pub fn signed_path(&self, archive: &str, tenant: &crate::domain::Tenant) -> PathBuf {
-        self.folder.join("signed").join(format!("{:.12}", Digest::of(archive))).join(format!("{tenant}.json"))
+        self.folder.join(SIGNED).join(format!("{:.12}", Digest::of(archive))).join(format!("{tenant}.json"))
     }
 
     /// The public halves of the signing key and of those before it. It makes no key.
     pub fn trusted(&self) -> Result<Vec<PublicKey>> {
         let retired = files::read_if_there(&self.folder.join(RETIRED))?.unwrap_or_default();
         let mut keys = retired.lines().map(str::parse).collect::<Result<Vec<_>>>()?;
-        if self.folder.join(SIGNING).exists() {
+        if self.has_signing_key() {
             keys.push(self.signing_key()?.public());
         }
         Ok(keys)
     }
 
-    /// Replaces the signing key. Old checkpoints stay valid, since its public half stays trusted.
+    /// Replaces the signing key. Old checkpoints stay valid, since its public half stays trusted, unless it is lost.
     pub fn rotate(&self) -> Result<PublicKey> {
         let _alone = files::lock(&self.folder.join(".lock"))?;
-        let name = self.signing_key()?.public().name;
+        let name = if self.has_signing_key() { self.signing_key()?.public().name } else { new_key_name()? };
         let retired: String = self.trusted()?.iter().map(|key| format!("{key}\n")).collect();
         files::write_secret(&self.folder.join(RETIRED), retired.as_bytes(), true)?;
         let key = PrivateKey::new(&name, &random()?.0);

@@ -16,7 +16,11 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let workspace = Workspace::open_to_drain(global.settings())?;
-    let (events, mut merged) = (workspace.archive_all(&Bar::new("archiving", None))?, 0);
+    let archived = workspace.archive_all(&Bar::new("archiving", None));
+    let erased = workspace.finish_erasures(None);
+    let events = archived?;
+    erased?;
+    let mut merged = 0;
     for tenant in if args.merge { workspace.archive.tenants()? } else { Vec::new() } {
         merged += merge(&workspace.archive, &tenant, 0, 2)? as u64;
     }

@@ -10,7 +10,10 @@ mod replay_page;
 
 use super::output::{Tone, paint, row};
 use crate::domain::text::{clip, counted, visible};
-use crate::jobs::{policies::Version, verify::Verification};
+use crate::jobs::{
+    policies::Version,
+    verify::{BundleRange, Findings, Verification},
+};
 
 pub fn verification(verification: &Verification) -> String {
     let broken = verification.breaks.iter().map(|fault| {
@@ -37,6 +40,35 @@ pub fn verification(verification: &Verification) -> String {
     });
     lines.extend(verification.self_signed_by.iter().map(|key| format!("They were checked against the bundle's own key, {}; to rule out a forgery, give the key that you trust as --key.", visible(key))));
     lines.join("\n")
+}
+
+pub fn findings(findings: &Findings) -> String {
+    let mut lines = vec![verification(&findings.chains).trim_end().to_owned()];
+    if let Some(range) = findings.range.as_ref().filter(|_| findings.chains.intact) {
+        lines.push(bundle_range(range));
+    }
+    if let Some(tenant) = findings.untrusted_checkpoints.first() {
+        lines.push(format!(
+            "No trusted key signed the archive's newest checkpoint of {}, such as {tenant}, so it was not used; give its public key as --key.",
+            counted(findings.untrusted_checkpoints.len() as u64, "chain")
+        ));
+    }
+    lines.join("\n")
+}
+
+fn bundle_range(range: &BundleRange) -> String {
+    let Some(made_at) = range.made_at else {
+        return "This bundle's range is not signed, so it may be wider than its events; make the bundle again to prove it.".to_owned();
+    };
+    let whose = range.tenant.as_ref().map_or("every tenant".to_owned(), ToString::to_string);
+    let since = range.since.map_or("the first event".to_owned(), |since| since.to_string());
+    let until = range.until.map_or(made_at, |until| until.min(made_at));
+    let proof = if range.complete {
+        "The events on each side show that no decision in it is left out."
+    } else {
+        "Only that signature says that no decision in it is left out."
+    };
+    format!("The bundle's range is signed: {whose}, from {since} until {until}. {proof}")
 }
 
 pub fn version_rows(versions: &[Version]) -> Vec<Vec<String>> {

@@ -65,6 +65,8 @@ pub(super) struct Compiler<'a> {
     pub lists_used: BTreeSet<&'a str>,
     /// The folded words of each `contains` on a field, by the test as it is written.
     pub words: BTreeMap<String, Vec<String>>,
+    /// A filter may read what the model said. The policy language has no such field.
+    reads_model_output: bool,
     last_words: Vec<String>,
     operand_bytes: usize,
     regexes: usize,
@@ -118,7 +120,12 @@ impl<'a> Compiler<'a> {
         if self.fields.len() == 1000 {
             return Err(spot.problem("one rule may read at most 1,000 fields; split it"));
         }
-        let field = Field { index: self.fields.len() as u32, ..Field::parse(name).map_err(|why| spot.problem(why))? };
+        let index = self.fields.len() as u32;
+        let field = if self.reads_model_output && name == Column::ModelOutput.name() {
+            Field { name: name.to_owned(), column: Some(Column::ModelOutput), path: Vec::new(), index }
+        } else {
+            Field { index, ..Field::parse(name).map_err(|why| spot.problem(why))? }
+        };
         self.fields.push(field.clone());
         Ok(field)
     }
@@ -379,7 +386,7 @@ pub struct Filter {
 
 impl Filter {
     pub fn compile(node: &Node) -> Checked<Self> {
-        let mut compiler = Compiler::default();
+        let mut compiler = Compiler { reads_model_output: true, ..Compiler::default() };
         Ok(Self { test: compiler.condition(node)?, fields: compiler.fields })
     }
 

@@ -1,41 +1,69 @@
 //! Merges a day's small files. The merged file takes the first one's place before the others go, so a reader always
 //! finds every event.
 
-use super::FILE_WEIGHT_MAX;
+use super::{FILE_WEIGHT_MAX, erasure};
 use crate::domain::{Error, Result, Tenant, event::Event};
 use crate::encoding::{
     chain::{self, Tip},
     parquet,
 };
-use crate::storage::archive::{Archive, OpenFile};
+use crate::storage::archive::{Archive, EventFile, OpenFile};
 
 /// A file of this weight is left as it is.
 const SMALL_WEIGHT_MAX: usize = FILE_WEIGHT_MAX / 4;
 
 /// Merges runs of at least `least` small files, looking at days from `first_day` on. Gives how many files are gone.
 pub fn merge(archive: &Archive, tenant: &Tenant, first_day: i64, least: usize) -> Result<usize> {
-    let (files, mut gone) = (archive.files(tenant)?, 0);
-    for day in files.chunk_by(|a, b| a.day == b.day).filter(|day| day.len() >= least && day[0].day >= first_day) {
-        let (mut run, mut reach): (Vec<OpenFile>, _) = (Vec::new(), 0);
-        for file in day {
-            let open = archive.open(file)?;
-            if open.last() <= reach {
-                // A merge that was cut short left it behind.
-                archive.store.delete(&file.object.name)?;
-                gone += 1;
-                continue;
-            }
-            if open.weight() > SMALL_WEIGHT_MAX
-                || run.iter().map(OpenFile::weight).sum::<usize>() > FILE_WEIGHT_MAX - SMALL_WEIGHT_MAX
-            {
-                gone += join(archive, tenant, &std::mem::take(&mut run), least)?;
-            }
-            reach = open.last();
-            run.extend(Some(open).filter(|open| open.weight() <= SMALL_WEIGHT_MAX));
+    let mut gone = 0;
+    let is_recent = |day: &&[EventFile]| day[0].day >= first_day;
+    archive.with_files(tenant, |files| {
+        for day in files.chunk_by(|a, b| a.day == b.day).filter(is_recent) {
+            gone += delete_covered(archive, tenant, day)?;
         }
-        gone += join(archive, tenant, &run, least)?;
-    }
+        Ok(())
+    })?;
+    archive.with_files(tenant, |files| {
+        for day in files.chunk_by(|a, b| a.day == b.day).filter(is_recent).filter(|day| day.len() >= least) {
+            gone += merge_day(archive, tenant, day, least)?;
+        }
+        Ok(())
+    })?;
     Ok(gone)
+}
+
+/// Deletes the files whose events earlier ones hold: what a merge that was cut short, or a paused archiver, left behind.
+fn delete_covered(archive: &Archive, tenant: &Tenant, day: &[EventFile]) -> Result<usize> {
+    let mut covered = Vec::new();
+    let mut reach = 0;
+    for file in day {
+        let end = archive.end_of(file)?;
+        if end <= reach {
+            covered.push(file);
+        }
+        reach = reach.max(end);
+    }
+    if !covered.is_empty() {
+        // The merge may have ended before it looked for erasures again.
+        erasure::repeat_within(archive, tenant, day[0].first, reach)?;
+    }
+    covered.iter().try_for_each(|file| archive.store.delete(&file.object.name))?;
+    Ok(covered.len())
+}
+
+fn merge_day(archive: &Archive, tenant: &Tenant, day: &[EventFile], least: usize) -> Result<usize> {
+    let mut run: Vec<OpenFile> = Vec::new();
+    let mut gone = 0;
+    for file in day {
+        let open = archive.open(file)?;
+        let is_small = open.weight() <= SMALL_WEIGHT_MAX;
+        if !is_small || run.iter().map(OpenFile::weight).sum::<usize>() > FILE_WEIGHT_MAX - SMALL_WEIGHT_MAX {
+            gone += join(archive, tenant, &std::mem::take(&mut run), least)?;
+        }
+        if is_small {
+            run.push(open);
+        }
+    }
+    Ok(gone + join(archive, tenant, &run, least)?)
 }
 
 fn join(archive: &Archive, tenant: &Tenant, run: &[OpenFile], least: usize) -> Result<usize> {
@@ -58,10 +86,16 @@ fn join(archive: &Archive, tenant: &Tenant, run: &[OpenFile], least: usize) -> R
             events.push(event);
         }
     }
-    let (bytes, now) = (parquet::archive_file(&events)?, archive.files(tenant)?);
+    let erased = archive.erased(tenant)?;
+    events.iter_mut().filter(|event| erased.contains(event.seq)).for_each(Event::drop_inputs);
+    let bytes = parquet::archive_file(&events)?;
+    let now = archive.files(tenant)?;
     // A file that has changed may have had an input erased, which this copy would bring back.
     if !run.iter().all(|open| now.contains(&open.file)) || !archive.store.replace(&run[0].file.object, bytes)? {
         return Ok(0);
     }
+    // An erasure may still have come since that listing. The old files go last, so that a crash here is noticed.
+    let last = events.last().map_or(0, |event| event.seq);
+    erasure::repeat_within(archive, tenant, run[0].file.first, last)?;
     run[1..].iter().try_for_each(|open| archive.store.delete(&open.file.object.name)).map(|()| run.len() - 1)
 }

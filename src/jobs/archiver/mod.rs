@@ -1,5 +1,6 @@
 //! The archiver: runs of links to Parquet files. Any number may run at once, since all of them write the same rows.
 
+mod erasure;
 pub mod merge;
 pub mod service;
 pub mod worker;
@@ -15,7 +16,7 @@ use crate::encoding::{
     parquet,
 };
 use crate::storage::{
-    archive::Archive,
+    archive::{Archive, TRIES_MAX},
     metrics,
     trail::{Query, Trail},
 };
@@ -24,21 +25,42 @@ use std::{collections::BTreeMap, time::Duration};
 /// The most that is held in memory for one file, and so the most that one file holds.
 pub const FILE_WEIGHT_MAX: usize = 96 << 20;
 
-/// How often a write is tried again because another archiver got in its way.
-const TRIES_MAX: usize = 50;
-
 impl Workspace {
     /// Archives all that is recorded, carries out erasures, and signs checkpoints. Gives how many events were waiting.
     pub fn archive_all(&self, progress: &dyn Progress) -> Result<u64> {
+        let (tips, count, failures) = self.archive_tail(progress)?;
+        let unsigned = self.sign(&tips);
+        failures.into_iter().chain(unsigned).next().map_or(Ok(count), Err)
+    }
+
+    /// `archive_all` for work that is done once its events are archived. A lost signing key is only a warning here.
+    pub(crate) fn archive_even_unsigned(&self, progress: &dyn Progress) -> Result<u64> {
         let (count, failures) = self.archive_and_sign(progress)?;
         failures.into_iter().next().map_or(Ok(count), Err)
     }
 
     fn archive_and_sign(&self, progress: &dyn Progress) -> Result<(u64, Vec<Error>)> {
         let (tips, count, mut failures) = self.archive_tail(progress)?;
-        let trail = Trail::of_archive(self.archive.clone());
-        failures.extend(tips.keys().filter_map(|tenant| checkpoints::publish(&trail, &self.keys, tenant).err()));
+        if !tips.is_empty() && checkpoints::can_sign(&self.archive, &self.keys)? {
+            failures.extend(self.sign(&tips));
+        }
         Ok((count, failures))
+    }
+
+    /// Publishes a checkpoint of each chain, and gives the failures.
+    fn sign(&self, tips: &BTreeMap<Tenant, Tip>) -> Vec<Error> {
+        let trail = Trail::of_archive(self.archive.clone());
+        tips.keys().filter_map(|tenant| checkpoints::publish(&trail, &self.keys, tenant).err()).collect()
+    }
+
+    /// Removes from the archive every input whose erasure the chains record, as after a file was restored from a backup.
+    /// It reads each chain whole. A chain that fails does not hold the others back.
+    pub(crate) fn finish_erasures(&self, only: Option<&Tenant>) -> Result<()> {
+        let mut result = Ok(());
+        for tenant in self.archive.tenants()?.iter().filter(|tenant| only.is_none_or(|only| only == *tenant)) {
+            result = result.and(erasure::finish_recorded(&self.archive, tenant));
+        }
+        result
     }
 
     /// A chain that cannot be archived does not hold the others back; its error is given beside their tips.
@@ -86,7 +108,7 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
         // An erasure is carried out before its event is archived, so readers need look for open ones only in the tail.
         let mut erased = Runs::default();
         events.iter().for_each(|event| erased.join(&Runs::erased_by(event)));
-        erase(archive, tenant, &erased)?;
+        erasure::carry_out(archive, tenant, &erased)?;
         events.iter_mut().filter(|event| erased.contains(event.seq)).for_each(Event::drop_inputs);
         for activation in
             events.iter().filter(|event| Row::kind(*event) == Some(Kind::PolicyActivated)).map(Row::detail)
@@ -102,6 +124,10 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
                 continue 'again;
             }
             metrics::archived(run.len());
+        }
+        // An archiver that was paused may have written events that were archived, merged and erased meanwhile.
+        if let (Some(first), Some(last)) = (events.first(), events.last()) {
+            erasure::repeat_within(archive, tenant, first.seq, last.seq)?;
         }
         return Ok(events.last().map_or(tip, Tip::of));
     }
@@ -131,28 +157,4 @@ fn new_links(
         new.push(event);
     }
     Ok(new)
-}
-
-/// Rewrites the files that still hold erased inputs. Each is replaced whole, so a crash leaves the old or the new one.
-fn erase(archive: &Archive, tenant: &Tenant, erased: &Runs) -> Result<()> {
-    let Some((_, highest)) = erased.0.last() else { return Ok(()) };
-    for _ in 0..TRIES_MAX {
-        let mut settled = true;
-        for file in archive.files(tenant)?.iter().filter(|file| file.first <= *highest) {
-            let open = archive.open(file)?;
-            if !erased.overlaps(file.first, open.last()) {
-                continue;
-            }
-            let (mut events, mut changed) = (open.events()?, false);
-            for event in events.iter_mut().filter(|event| erased.contains(event.seq)) {
-                changed |= event.args.is_some() || event.context.is_some() || event.model_output.is_some();
-                event.drop_inputs();
-            }
-            settled &= !changed || archive.store.replace(&file.object, parquet::archive_file(&events)?)?;
-        }
-        if settled {
-            return Ok(());
-        }
-    }
-    Err(Error::failed(format!("another writer keeps changing the archive of {tenant}; try again")))
 }

@@ -146,8 +146,9 @@ pub(super) fn rebuild_apart(
 
 /// The ledger's chains, each with how many of its events are under a checkpoint.
 fn own_chains(ledger: &dyn Ledger, trail: &Trail) -> Result<BTreeMap<Tenant, u64>> {
-    let signed =
-        checkpoints::archived(&trail.archive)?.into_iter().map(|checkpoint| (checkpoint.tenant, checkpoint.size));
+    // The names are enough, so a checkpoint that has become unreadable still counts.
+    let names = checkpoints::names(&trail.archive, None)?;
+    let signed = names.into_iter().map(|(tenant, names)| (tenant, names.last().map_or(0, |(size, _)| *size)));
     let mut chains: BTreeMap<_, _> = trail.tenants()?.into_iter().map(|tenant| (tenant, 0)).collect();
     chains.extend(signed);
     chains.retain(|tenant, _| ledger.owns(tenant));

@@ -121,7 +121,13 @@ fn probe(store: &Store) -> Result<Vec<Flaw>> {
     let undeleted = deleted
         .err()
         .map(|error| warning(error.to_string(), "allow deletes, without which small files cannot be merged"));
-    Ok(flaws?.into_iter().chain(undeleted).collect())
+    let versioned = store.keeps_versions().then(|| {
+        warning(
+            "the bucket keeps old versions of its objects, so erased inputs remain in them",
+            "add a lifecycle rule that expires noncurrent versions under events/",
+        )
+    });
+    Ok(flaws?.into_iter().chain(undeleted).chain(versioned).collect())
 }
 
 fn check_keys(keys: &Keys, archive: &Archive, is_embedded: bool) -> Result<Vec<Flaw>> {
@@ -143,8 +149,16 @@ fn check_keys(keys: &Keys, archive: &Archive, is_embedded: bool) -> Result<Vec<F
         keys.request_key()?;
     }
     let trusted = keys.trusted()?;
-    let foreign: Vec<_> =
-        checkpoints::archived(archive)?.into_iter().filter(|checkpoint| checkpoint.check(&trusted).is_err()).collect();
+    let mut foreign = Vec::new();
+    for stored in checkpoints::newest_stored(archive, None, None)?.into_values() {
+        if let Some(name) = stored.unreadable {
+            flaws.push(failed(
+                format!("{name} is unreadable"),
+                "restore it from a backup; or delete it and run `precedent audit checkpoint`",
+            ));
+        }
+        foreign.extend(stored.usable.filter(|checkpoint| checkpoint.check(&trusted).is_err()));
+    }
     // On Kafka, only the archivers have the key.
     let health = if is_embedded || !trusted.is_empty() { Health::Failed } else { Health::Warning };
     flaws.extend(foreign.first().map(|first| {

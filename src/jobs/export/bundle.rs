@@ -1,22 +1,71 @@
 //! A bundle: a range of the trail that verifies and replays with nothing else. It is a manifest line, then an export.
 
-use super::UNWRITABLE;
+use super::{
+    UNWRITABLE,
+    coverage::{Coverage, Outliner},
+};
 use crate::domain::{
     Context, Error, Result, Tenant,
     digest::Digest,
     event::{Column, FORMAT, Kind, Row, Runs, Seq, check_format},
+    json::{self, Json},
     merkle::Tree,
     policy::Policy,
     time::{Span, Time},
 };
-use crate::encoding::{chain::Tip, event_json};
-use crate::jobs::{Progress, checkpoints, selection::Selection};
+use crate::encoding::{chain::Tip, checkpoint::Checkpoint, event_json};
+use crate::jobs::{Progress, checkpoints, policies, selection::Selection};
 use crate::storage::{
     keys::Keys,
-    trail::{Query, Trail},
+    now,
+    trail::{EvidenceChecker, Query, Trail},
 };
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, io::Write};
+
+/// A bundle can be checked against this many of each chain's newest checkpoints, and this many over all chains.
+const CUTS_PER_CHAIN_MAX: usize = 1000;
+const CUTS_MAX: usize = 10_000;
+
+/// A bundle's first line.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Header {
+    #[serde(flatten)]
+    pub manifest: Manifest,
+    /// `None` in a bundle from before ranges were signed.
+    pub coverage: Option<Coverage>,
+}
+
+impl Header {
+    /// Reads a header, and checks that it is the one that its checkpoints name. Their signatures are for the caller.
+    pub(crate) fn parse(line: &[u8]) -> Result<Self> {
+        // This comes first, since it says so if the format is a newer one.
+        Manifest::parse(line)?;
+        let header: Self = serde_json::from_slice(line).or_damaged("the bundle's manifest is unreadable")?;
+        let expected = header.coverage.is_some().then(|| header.digest()).transpose()?;
+        let mut is_sealed = !header.manifest.chains.is_empty();
+        for chain in &header.manifest.chains {
+            is_sealed &= Checkpoint::parse_all(&chain.checkpoint)?[0].bundle_digest() == expected;
+        }
+        if !is_sealed {
+            return Err(Error::damaged(
+                "the bundle's header is not the one that was signed: its range or another part was changed; get the bundle again",
+            ));
+        }
+        Ok(header)
+    }
+
+    /// SHA-256 of the header as JSON with sorted keys, less each chain's `checkpoint`.
+    fn digest(&self) -> Result<Digest> {
+        let mut value = serde_json::to_value(self).or_failed(UNWRITABLE)?;
+        for chain in value["chains"].as_array_mut().into_iter().flatten().filter_map(|chain| chain.as_object_mut()) {
+            chain.remove("checkpoint");
+        }
+        let mut sorted = String::new();
+        Json(&json::compact(&value.to_string())?).write_sorted(&mut sorted);
+        Ok(Digest::of(sorted))
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Manifest {
@@ -70,7 +119,21 @@ pub fn bundle(
     out: &mut dyn Write,
     progress: &dyn Progress,
 ) -> Result<u64> {
-    let key = keys.signing_key()?;
+    bundle_for(&[], trail, keys, selection, lookback, out, progress)
+}
+
+/// `bundle`, for a reader who holds these checkpoints, which the archive may lack.
+pub(crate) fn bundle_for(
+    held_by_reader: &[Checkpoint],
+    trail: &Trail,
+    keys: &Keys,
+    selection: &Selection,
+    lookback: Option<Span>,
+    out: &mut dyn Write,
+    progress: &dyn Progress,
+) -> Result<u64> {
+    let key = checkpoints::signing_key(&trail.archive, keys)?;
+    let mut coverage = Coverage { made_at: now(), tenant: selection.tenant.clone(), chains: Vec::new() };
     let mut manifest = Manifest {
         bundle: FORMAT,
         since: selection.since,
@@ -79,9 +142,24 @@ pub fn bundle(
         ..Manifest::default()
     };
     let mut spans = Vec::new();
-    for tenant in selection.tenants(trail)? {
+    let mut roots = Vec::new();
+    let tenants = selection.tenants(trail)?;
+    let archived = checkpoints::names(&trail.archive, selection.tenant.as_ref())?;
+    let cuts_per_chain = (CUTS_MAX / tenants.len().max(1)).clamp(1, CUTS_PER_CHAIN_MAX);
+    let mut in_force_documents = BTreeMap::new();
+    for tenant in tenants {
+        // Signing the whole chain first shows that it agrees with all that was signed before, so its start does too.
+        let whole = checkpoints::sign(trail, keys, &tenant)?;
+        let length = whole.size as Seq;
+        let newest = archived.get(&tenant).into_iter().flatten().rev().take(cuts_per_chain).map(|(size, _)| *size);
+        let held = held_by_reader.iter().filter(|held| held.tenant == tenant).map(|held| held.size);
+        let cuts = newest.chain(held).collect();
+        let mut outliner = Outliner { trail, tenant: &tenant, selection, held: None, length, cuts };
+        let in_force = policies::current(trail, &tenant, &policies::Compiled::default())?;
+        in_force_documents.insert(in_force.hash.clone(), in_force.document.clone());
         let (mut span, mut window) = (None::<(Seq, Seq)>, lookback.map_or(0, |span| span.0));
-        trail.rows(&tenant, &selection.query(&[Column::PolicyHash]), |row| {
+        window = in_force.trackers.iter().map(|tracker| tracker.window.0).fold(window, i64::max);
+        trail.rows(&tenant, &selection.query(&[Column::PolicyHash]).seqs(1, length), |row| {
             if selection.in_range(row.at()) {
                 span = Some((span.map_or(row.seq(), |(first, _)| first), row.seq()));
                 if let Some(hash) = row.text(Column::PolicyHash).filter(|hash| !manifest.policies.contains_key(*hash)) {
@@ -90,7 +168,10 @@ pub fn bundle(
             }
             Ok(true)
         })?;
-        let Some((mut first, last)) = span else { continue };
+        let Some((mut first, last)) = span else {
+            coverage.chains.push(outliner.outline(in_force.hash.clone())?);
+            continue;
+        };
         for document in manifest.policies.values() {
             window =
                 Policy::from_document(document)?.trackers.iter().map(|tracker| tracker.window.0).fold(window, i64::max);
@@ -116,8 +197,8 @@ pub fn bundle(
             whole_after = row.kind().is_some_and(Kind::keeps_time).then(|| row.at()).or(whole_after);
             Ok(true)
         })?;
-        // Signing the whole chain first shows that it agrees with all that was signed before, so its start does too.
-        let whole = checkpoints::sign(trail, keys, &tenant)?;
+        outliner.held = Some(first..=last);
+        coverage.chains.push(outliner.outline(in_force.hash.clone())?);
         let (mut tree, mut start) = (Tree::default(), (Tip::default(), Tree::default()));
         checkpoints::hashes(trail, &tenant, 1, last, |tip| {
             tree.push(&tip.hash.0);
@@ -126,30 +207,38 @@ pub fn bundle(
             }
             Ok(())
         })?;
-        let later =
-            trail.find(&tenant, &Query::of(&[Column::Kind, Column::Detail]).seqs(last + 1, Seq::MAX), |row| {
-                Runs::erased_by(row).overlaps(first, last)
-            })?;
+        let later = trail.find(&tenant, &Query::of(&[Column::Kind, Column::Detail]).seqs(last + 1, length), |row| {
+            Runs::erased_by(row).overlaps(first, last)
+        })?;
         let erasures = later
             .iter()
             .map(|erasure| Ok(checkpoints::prove(trail, erasure, whole.clone())?.to_string()))
             .collect::<Result<_>>()?;
         manifest.chains.push(Stretch {
-            checkpoint: key.sign(&tenant, tree.size, tree.root()).note,
+            checkpoint: String::new(),
             tenant: tenant.clone(),
             before: start.0,
             tree: start.1,
             whole_after,
             erasures,
         });
+        roots.push(tree.root());
         spans.push((tenant, first, last));
     }
     if spans.is_empty() {
         return Err(Error::not_found("no event lies in that range; widen --since or --until"));
     }
-    writeln!(out, "{}", serde_json::to_string(&manifest).or_failed(UNWRITABLE)?).or_failed(UNWRITABLE)?;
+    manifest.policies.extend(in_force_documents);
+    let mut header = Header { manifest, coverage: Some(coverage) };
+    let digest = header.digest()?;
+    for ((chain, root), (.., last)) in header.manifest.chains.iter_mut().zip(roots).zip(&spans) {
+        chain.checkpoint = key.sign_in_bundle(digest, &chain.tenant, *last as u64, root).note;
+    }
+    writeln!(out, "{}", serde_json::to_string(&header).or_failed(UNWRITABLE)?).or_failed(UNWRITABLE)?;
     for (tenant, first, last) in &spans {
+        let mut checker = EvidenceChecker::new(trail, tenant);
         trail.rows(tenant, &Query::whole().seqs(*first, *last), |row| {
+            checker.check(row)?;
             writeln!(out, "{}", event_json::line(row))
                 .or_failed(UNWRITABLE)
                 .and_then(|()| progress.advance(1))

@@ -1,8 +1,10 @@
 //! Records out: one stream, an incremental set of files, or a bundle that stands on its own.
 
 mod bundle;
+pub(crate) mod coverage;
 mod lake;
 
+pub(crate) use bundle::{Header, bundle_for};
 pub use bundle::{Manifest, bundle};
 pub use lake::{read_lake, to_lake};
 

@@ -1,22 +1,17 @@
-//! Exports and bundles: verified on their own, or laid out as a trail to replay.
+//! Verifies an export or a bundle on its own.
 
-use super::{Anchors, Verification, Walk, inspect};
+use super::{Anchors, Findings, Verification, Walk, inspect, range::RangeCheck};
 use crate::domain::{
-    Context, Error, ErrorKind, Result, Tenant,
+    Error, ErrorKind, Result, Tenant,
     event::{Event, Runs},
-    time::Time,
 };
 use crate::encoding::{
-    chain::{self, Fault, Tip},
+    chain::{self, Fault},
     checkpoint::{Checkpoint, Proof},
     event_json,
 };
-use crate::jobs::{Progress, archiver, checkpoints, export::Manifest};
-use crate::storage::{
-    archive::{Archive, Store},
-    input::{Input, Record},
-    trail::Trail,
-};
+use crate::jobs::{Progress, checkpoints, export::Header};
+use crate::storage::input::{Input, Record};
 use std::collections::BTreeMap;
 
 /// A bundle's first line holds its policies.
@@ -33,13 +28,13 @@ pub fn is_export(input: &mut Input) -> Result<bool> {
 type Numbered = (u64, Result<Event>);
 
 /// The manifest, if there is one, and the events with their lines.
-fn read(input: Input) -> Result<(Option<Manifest>, impl Iterator<Item = Numbered>)> {
+pub(super) fn read(input: Input) -> Result<(Option<Header>, impl Iterator<Item = Numbered>)> {
     let name = input.name.clone();
     let mut records = input.records(LINE_BYTES_MAX).peekable();
     let first = records
         .next_if(|record| matches!(record, Ok(Record { bytes: Some(bytes), .. }) if bytes.starts_with(b"{\"bundle\"")));
     let manifest = first
-        .map(|record| Manifest::parse(&record?.bytes.unwrap_or_default()).map_err(|error| error.at(&name)))
+        .map(|record| Header::parse(&record?.bytes.unwrap_or_default()).map_err(|error| error.at(&name)))
         .transpose()?;
     let event = move |record: Result<Record>| match record {
         Ok(Record { line, bytes }) => {
@@ -57,14 +52,28 @@ fn read(input: Input) -> Result<(Option<Manifest>, impl Iterator<Item = Numbered
 }
 
 pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
-    let (name, (manifest, events)) = (input.name.clone(), read(input)?);
+    examine_file(input, only, anchors, progress).map(|findings| findings.chains)
+}
+
+pub(crate) fn examine_file(
+    input: Input,
+    only: Option<&Tenant>,
+    anchors: &Anchors,
+    progress: &dyn Progress,
+) -> Result<Findings> {
+    let name = input.name.clone();
+    let (header, events) = read(input)?;
+    let manifest = header.as_ref().map(|header| &header.manifest);
     let mut verification = Verification { intact: true, ..Verification::default() };
-    let mut walks: BTreeMap<_, _> = anchors
-        .tenants()?
-        .into_iter()
-        .map(|tenant| (tenant.clone(), Walk::new(&tenant, &anchors.checkpoints, &[])))
-        .collect();
-    if let Some(manifest) = &manifest {
+    let anchored = anchors.tenants()?;
+    let mut range = header.as_ref().map(|header| RangeCheck::new(header, &anchors.checkpoints, only));
+    let mut walks = BTreeMap::new();
+    // A bundle with an outline answers for every checkpoint itself.
+    if header.as_ref().is_none_or(|header| header.coverage.is_none()) {
+        walks
+            .extend(anchored.into_iter().map(|tenant| (tenant.clone(), Walk::new(&tenant, &anchors.checkpoints, &[]))));
+    }
+    if let Some((manifest, range)) = manifest.zip(range.as_ref()) {
         let keys = if anchors.keys.is_empty() { vec![manifest.public_key.parse()?] } else { anchors.keys.clone() };
         verification.self_signed_by = anchors.keys.is_empty().then(|| manifest.public_key.clone());
         manifest.check_policies()?;
@@ -77,10 +86,11 @@ pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &d
             {
                 return Err(Error::damaged(format!("{name}: the manifest of {} contradicts itself", chain.tenant)));
             }
+            let given = range.checkpoints_within(chain.tree.size + 1..=own[0].size);
             let mut walk = Walk {
                 tip: chain.before,
                 tree: chain.tree.clone(),
-                ..Walk::new(&chain.tenant, &[&own[..], &anchors.checkpoints].concat(), &[])
+                ..Walk::new(&chain.tenant, &[own, given].concat(), &[])
             };
             for proof in &chain.erasures {
                 let proof = Proof::parse(proof)?;
@@ -119,6 +129,9 @@ pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &d
             }
             Ok(event) if walk.broken.is_none() => {
                 walk.take(&event, &inspect(&event, chain::check(&event, &tenant, &mut scratch)));
+                if let Some(range) = &mut range {
+                    range.see(&event);
+                }
             }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -128,76 +141,11 @@ pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &d
         }
         last = Some(tenant);
     }
+    let range = range.map(|range| range.finish(&mut walks)).transpose()?;
     walks.retain(|tenant, _| only.is_none_or(|only| only == tenant));
     if walks.is_empty() {
         return Err(Error::input(format!("{name} holds no events; `precedent audit export` writes a file to verify")));
     }
     walks.into_values().for_each(|walk| walk.finish(&mut verification));
-    Ok(verification)
-}
-
-/// An export laid out as an archive in a temporary folder, so that it is read like any other trail.
-pub struct Extract {
-    pub trail: Trail,
-    /// The range that a bundle is for. Its earlier events are there to be counted, not reported.
-    pub since: Option<Time>,
-    pub until: Option<Time>,
-    _folder: tempfile::TempDir,
-}
-
-impl Extract {
-    pub fn load(input: Input, progress: &dyn Progress) -> Result<Self> {
-        let (name, folder) =
-            (input.name.clone(), tempfile::tempdir().or_failed("cannot make a temporary folder; check TMPDIR")?);
-        let (manifest, events) = read(input)?;
-        let (manifest, archive) = (manifest.unwrap_or_default(), Archive { store: Store::folder(folder.path()) });
-        manifest.check_policies()?;
-        manifest.policies.values().try_for_each(|document| archive.put_policy(document, None))?;
-        let origins: BTreeMap<_, _> =
-            manifest.chains.iter().map(|chain| (chain.tenant.clone(), chain.before)).collect();
-        let (mut tips, mut waiting, mut weight) = (origins.clone(), BTreeMap::<Tenant, Vec<Event>>::new(), 0);
-        let flush = |waiting: &mut BTreeMap<Tenant, Vec<Event>>| {
-            let mut runs = std::mem::take(waiting).into_iter();
-            runs.try_for_each(|(tenant, run)| {
-                archiver::append(&archive, &tenant, origins.get(&tenant).copied().unwrap_or_default(), run).map(drop)
-            })
-        };
-        for (line, event) in events {
-            let event = event?;
-            let tip = tips.entry(event.tenant.clone()).or_default();
-            if let Err(fault) = chain::check_place(&event, *tip) {
-                return Err(Error::damaged(format!(
-                    "{name}:{line}: expected event #{} of {}, found #{} ({fault}); replay needs whole chains, so export without filters, or use `precedent audit bundle`",
-                    tip.seq + 1,
-                    event.tenant,
-                    event.seq
-                )));
-            }
-            (*tip, weight) = (Tip::of(&event), weight + event.weight());
-            waiting.entry(event.tenant.clone()).or_default().push(event);
-            if weight >= archiver::FILE_WEIGHT_MAX {
-                weight = 0;
-                flush(&mut waiting).map_err(|error| error.at(&name))?;
-            }
-            progress.advance(1)?;
-        }
-        flush(&mut waiting).map_err(|error| error.at(&name))?;
-        for chain in &manifest.chains {
-            if Checkpoint::parse_all(&chain.checkpoint)?[0].size != tips[&chain.tenant].seq as u64 {
-                return Err(Error::damaged(format!(
-                    "{name}: the chain of {} does not end where its checkpoint does; the bundle is incomplete",
-                    chain.tenant
-                )));
-            }
-        }
-        let counted_from =
-            manifest.chains.iter().filter_map(|chain| Some((chain.tenant.clone(), chain.whole_after?))).collect();
-        let starts = origins.into_iter().map(|(tenant, before)| (tenant, before.seq + 1)).collect();
-        Ok(Self {
-            trail: Trail { starts, whole_after: counted_from, ..Trail::of_archive(archive) },
-            since: manifest.since,
-            until: manifest.until,
-            _folder: folder,
-        })
-    }
+    Ok(Findings { chains: verification, range, untrusted_checkpoints: Vec::new() })
 }

@@ -1,8 +1,13 @@
 //! Recomputes chains and roots, and names the first fault of each chain.
 
+mod extract;
 mod file;
+mod range;
 
-pub use file::{Extract, file, is_export};
+pub use extract::Extract;
+pub(crate) use file::examine_file;
+pub use file::{file, is_export};
+pub(crate) use range::BundleRange;
 
 use super::{Progress, checkpoints, policies::PolicyFile};
 use crate::domain::{
@@ -16,7 +21,10 @@ use crate::encoding::{
     chain::{self, Fault, Tip},
     checkpoint::{Checkpoint, PublicKey},
 };
-use crate::storage::trail::{Query, Trail};
+use crate::storage::{
+    archive::Archive,
+    trail::{Query, Trail},
+};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,6 +39,19 @@ pub struct Verification {
     /// Set when a bundle was checked against nothing but the key that it carries.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub self_signed_by: Option<String>,
+}
+
+/// A verification, with what else its reader should know.
+#[derive(Debug, Serialize)]
+pub(crate) struct Findings {
+    #[serde(flatten)]
+    pub chains: Verification,
+    /// What a bundle says that it covers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub range: Option<BundleRange>,
+    /// The chains whose newest checkpoint in the archive no trusted key has signed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub untrusted_checkpoints: Vec<Tenant>,
 }
 
 #[derive(Debug, Serialize)]
@@ -169,7 +190,8 @@ impl Walk {
         self.broken.is_none()
     }
 
-    fn finish(mut self, verification: &mut Verification) {
+    /// Fails if the chain has ended before a checkpoint does.
+    fn check_end(&mut self) {
         if let Some(size) = self.checkpoints.first().map(|(checkpoint, _)| checkpoint.size) {
             self.fail(
                 self.tip.seq + 1,
@@ -178,6 +200,57 @@ impl Walk {
                 format!("a signed checkpoint covers {size} events, but the chain ends at #{}", self.tip.seq),
             );
         }
+    }
+
+    /// Fails if the archive's newest checkpoint is unreadable, since that may hide a cut end.
+    fn check_newest_checkpoint(&mut self, stored: &checkpoints::Stored) {
+        let Some(name) = &stored.unreadable else { return };
+        if stored.size > self.tip.seq as u64 {
+            let detail = format!(
+                "{name} is unreadable, and its name says that the chain had {} events, but it ends at #{}",
+                stored.size, self.tip.seq
+            );
+            return self.fail(self.tip.seq + 1, None, Fault::Truncated, detail);
+        }
+        let detail = format!(
+            "{name} is unreadable, or was changed; restore it from a backup, or delete it and run `precedent audit checkpoint`"
+        );
+        self.fail(stored.size as Seq, None, Fault::Unreadable, detail);
+    }
+
+    /// Fails if a file of the archive holds an input that is erased, or that readers hide as if it were.
+    fn check_erasures(&mut self, trail: &Trail, listed: &Runs) -> Result<()> {
+        let mut hidden = listed.clone();
+        hidden.join(&self.erased);
+        // An erasure is carried out before its event is archived, so any that is still to be done is in the log.
+        let under_way = trail.tail.erased.get(&self.tenant).cloned().unwrap_or_default();
+        let hidden = hidden.without(&under_way);
+        let found = trail.archive.with_files(&self.tenant, |files| {
+            for file in Archive::files_within(files, &hidden) {
+                let open = trail.archive.open(file)?;
+                if let Some(seq) = open.first_with_input(&hidden)? {
+                    return Ok(Some((seq, open.name())));
+                }
+            }
+            Ok(None)
+        })?;
+        match found {
+            Some((seq, name)) if self.erased.contains(seq) => {
+                let detail =
+                    format!("its inputs were erased, but {name} holds them again; `precedent archive` removes them");
+                self.fail(seq, None, Fault::Payload, detail);
+            }
+            Some((seq, _)) => {
+                let detail = "the chain's _erased.json hides its inputs, and no erasure is recorded for it. Unless one has just begun, delete that file and run `precedent archive`";
+                self.fail(seq, None, Fault::PayloadMissing, detail);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, verification: &mut Verification) {
+        self.check_end();
         if let Some(seq) = self.lacking.first_outside(&self.erased) {
             self.fail(seq, None, Fault::PayloadMissing, "an input is gone, and no erasure is recorded for it");
         }
@@ -223,11 +296,25 @@ fn check_policy(trail: &Trail, hash: &str) -> Result<()> {
 }
 
 pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
+    examine_trail(trail, only, anchors, progress).map(|findings| findings.chains)
+}
+
+pub(crate) fn examine_trail(
+    trail: &Trail,
+    only: Option<&Tenant>,
+    anchors: &Anchors,
+    progress: &dyn Progress,
+) -> Result<Findings> {
     // Whoever can cut a chain can delete these too, so they can show a fault but never prove the end.
-    let mut archived = checkpoints::archived(&trail.archive)?;
-    archived.retain(|checkpoint| checkpoint.check(&anchors.keys).is_ok());
+    let in_archive = checkpoints::newest_stored(&trail.archive, only, Some(&anchors.keys))?;
+    let archived: Vec<_> = in_archive.values().filter_map(|stored| stored.usable.clone()).collect();
     let mut tenants = anchors.tenants()?;
-    tenants.extend(trail.tenants()?.into_iter().chain(archived.iter().map(|checkpoint| checkpoint.tenant.clone())));
+    tenants.extend(trail.tenants()?);
+    for (tenant, stored) in &in_archive {
+        if stored.usable.is_some() || stored.unreadable.is_some() {
+            tenants.insert(tenant.clone());
+        }
+    }
     if let Some(only) = only {
         let known: Vec<_> = tenants.iter().map(Tenant::as_str).collect();
         tenants = [tenants
@@ -243,7 +330,9 @@ pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: 
         )));
     }
     let mut verification = Verification { intact: true, ..Verification::default() };
-    for tenant in &tenants {
+    // These are read first, so that they hold no erasure which began after the trail was opened.
+    let lists: Vec<_> = tenants.iter().map(|tenant| trail.archive.erased(tenant)).collect();
+    for (tenant, listed) in tenants.iter().zip(lists) {
         let (mut walk, head) = (
             Walk::new(tenant, &anchors.checkpoints, &archived),
             trail.tail.tips.get(tenant).copied().unwrap_or_default(),
@@ -280,7 +369,11 @@ pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: 
                 Err(Error::damaged(format!("{name} is no file of this chain, yet other tools would read it")))
             })
         };
-        match scanned.and_then(stored) {
+        let mut checked = scanned.and_then(stored);
+        if checked.is_ok() && walk.broken.is_none() {
+            checked = listed.and_then(|listed| walk.check_erasures(trail, &listed));
+        }
+        match checked {
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 // A fault of a whole file names its first event; any other lies just past what was read.
                 let message = error.to_string();
@@ -302,7 +395,12 @@ pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: 
             }
             other => other?,
         }
+        walk.check_end();
+        if let Some(stored) = in_archive.get(tenant) {
+            walk.check_newest_checkpoint(stored);
+        }
         walk.finish(&mut verification);
     }
-    Ok(verification)
+    let untrusted = in_archive.into_iter().filter(|(_, stored)| stored.is_untrusted).map(|(tenant, _)| tenant);
+    Ok(Findings { chains: verification, range: None, untrusted_checkpoints: untrusted.collect() })
 }

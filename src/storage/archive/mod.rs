@@ -1,18 +1,28 @@
 //! The archive's layout: Parquet files of events, and the policies that decided them.
 
+mod cache;
+mod erasures;
 mod file;
 mod store;
 
 pub use file::OpenFile;
 pub use store::{Object, Store};
 
+use super::trail::parallel::in_order;
 use crate::domain::{
-    Error, Result, Tenant,
+    Error, ErrorKind, Result, Tenant,
     digest::Digest,
-    event::{Event, Seq},
+    event::{Event, Runs, Seq},
     time::Time,
 };
 use jiff::tz::TimeZone;
+use std::sync::Arc;
+
+/// How often work on a chain's files starts again because another writer got in its way.
+pub(crate) const TRIES_MAX: usize = 50;
+/// No file holds more events than this, so none that starts further back can reach a given event.
+const FILE_EVENTS_MAX: Seq = 1 << 17;
+const FOOTERS_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Archive {
@@ -35,10 +45,77 @@ impl Archive {
 
     /// A chain's files in order of `seq`.
     pub fn files(&self, tenant: &Tenant) -> Result<Vec<EventFile>> {
-        let mut files: Vec<_> =
-            self.store.list(&format!("events/chain={tenant}"))?.into_iter().filter_map(Self::named).collect();
+        Ok(Self::event_files(self.store.list(&format!("events/chain={tenant}"))?))
+    }
+
+    /// A chain's files, and its erased events, from one listing.
+    pub(crate) fn files_and_erased(&self, tenant: &Tenant) -> Result<(Vec<EventFile>, Arc<Runs>)> {
+        let objects = self.store.list(&format!("events/chain={tenant}"))?;
+        let list_name = erasures::name(tenant);
+        let erased = self.read_erased(objects.iter().find(|object| object.name == list_name))?;
+        Ok((Self::event_files(objects), erased))
+    }
+
+    fn event_files(objects: Vec<Object>) -> Vec<EventFile> {
+        let mut files: Vec<_> = objects.into_iter().filter_map(Self::named).collect();
         files.sort_by_key(|file| file.first);
-        Ok(files)
+        files
+    }
+
+    /// Does `work` on a chain's files. If it fails and one of them was replaced or deleted meanwhile, it starts again.
+    pub(crate) fn with_files<T>(&self, tenant: &Tenant, mut work: impl FnMut(&[EventFile]) -> Result<T>) -> Result<T> {
+        let mut files = self.files(tenant)?;
+        for _ in 1..TRIES_MAX {
+            let result = work(&files);
+            if result.is_ok() {
+                return result;
+            }
+            match self.files(tenant) {
+                Ok(now) if !now.starts_with(&files) => files = now,
+                _ => return result,
+            }
+        }
+        work(&files)
+    }
+
+    /// The `seq` of a file's last event.
+    pub(crate) fn end_of(&self, file: &EventFile) -> Result<Seq> {
+        self.store.cache.ends.get_or_read(&file.object, || Ok(self.open(file)?.last()))
+    }
+
+    /// The index of the earliest file that holds the first event of `files[index]`. It is another only if a merge was
+    /// cut short, or an archiver that was paused wrote a file that had been merged meanwhile.
+    pub(crate) fn covering(&self, files: &[EventFile], index: usize) -> Result<usize> {
+        let file = &files[index];
+        let may_cover = |other: &EventFile| other.day == file.day && file.first - other.first < FILE_EVENTS_MAX;
+        let start = files[..index].iter().rposition(|other| !may_cover(other)).map_or(0, |before| before + 1);
+        let workers = if self.store.identity().is_empty() { 1 } else { FOOTERS_AT_ONCE };
+        let mut found = start;
+        in_order(
+            &files[start..index],
+            workers,
+            |other| self.end_of(other),
+            |_, end| {
+                let covers = match end {
+                    Ok(end) => end >= file.first,
+                    // A damaged file fails the scan that needs it, and no other.
+                    Err(error) if error.kind() == ErrorKind::Damaged => false,
+                    Err(error) => return Err(error),
+                };
+                found += usize::from(!covers);
+                Ok(!covers)
+            },
+        )?;
+        Ok(found)
+    }
+
+    /// The `seq` of the last event in a chain's files.
+    pub(crate) fn length(&self, tenant: &Tenant) -> Result<Seq> {
+        self.with_files(tenant, |files| {
+            let Some(last) = files.len().checked_sub(1) else { return Ok(0) };
+            let candidates = &files[self.covering(files, last)?..];
+            candidates.iter().try_fold(0, |length, file| Ok(self.end_of(file)?.max(length)))
+        })
     }
 
     /// Parquet files among a chain's that are none of its own. Other tools would read their rows.

@@ -1,12 +1,14 @@
 //! Named objects in a folder or a bucket. A put that returns is durable; one that fails may still have landed.
 
+use super::cache::FileCache;
 use crate::domain::{Context, Error, Result};
 use crate::storage::{files, runtime};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::{
-    BackoffConfig, ClientOptions, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    BackoffConfig, ClientOptions, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
+    UpdateVersion,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum},
     azure::MicrosoftAzureBuilder,
     gcp::GoogleCloudStorageBuilder,
     path::Path as Key,
@@ -18,7 +20,10 @@ use std::{
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -26,6 +31,8 @@ use std::{
 pub struct Store {
     pub url: String,
     place: Place,
+    pub(super) cache: Arc<FileCache>,
+    keeps_versions: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
@@ -76,18 +83,10 @@ impl Store {
                 return Ok(Self::folder(&parsed.to_file_path().map_err(|()| bad(&"write file:///absolute/path"))?));
             }
             "s3" | "s3a" => {
-                let builder = configured!(AmazonS3Builder, "AWS_");
-                let endpoint = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).unwrap_or_default();
-                // With no keys the client would ask the cloud's metadata service, which a server of one's own never wants.
-                let has_keys = given("AWS_").any(|(name, _)| {
-                    ["access_key", "token_file", "container_", "skip_signature"].iter().any(|part| name.contains(part))
-                });
-                if !endpoint.is_empty() && !endpoint.contains(".amazonaws.com") && !has_keys {
-                    return Err(bad(
-                        &"an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
-                    ));
-                }
-                builder.with_allow_http(endpoint.starts_with("http://")).build().map(|store| Box::new(store) as _)
+                let names: Vec<_> =
+                    given("AWS_").filter(|(_, value)| !value.is_empty()).map(|(name, _)| name).collect();
+                let builder = completed(configured!(AmazonS3Builder, "AWS_"), &names).map_err(|why| bad(&why))?;
+                builder.build().map(|store| Box::new(store) as _)
             }
             "gs" => configured!(GoogleCloudStorageBuilder, "GOOGLE_").build().map(|store| Box::new(store) as _),
             "az" | "azure" | "abfs" | "abfss" => {
@@ -103,11 +102,27 @@ impl Store {
     }
 
     pub fn folder(path: &Path) -> Self {
-        Self { url: path.display().to_string(), place: Place::Folder(path.to_owned()) }
+        Self::at(path.display().to_string(), Place::Folder(path.to_owned()))
     }
 
     pub fn bucket(url: &str, bucket: Arc<dyn ObjectStore>) -> Self {
-        Self { url: url.to_owned(), place: Place::Bucket(bucket) }
+        Self::at(url.to_owned(), Place::Bucket(bucket))
+    }
+
+    fn at(url: String, place: Place) -> Self {
+        Self { url, place, cache: Arc::default(), keeps_versions: Arc::default() }
+    }
+
+    /// Whether an answer from the bucket has shown that it keeps the old bytes of what is replaced or deleted.
+    pub(crate) fn keeps_versions(&self) -> bool {
+        self.keeps_versions.load(Ordering::Relaxed)
+    }
+
+    fn note_version(&self, version: Option<&str>) {
+        // Google's store numbers every object, whether it keeps the old ones or not.
+        if version.is_some_and(|version| version != "null") && !self.url.starts_with("gs://") {
+            self.keeps_versions.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Tells buckets apart. All folders count as one, since a folder may be moved or spelt in many ways.
@@ -156,6 +171,30 @@ impl Store {
                     .map_err(|error| self.trouble("list", folder, error))?;
                 Ok(listed.common_prefixes.iter().filter_map(|prefix| Some(prefix.filename()?.to_owned())).collect())
             }
+        }
+    }
+
+    /// One object as a listing would give it.
+    pub(crate) fn head(&self, name: &str) -> Result<Option<Object>> {
+        let object = |size, version| Object { name: name.to_owned(), size, version };
+        match &self.place {
+            Place::Folder(root) => {
+                let found = files::unless_gone(fs::metadata(root.join(name)));
+                let found = found.map_err(|error| self.trouble("read", name, error))?;
+                Ok(found.map(|metadata| object(metadata.len(), Some(version(&metadata)))))
+            }
+            Place::Bucket(bucket) => Ok(self.describe(bucket, name)?.map(|meta| object(meta.size, meta.e_tag))),
+        }
+    }
+
+    fn describe(&self, bucket: &Arc<dyn ObjectStore>, name: &str) -> Result<Option<ObjectMeta>> {
+        match runtime().block_on(bucket.head(&name.into())) {
+            Ok(meta) => {
+                self.note_version(meta.version.as_deref());
+                Ok(Some(meta))
+            }
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.trouble("read", name, error)),
         }
     }
 
@@ -226,11 +265,15 @@ impl Store {
 
     /// Replaces an object, unless it has changed since it was listed.
     pub fn replace(&self, object: &Object, bytes: impl Into<Bytes>) -> Result<bool> {
-        self.write(
-            &object.name,
-            bytes.into(),
-            PutMode::Update(UpdateVersion { e_tag: object.version.clone(), version: None }),
-        )
+        let mut expected = UpdateVersion { e_tag: object.version.clone(), version: None };
+        // Google's store takes the generation as the condition, and a listing does not give it.
+        if let Place::Bucket(bucket) = &self.place {
+            match self.describe(bucket, &object.name)? {
+                Some(now) if now.e_tag == object.version => expected.version = now.version,
+                _ => return Ok(false),
+            }
+        }
+        self.write(&object.name, bytes.into(), PutMode::Update(expected))
     }
 
     fn write(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {
@@ -253,11 +296,20 @@ impl Store {
                 };
                 write().map_err(|error: io::Error| self.trouble("write", name, error))
             }
-            Place::Bucket(bucket) => match runtime().block_on(bucket.put_opts(&name.into(), bytes.into(), mode.into()))
-            {
-                Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => Ok(false),
-                put => put.map(|_| true).map_err(|error| self.trouble("write", name, error)),
-            },
+            Place::Bucket(bucket) => {
+                let is_update = matches!(mode, PutMode::Update(_));
+                match runtime().block_on(bucket.put_opts(&name.into(), bytes.into(), mode.into())) {
+                    Ok(put) => {
+                        self.note_version(put.version.as_deref());
+                        Ok(true)
+                    }
+                    Err(object_store::Error::AlreadyExists { .. } | object_store::Error::Precondition { .. }) => {
+                        Ok(false)
+                    }
+                    Err(object_store::Error::NotFound { .. }) if is_update => Ok(false),
+                    Err(error) => Err(self.trouble("write", name, error)),
+                }
+            }
         }
     }
 
@@ -272,6 +324,33 @@ impl Store {
             },
         }
     }
+}
+
+/// Checks the S3 settings, whose variables are `names` in lower case, and adds the defaults that follow from them.
+fn completed(mut builder: AmazonS3Builder, names: &[String]) -> Result<AmazonS3Builder, &'static str> {
+    let endpoint = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint]
+        .iter()
+        .find_map(|key| builder.get_config_value(key))
+        .unwrap_or_default();
+    // With no keys the client asks the cloud's metadata service for the machine's own role.
+    let gives_keys = |name: &String| {
+        ["access_key", "token_file", "container_", "skip_signature"].iter().any(|part| name.contains(part))
+    };
+    if !names.iter().any(gives_keys) {
+        if names.iter().any(|name| name == "aws_profile") {
+            return Err(
+                "AWS_PROFILE is set, but profiles are not read; run `eval \"$(aws configure export-credentials --format env)\"` to set AWS_ACCESS_KEY_ID and the rest, or unset it to use the machine's role",
+            );
+        }
+        if !endpoint.is_empty() && !endpoint.contains(".amazonaws.com") {
+            return Err("an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+        }
+    }
+    // A bucket with Object Lock refuses a put that has no checksum.
+    if builder.get_config_value(&AmazonS3ConfigKey::Checksum).is_none() {
+        builder = builder.with_checksum_algorithm(Checksum::SHA256);
+    }
+    Ok(builder.with_allow_http(endpoint.starts_with("http://")))
 }
 
 fn version(metadata: &fs::Metadata) -> String {

@@ -1,8 +1,10 @@
 //! One trail for every reader: the archive, then the tail that is not archived yet.
 
+mod evidence;
 pub mod parallel;
 mod scan;
 
+pub(crate) use evidence::{EvidenceChecker, tampered};
 pub use parallel::Flow;
 
 use super::{
@@ -96,13 +98,7 @@ impl Trail {
 
     /// The `seq` of the chain's last event.
     pub fn length(&self, tenant: &Tenant) -> Result<Seq> {
-        let archived = self
-            .archive
-            .files(tenant)?
-            .last()
-            .map(|file| self.archive.open(file))
-            .transpose()?
-            .map_or(0, |file| file.last());
+        let archived = self.archive.length(tenant)?;
         Ok(archived.max(self.tail.tips.get(tenant).map_or(0, |tip| tip.seq)))
     }
 
@@ -151,15 +147,26 @@ impl Trail {
         self.events(tenant, &self.pick(tenant, query, |row| test(row).then(|| row.seq()))?)
     }
 
-    /// The whole events at these places, which are in order.
+    /// The whole events at these places, which are in order. Each has passed its hashes, and the next event links to it.
     pub fn events(&self, tenant: &Tenant, seqs: &[Seq]) -> Result<Vec<Event>> {
         let mut events = Vec::new();
         for near in seqs.chunk_by(|a, b| b - a <= crate::encoding::parquet::GROUP_ROWS as Seq) {
-            let query = Query::whole().seqs(near[0], near[near.len() - 1]);
-            let wanted = |row: &BatchRow| near.binary_search(&row.seq()).is_ok().then(|| Event::from_row(row));
-            events.extend(self.pick(tenant, &query, wanted)?);
+            let is_wanted = |seq: Seq| near.binary_search(&seq).is_ok();
+            let query = Query::whole().seqs(near[0], near[near.len() - 1].saturating_add(1));
+            let read = self.pick(tenant, &query, |row| {
+                (is_wanted(row.seq()) || is_wanted(row.seq() - 1)).then(|| Event::from_row(row))
+            })?;
+            let mut checker = EvidenceChecker::new(self, tenant);
+            for event in read {
+                let event = event?;
+                checker.check_link(&event)?;
+                if is_wanted(event.seq) {
+                    checker.check(&event)?;
+                    events.push(event);
+                }
+            }
         }
-        events.into_iter().collect()
+        Ok(events)
     }
 
     pub fn event(&self, tenant: &Tenant, seq: Seq) -> Result<Event> {

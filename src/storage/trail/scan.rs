@@ -43,9 +43,15 @@ impl Trail {
         map: impl Fn(&Batch) -> T + Sync,
         mut each: impl FnMut(&Batch, T) -> Flow,
     ) -> Flow {
-        let erased = Arc::new(self.tail.erased.get(tenant).cloned().unwrap_or_default());
+        let (mut files, mut erased) = self.archive.files_and_erased(tenant)?;
+        // A thorough scan is to see an erased input that has come back.
+        if query.thorough {
+            erased = Arc::default();
+        }
+        if let Some(under_way) = self.tail.erased.get(tenant) {
+            Arc::make_mut(&mut erased).join(under_way);
+        }
         let mut scan = Scan { trail: self, tenant, query: query.clone(), erased, map };
-        let mut files = self.archive.files(tenant)?;
         loop {
             let (mut resume, mut caller_failed) = (scan.query.first, false);
             let result = scan.run(&files, &mut |batch, mapped| {
@@ -67,10 +73,13 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
     fn run(&self, files: &[EventFile], each: &mut dyn FnMut(&Batch, T) -> Flow) -> Flow {
         // A file can be passed over unopened if the next one is unwanted too, or starts early enough.
         let early = |file: &EventFile| file.day < self.query.since.day();
-        let passed = files
+        let mut passed = files
             .windows(2)
             .take_while(|pair| pair[1].first <= self.query.first || (early(&pair[0]) && early(&pair[1])))
             .count();
+        if passed > 0 {
+            passed = self.trail.archive.covering(files, passed)?;
+        }
         let mut next = if passed > 0 { files[passed].first } else { self.trail.start(self.tenant) };
         let wanted = &files[passed..files.partition_point(|file| file.first <= self.query.last).max(passed)];
         for (number, chunk) in wanted.chunks(FILES_AT_ONCE).enumerate() {

@@ -13,6 +13,8 @@ use crate::domain::{
 use crate::jobs::{audit, erase};
 use serde_json::json;
 
+const COPIES: &str = "An incremental export holds these inputs until its next run. A one-off export, a bundle or a backup holds them until you delete it.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// One event, by any name that `explain` takes
@@ -68,10 +70,20 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
     }
     let records = erase::record(&workspace, &plan, &args.reason, &args.who.person())?;
     // It also finishes an erasure that was recorded and then cut short.
-    workspace.archive_all(&Bar::new("erasing", None))?;
+    workspace.archive_even_unsigned(&Bar::new("erasing", None))?;
+    workspace.finish_erasures(selection.tenant.as_ref())?;
+    let store = &workspace.archive.store;
+    if store.keeps_versions() {
+        let warning = format!(
+            "{} keeps old versions of its objects, and those still hold the inputs; delete the noncurrent versions under events/, or let a lifecycle rule expire them",
+            store.url
+        );
+        output::complain("warning", &warning);
+    }
     let ids: Vec<_> = records.iter().map(|event| &*event.id).collect();
-    output::tell(global.json, &json!({"erased": count, "events": ids}), || match count {
+    let result = json!({"erased": count, "events": ids, "old_versions_kept": store.keeps_versions(), "note": COPIES});
+    output::tell(global.json, &result, || match count {
         0 => "Nothing that matches has inputs left to erase.".to_owned(),
-        _ => format!("Erased {what}; recorded as {}.", ids.join(", ")),
+        _ => format!("Erased {what}; recorded as {}.\n{COPIES}", ids.join(", ")),
     })
 }

@@ -75,14 +75,26 @@ pub struct Bundle {
     /// Pack at least this much earlier history, for candidates with longer windows
     #[arg(long, value_name = "SPAN")]
     lookback: Option<Span>,
+    /// Checkpoints that the reader holds and will check it against [default: the archive's newest]
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Vec<PathBuf>,
     #[command(flatten)]
     range: Range,
 }
 
 pub fn bundle(global: &Global, args: Bundle) -> Result<()> {
     let (trail, keys) = (global.trail()?, Keys::of(&global.data));
+    let held = args.checkpoint.iter().map(|path| super::proofs::read_checkpoints(path)).collect::<Result<Vec<_>>>()?;
     let count = output::write_to(args.out.as_deref(), |out| {
-        export::bundle(&trail, &keys, &args.range.selection(), args.lookback, out, &Bar::new("packing", None))
+        export::bundle_for(
+            &held.concat(),
+            &trail,
+            &keys,
+            &args.range.selection(),
+            args.lookback,
+            out,
+            &Bar::new("packing", None),
+        )
     })?;
     done(global, count, args.out.as_deref().and_then(Path::to_str))
 }

@@ -9,7 +9,7 @@ use crate::cli::{
 use crate::domain::{Error, Result, Tenant};
 use crate::encoding::checkpoint::{Checkpoint, Proof, PublicKey};
 use crate::jobs::{
-    audit, checkpoints, export,
+    Settings, Workspace, audit, checkpoints, export,
     selection::Selection,
     verify::{self, Anchors},
 };
@@ -39,7 +39,7 @@ pub struct Verify {
 }
 
 /// Reads what `audit checkpoint` printed, with or without `--json`.
-fn read_checkpoints(path: &Path) -> Result<Vec<Checkpoint>> {
+pub(super) fn read_checkpoints(path: &Path) -> Result<Vec<Checkpoint>> {
     let text = Input::open(path)?.text(TEXT_BYTES_MAX)?;
     let notes = |value: serde_json::Value| {
         Some(value["checkpoints"].as_array()?.iter().filter_map(|each| each["note"].as_str()).collect::<String>())
@@ -60,7 +60,7 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
     let mut anchors =
         Anchors { checkpoints, keys: if given.is_empty() { Keys::of(&global.data).trusted()? } else { given.clone() } };
     let whole = |trail: &Trail, anchors: &Anchors| {
-        verify::trail(trail, args.tenant.as_ref(), anchors, &Bar::over("verifying", trail))
+        verify::examine_trail(trail, args.tenant.as_ref(), anchors, &Bar::over("verifying", trail))
     };
     let verification = match args.file.as_deref() {
         None => whole(&global.trail()?, &anchors)?,
@@ -68,7 +68,7 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
             if folder.is_dir()
                 && let Some(input) = export::read_lake(folder)? =>
         {
-            verify::file(input, args.tenant.as_ref(), &anchors, &Bar::new("verifying", None))?
+            verify::examine_file(input, args.tenant.as_ref(), &anchors, &Bar::new("verifying", None))?
         }
         Some(folder) if folder.is_dir() => {
             whole(&Trail::of_archive(Archive { store: Store::folder(folder) }), &anchors)?
@@ -91,11 +91,11 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
             anchors
                 .keys
                 .retain(|_| !head.starts_with("{\"bundle\"") || !given.is_empty() || !args.checkpoint.is_empty());
-            verify::file(input, args.tenant.as_ref(), &anchors, &Bar::new("verifying", None))?
+            verify::examine_file(input, args.tenant.as_ref(), &anchors, &Bar::new("verifying", None))?
         }
     };
-    output::tell(global.json, &verification, || views::verification(&verification))?;
-    Ok(Exit::passed(verification.intact))
+    output::tell(global.json, &verification, || views::findings(&verification))?;
+    Ok(Exit::passed(verification.chains.intact))
 }
 
 fn proof(global: &Global, proof: &Proof, keys: &[PublicKey]) -> Result<Exit> {
@@ -185,9 +185,18 @@ pub fn prove(global: &Global, args: Prove) -> Result<()> {
     )
 }
 
+/// The archive is looked at only if the key is missing, so that printing one needs no credentials.
+fn current_key(global: &Global, keys: &Keys) -> Result<PublicKey> {
+    if keys.has_signing_key() {
+        return Ok(keys.signing_key()?.public());
+    }
+    let local = Workspace::open(Settings { kafka: None, ..global.settings() })?;
+    Ok(checkpoints::signing_key(&local.archive, keys)?.public())
+}
+
 pub fn key(global: &Global, rotate: bool) -> Result<()> {
     let keys = Keys::of(&global.data);
-    let key = if rotate { keys.rotate()? } else { keys.signing_key()?.public() }.to_string();
+    let key = if rotate { keys.rotate()? } else { current_key(global, &keys)? }.to_string();
     output::tell(
         global.json,
         &json!({"public_key": key, "trusted": keys.trusted()?.iter().map(ToString::to_string).collect::<Vec<_>>()}),
