@@ -1,34 +1,27 @@
 //! Incremental exports. What is there already says where to go on, so a repeated or interrupted run adds each event once.
 
-use super::{Format, UNWRITABLE};
+use super::{
+    Format, UNWRITABLE,
+    delta::{Table, in_microseconds},
+};
 use crate::domain::{
     Context, Error, Result, Tenant,
-    event::{Column, Event, Seq, Type},
+    event::{Event, Seq},
 };
 use crate::encoding::{batch::to_arrow, parquet};
 use crate::jobs::{Progress, archiver::FILE_WEIGHT_MAX, audit, selection::Selection};
-use crate::storage::{archive::Store, input::Input, keys, now, trail::Trail};
-use arrow::{
-    array::RecordBatch,
-    datatypes::{DataType, TimeUnit},
-};
-use serde_json::{Value, json};
-use std::{collections::BTreeMap, path::Path};
+use crate::storage::{archive::Store, input::Input, trail::Trail};
+use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
 
-const DELTA_LOG: &str = "_delta_log";
-/// Starts the `appId` of the transaction that holds a chain's last exported `seq`.
-const DELTA_APP: &str = "precedent/";
-
-struct Lake<'a> {
-    store: &'a Store,
-    format: Format,
-    /// The last exported `seq` of each chain.
-    reached: BTreeMap<Tenant, Seq>,
-    /// The number of the next Delta commit.
-    version: u64,
+pub(super) struct Lake<'a> {
+    pub store: &'a Store,
+    pub format: Format,
+    /// Set for a Delta table.
+    pub table: Option<Table<'a>>,
 }
 
-/// Adds the selected events that the folder or bucket lacks, and gives how many. `filters` spells the selection.
+/// Adds the selected events that the folder or bucket lacks, and gives how many. `filters` spells the selection. Inputs
+/// that were erased since the last run are removed.
 pub fn to_lake(
     trail: &Trail,
     selection: &Selection,
@@ -37,15 +30,13 @@ pub fn to_lake(
     store: &Store,
     progress: &dyn Progress,
 ) -> Result<u64> {
-    let mut lake = Lake { store, format, reached: BTreeMap::new(), version: 0 };
+    let mut lake = Lake { store, format, table: None };
     lake.check_source(trail, selection, filters)?;
     if format == Format::Delta {
-        lake.read_log()?
-    } else {
-        lake.read_names()?
+        lake.table = Some(Table::open(store)?);
     }
     let (mut run, mut weight, mut count) = (Vec::<Event>::new(), 0, 0);
-    audit::each(trail, selection, &lake.reached.clone(), |event| {
+    audit::each(trail, selection, &lake.reached()?, |event| {
         if run.first().is_some_and(|first| first.tenant != event.tenant) || weight >= FILE_WEIGHT_MAX {
             weight = 0;
             lake.add(&std::mem::take(&mut run))?;
@@ -54,7 +45,13 @@ pub fn to_lake(
         run.push(event);
         progress.advance(1).map(|()| true)
     })?;
-    lake.add(&run).map(|()| count)
+    lake.add(&run)?;
+    lake.apply_erasures(trail, selection)?;
+    Ok(count)
+}
+
+pub(super) fn contended(store: &Store) -> Error {
+    Error::failed(format!("another export is writing to {}; when it has ended, run this one again", store.url))
 }
 
 /// A folder of JSON Lines exports as one input; `None` if it has none.
@@ -91,7 +88,7 @@ impl Lake<'_> {
         Ok(())
     }
 
-    fn extension(&self) -> &'static str {
+    pub fn extension(&self) -> &'static str {
         match self.format {
             Format::Ocsf => "ocsf.jsonl",
             Format::Delta => "parquet",
@@ -99,90 +96,30 @@ impl Lake<'_> {
         }
     }
 
-    fn read_names(&mut self) -> Result<()> {
-        for object in self.store.list("")? {
-            let parts = || {
-                let (rest, last) = object
-                    .name
-                    .strip_prefix("events-")?
-                    .strip_suffix(self.extension())?
-                    .strip_suffix('.')?
-                    .rsplit_once('-')?;
-                Some((rest.rsplit_once('-')?.0.parse::<Tenant>().ok()?, last.parse::<Seq>().ok()?))
-            };
-            if let Some((tenant, last)) = parts() {
-                self.reached.entry(tenant).and_modify(|reached| *reached = last.max(*reached)).or_insert(last);
-            }
-        }
-        Ok(())
+    /// The chain and the events that a name such as `events-acme-1-9.csv` stands for.
+    pub fn parse_name(&self, name: &str) -> Option<(Tenant, RangeInclusive<Seq>)> {
+        let stem = name.strip_prefix("events-")?.strip_suffix(self.extension())?.strip_suffix('.')?;
+        let (rest, last) = stem.rsplit_once('-')?;
+        let (tenant, first) = rest.rsplit_once('-')?;
+        Some((tenant.parse().ok()?, first.parse().ok()?..=last.parse().ok()?))
     }
 
-    fn read_log(&mut self) -> Result<()> {
-        let commits = self.store.list(DELTA_LOG)?;
-        for object in
-            commits.iter().filter(|object| object.name.ends_with(".json") && object.name.len() == DELTA_LOG.len() + 26)
-        {
-            if object.name != self.commit_name() {
-                return Err(Error::failed(format!(
-                    "{} lacks {}, so what it holds cannot be told; export to a new folder",
-                    self.store.url,
-                    self.commit_name()
-                )));
-            }
-            let text = self.store.get(&object.name)?.unwrap_or_default();
-            let actions = serde_json::Deserializer::from_slice(&text)
-                .into_iter::<Value>()
-                .collect::<Result<Vec<_>, _>>()
-                .or_damaged(&object.name)?;
-            if self.version == 0 && !actions.iter().any(|action| action["metaData"]["name"] == "precedent") {
-                return Err(Error::input(format!(
-                    "{} is another program's Delta table; export to a new folder",
-                    self.store.url
-                )));
-            }
-            let reached = |action: &Value| {
-                Some((
-                    action["txn"]["appId"].as_str()?.strip_prefix(DELTA_APP)?.parse().ok()?,
-                    action["txn"]["version"].as_i64()?,
-                ))
-            };
-            self.reached.extend(actions.iter().filter_map(reached));
-            self.version += 1;
+    /// The last exported `seq` of each chain.
+    fn reached(&self) -> Result<BTreeMap<Tenant, Seq>> {
+        if let Some(table) = &self.table {
+            return Ok(table.reached.clone());
         }
-        if self.version > 0 {
-            return Ok(());
+        let mut reached = BTreeMap::new();
+        for (tenant, seqs) in self.store.list("")?.iter().filter_map(|object| self.parse_name(&object.name)) {
+            let last = reached.entry(tenant).or_insert(0);
+            *last = *seqs.end().max(last);
         }
-        let metadata = json!({"id": uuid()?, "name": "precedent", "format": {"provider": "parquet", "options": {}}, "schemaString": delta_schema(),
-            "partitionColumns": [], "configuration": {}, "createdTime": now().0});
-        self.commit(&[
-            json!({"protocol": {"minReaderVersion": 1, "minWriterVersion": 2}}),
-            json!({"metaData": metadata}),
-        ])
-    }
-
-    fn commit_name(&self) -> String {
-        format!("{DELTA_LOG}/{:020}.json", self.version)
-    }
-
-    fn commit(&mut self, actions: &[Value]) -> Result<()> {
-        let info = json!({"commitInfo": {"timestamp": now().0, "operation": "WRITE", "engineInfo": "precedent"}});
-        if !self.store.create(
-            &self.commit_name(),
-            [&info].into_iter().chain(actions).map(|action| format!("{action}\n")).collect::<String>(),
-        )? {
-            return Err(self.contended());
-        }
-        self.version += 1;
-        Ok(())
-    }
-
-    fn contended(&self) -> Error {
-        Error::failed(format!("another export is writing to {}; when it has ended, run this one again", self.store.url))
+        Ok(reached)
     }
 
     fn add(&mut self, run: &[Event]) -> Result<()> {
         let (Some(first), Some(last)) = (run.first(), run.last()) else { return Ok(()) };
-        let mut name = format!("events-{}-{:020}-{:020}.{}", first.tenant, first.seq, last.seq, self.extension());
+        let name = format!("events-{}-{:020}-{:020}.{}", first.tenant, first.seq, last.seq, self.extension());
         let bytes = match self.format {
             Format::Parquet | Format::Delta => {
                 let table = |events| {
@@ -194,62 +131,20 @@ impl Lake<'_> {
             }
             format => (format.header() + &run.iter().map(|event| format.line(event)).collect::<String>()).into_bytes(),
         };
-        let size = bytes.len();
-        if self.format != Format::Delta {
-            // Of two runs at once, the one that claims a first `seq` writes it. The same run again finds its own claim.
-            let claim = format!(".claims/{}-{}-{:020}", self.format, first.tenant, first.seq);
-            let claimed = if self.store.create(&claim, last.seq.to_string())? {
-                last.seq
-            } else {
-                self.store.get_json(&claim)?.unwrap_or(0)
-            };
-            return match run.iter().position(|event| event.seq == claimed) {
-                Some(end) if end + 1 < run.len() => self.add(&run[..=end]).and_then(|()| self.add(&run[end + 1..])),
-                Some(_) => self.store.create(&name, bytes).map(drop),
-                None => Err(self.contended()),
-            };
+        if let Some(table) = &mut self.table {
+            return table.append(&first.tenant, last.seq, &name, bytes, run.len());
         }
-        name = format!("{:.8}-{name}", keys::random()?);
-        self.store.put(&name, bytes)?;
-        let add = json!({"path": name, "partitionValues": {}, "size": size, "modificationTime": now().0, "dataChange": true,
-            "stats": json!({"numRecords": run.len()}).to_string()});
-        self.commit(&[
-            json!({"txn": {"appId": format!("{DELTA_APP}{}", first.tenant), "version": last.seq}}),
-            json!({"add": add}),
-        ])
-    }
-}
-
-/// Delta knows no other unit of time.
-fn in_microseconds(batch: RecordBatch) -> Result<RecordBatch> {
-    let column = |(column, array): (&Column, &arrow::array::ArrayRef)| {
-        let kind = if column.kind() == Type::Time {
-            DataType::Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))
+        // Of two runs at once, the one that claims a first `seq` writes it. The same run again finds its own claim.
+        let claim = format!(".claims/{}-{}-{:020}", self.format, first.tenant, first.seq);
+        let claimed = if self.store.create(&claim, last.seq.to_string())? {
+            last.seq
         } else {
-            array.data_type().clone()
+            self.store.get_json(&claim)?.unwrap_or(0)
         };
-        Ok((column.name(), arrow::compute::cast(array, &kind)?, column.is_optional()))
-    };
-    let columns = Column::ALL.iter().zip(batch.columns()).map(column).collect::<Result<Vec<_>, _>>();
-    columns.and_then(RecordBatch::try_from_iter_with_nullable).or_failed(UNWRITABLE)
-}
-
-fn delta_schema() -> String {
-    let field = |column: &Column| {
-        let kind = match column.kind() {
-            Type::Int => json!("long"),
-            Type::Bool => json!("boolean"),
-            Type::Time => json!("timestamp"),
-            Type::Label | Type::Text | Type::Json => json!("string"),
-            Type::List => json!({"type": "array", "elementType": "string", "containsNull": true}),
-            Type::Map => json!({"type": "map", "keyType": "string", "valueType": "string", "valueContainsNull": true}),
-        };
-        json!({"name": column.name(), "type": kind, "nullable": column.is_optional(), "metadata": {}})
-    };
-    json!({"type": "struct", "fields": Column::ALL.iter().map(field).collect::<Vec<_>>()}).to_string()
-}
-
-fn uuid() -> Result<String> {
-    let hex = keys::random()?.to_string();
-    Ok(format!("{}-{}-4{}-a{}-{}", &hex[..8], &hex[8..12], &hex[12..15], &hex[15..18], &hex[18..30]))
+        match run.iter().position(|event| event.seq == claimed) {
+            Some(end) if end + 1 < run.len() => self.add(&run[..=end]).and_then(|()| self.add(&run[end + 1..])),
+            Some(_) => self.store.create(&name, bytes).map(drop),
+            None => Err(contended(self.store)),
+        }
+    }
 }

@@ -2,7 +2,9 @@
 
 mod bundle;
 pub(crate) mod coverage;
+mod delta;
 mod lake;
+mod scrub;
 
 pub(crate) use bundle::{Header, bundle_for};
 pub use bundle::{Manifest, bundle};
