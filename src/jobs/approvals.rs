@@ -206,25 +206,27 @@ impl Workspace {
 
     /// Records a notice for each approval that has lapsed in the last day. Gives how many.
     pub fn notice_expiries(&self, trail: &Trail) -> Result<usize> {
-        let (mut batch, now) = (Vec::new(), now());
+        let mut batch = Vec::new();
+        let mut failure = None;
+        // One damaged chain does not hold the others back.
         for tenant in trail.tenants()? {
-            let (holds, _) = open_since(trail, &tenant, now.minus(HOLD_GRACE))?;
-            let lapsed: Vec<_> = holds
-                .iter()
-                .filter(|hold| hold.closed.is_none() && hold.expires_at <= now)
-                .map(|hold| hold.seq)
-                .collect();
-            batch.extend(
-                trail
-                    .events(&tenant, &lapsed)?
-                    .iter()
-                    .map(|decision| Submission::new(Intent::Review, Event::about(decision, Kind::Expired, now))),
-            );
+            match expiry_notices(trail, &tenant) {
+                Ok(notices) => batch.extend(notices),
+                Err(error) => failure = failure.or(Some(error)),
+            }
         }
-        if batch.is_empty() {
-            Ok(0)
-        } else {
-            Ok(self.submit(batch)?.iter().filter(|answer| answer.error.is_none()).count())
-        }
+        let answers = if batch.is_empty() { Vec::new() } else { self.submit(batch)? };
+        failure.map_or(Ok(answers.iter().filter(|answer| answer.error.is_none()).count()), Err)
     }
+}
+
+fn expiry_notices(trail: &Trail, tenant: &Tenant) -> Result<Vec<Submission>> {
+    let now = now();
+    let (holds, _) = open_since(trail, tenant, now.minus(HOLD_GRACE))?;
+    let lapsed = holds.iter().filter(|hold| hold.closed.is_none() && hold.expires_at <= now);
+    let decisions = trail.events(tenant, &lapsed.map(|hold| hold.seq).collect::<Vec<_>>())?;
+    Ok(decisions
+        .iter()
+        .map(|decision| Submission::new(Intent::Review, Event::about(decision, Kind::Expired, now)))
+        .collect())
 }

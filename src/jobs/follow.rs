@@ -2,7 +2,7 @@
 
 use super::{Backend, Workspace};
 use crate::domain::{
-    Result, Tenant,
+    ErrorKind, Result, Tenant,
     event::{Event, Seq},
 };
 use crate::storage::{
@@ -53,7 +53,15 @@ impl<'a> Follower<'a> {
                 let seen = self.seen.get(tenant).copied().unwrap_or(0);
                 if tip.seq > seen {
                     let query = Query::whole().seqs(seen + 1, seen + POLL_EVENTS_MAX as Seq);
-                    events.extend(trail.pick(tenant, &query, |row| Event::from_row(row).ok())?);
+                    match trail.pick(tenant, &query, |row| Event::from_row(row).ok()) {
+                        Ok(new) => events.extend(new),
+                        // One damaged chain must not end the others' streams.
+                        Err(error) if error.kind() == ErrorKind::Damaged => {
+                            tracing::warn!(%tenant, "events up to #{} are not followed: {error}", tip.seq);
+                            self.seen.insert(tenant.clone(), tip.seq);
+                        }
+                        Err(error) => return Err(error),
+                    }
                 }
             }
         }

@@ -5,7 +5,9 @@ use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use lettre::{
     Message, SmtpTransport, Transport,
     message::{Mailbox, header::ContentType},
+    transport::smtp::SMTP_PORT,
 };
+use reqwest::StatusCode;
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -22,8 +24,16 @@ pub fn mailbox(address: &str) -> Result<Mailbox> {
 impl Mailer {
     /// `smtp://host:25`, `smtp://user:password@host:587?tls=required` or `smtps://host`.
     pub fn new(url: &str, from: &str) -> Result<Self> {
-        let builder = SmtpTransport::from_url(url)
-            .or_input("the SMTP address is invalid; write smtp://host:25, or smtps://user:password@host")?;
+        let invalid = "the SMTP address is invalid; write smtp://host:25, or smtps://user:password@host";
+        let mut url: url::Url = url.parse().or_input(invalid)?;
+        // A password never crosses the network in the clear.
+        if url.scheme() == "smtp" && url.password().is_some() {
+            if url.port().is_none() && url.query().is_none() {
+                _ = url.set_port(Some(SMTP_PORT));
+            }
+            url.set_query(Some("tls=required"));
+        }
+        let builder = SmtpTransport::from_url(url.as_str()).or_input(invalid)?;
         Ok(Self { transport: builder.timeout(Some(TIMEOUT)).build(), from: mailbox(from)? })
     }
 
@@ -64,6 +74,7 @@ impl Webhook {
         })
     }
 
+    /// An error of the kind `Refused` says that the receiver will never take this body. Any other may pass.
     pub fn send(&self, id: &str, body: String) -> Result<()> {
         let seconds = (super::now().0 / 1000).to_string();
         let signature =
@@ -82,6 +93,10 @@ impl Webhook {
             .status()
         {
             status if status.is_success() => Ok(()),
+            // The other client errors are about the address or the credentials, which can be mended.
+            status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY) => {
+                Err(Error::refused(format!("the webhook answered {status}")))
+            }
             status => Err(Error::failed(format!("the webhook answered {status}"))),
         }
     }

@@ -4,7 +4,7 @@ mod message;
 
 use super::{Workspace, follow::Follower};
 use crate::domain::{
-    Context, Result, Tenant,
+    Context, Error, ErrorKind, Result, Tenant,
     decision::Route,
     digest::Digest,
     event::{Column, Event, Kind, Row, Seq},
@@ -26,6 +26,8 @@ use std::{
 
 /// The most items in one digest. A longer one is sent in parts.
 const DIGEST_ITEMS_MAX: usize = 200;
+/// Slack cuts a message off at 40,000 characters.
+const SLACK_BYTES_MAX: usize = 39_000;
 const PAUSE_MAX: Duration = Duration::from_secs(60);
 
 pub struct Notifier {
@@ -139,8 +141,14 @@ impl Notifier {
         );
         let (subject, text) = (message::subject(route, events), message::text(events, self.console.as_deref()));
         match (&self.mailer, &self.webhook) {
-            (_, Some(webhook)) if destination == WEBHOOK => webhook
-                .send(&id, if self.slack { message::slack(&subject, &text) } else { message::json(route, events) }),
+            (_, Some(webhook)) if destination == WEBHOOK && self.slack => {
+                let body = message::slack(&subject, &text);
+                if body.len() > SLACK_BYTES_MAX && events.len() > 1 {
+                    return Err(Error::refused("the message is too long for Slack"));
+                }
+                webhook.send(&id, body)
+            }
+            (_, Some(webhook)) if destination == WEBHOOK => webhook.send(&id, message::json(route, events)),
             (Some(mailer), _) => mailer.send(destination, &id, &subject, &text),
             _ => Ok(()),
         }
@@ -177,31 +185,63 @@ impl Delivery<'_> {
         {
             return self.save(&name, &cursor);
         }
-        let columns =
-            [Column::Kind, Column::Route, Column::Enforced, Column::Detail, Column::Approvers, Column::Category];
         for tenant in self.trail.tenants()? {
-            let (first, last) = (cursor.seqs.get(&tenant).map_or(1, |seq| seq + 1), self.trail.length(&tenant)?);
-            let (mut seqs, mut closed) = (Vec::new(), BTreeSet::new());
-            self.trail.rows(&tenant, &Query::of(&columns).seqs(first, last), |row| {
-                seqs.extend(
-                    Some(row.seq()).filter(|_| route(row) == Some(wanted) && self.notifier.is_for(destination, row)),
-                );
-                // Nobody needs to act on a hold that is closed already.
-                if matches!(row.kind(), Some(Kind::Released | Kind::Denied)) {
-                    closed.extend(row.detail().get("seq").and_then(|seq| seq.integer()));
-                }
-                Ok(true)
-            })?;
-            seqs.retain(|seq| !closed.contains(seq));
-            for part in seqs.chunks(if wanted == Route::Digest { DIGEST_ITEMS_MAX } else { 1 }) {
-                self.notifier.send(destination, wanted, &self.trail.events(&tenant, part)?)?;
-                self.round.sent += 1;
-                cursor.seqs.insert(tenant.clone(), part[part.len() - 1]);
-                self.save(&name, &cursor)?;
+            match self.serve_tenant(destination, wanted, &tenant, &name, &mut cursor) {
+                // One damaged chain must not keep the others' approvers waiting.
+                Err(error) if error.kind() == ErrorKind::Damaged => self.round.failures.push(error.to_string()),
+                served => served?,
             }
-            cursor.seqs.insert(tenant, last.max(first - 1));
         }
         cursor.sent = (wanted == Route::Digest).then(now);
         self.save(&name, &cursor)
+    }
+
+    fn serve_tenant(
+        &mut self,
+        destination: &str,
+        wanted: Route,
+        tenant: &Tenant,
+        name: &str,
+        cursor: &mut Cursor,
+    ) -> Result<()> {
+        let columns =
+            [Column::Kind, Column::Route, Column::Enforced, Column::Detail, Column::Approvers, Column::Category];
+        let first = cursor.seqs.get(tenant).map_or(1, |seq| seq + 1);
+        let last = self.trail.length(tenant)?;
+        let mut seqs = Vec::new();
+        let mut closed = BTreeSet::new();
+        self.trail.rows(tenant, &Query::of(&columns).seqs(first, last), |row| {
+            if route(row) == Some(wanted) && self.notifier.is_for(destination, row) {
+                seqs.push(row.seq());
+            }
+            // Nobody needs to act on a hold that is closed already.
+            if matches!(row.kind(), Some(Kind::Released | Kind::Denied)) {
+                closed.extend(row.detail().get("seq").and_then(|seq| seq.integer()));
+            }
+            Ok(true)
+        })?;
+        seqs.retain(|seq| !closed.contains(seq));
+        for part in seqs.chunks(if wanted == Route::Digest { DIGEST_ITEMS_MAX } else { 1 }) {
+            let events = self.trail.events(tenant, part)?;
+            // The messages still to send, the next one last.
+            let mut waiting = vec![&events[..]];
+            while let Some(events @ [.., newest]) = waiting.pop() {
+                match self.notifier.send(destination, wanted, events) {
+                    Ok(()) => self.round.sent += 1,
+                    Err(error) if error.kind() != ErrorKind::Refused => return Err(error),
+                    Err(_) if events.len() > 1 => {
+                        let (earlier, later) = events.split_at(events.len() / 2);
+                        waiting.extend([later, earlier]);
+                        continue;
+                    }
+                    // Sending it again would get the same answer, and hold up every later message.
+                    Err(error) => tracing::error!(%tenant, event = newest.id, "a notification is skipped: {error}"),
+                }
+                cursor.seqs.insert(tenant.clone(), newest.seq);
+                self.save(name, cursor)?;
+            }
+        }
+        cursor.seqs.insert(tenant.clone(), last.max(first - 1));
+        Ok(())
     }
 }
