@@ -9,7 +9,10 @@ use crate::domain::{
     time::Time,
 };
 use crate::storage::trail::{Query, Trail};
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
+
+/// The most names among which the nearest to a mistyped one is looked for.
+const NAMES_MAX: usize = 10_000;
 
 #[derive(Clone, Default)]
 pub struct Selection {
@@ -67,6 +70,56 @@ impl Selection {
             query = query.probing(&[Column::Session], session);
         }
         Query { since: self.since.unwrap_or(query.since), until: self.until.unwrap_or(query.until), ..query }
+    }
+
+    /// Fails if a filter names an agent, project, action, kind or rule that no event of the range has. It reads the
+    /// range again, so it is for a selection that has turned out empty.
+    pub(crate) fn check_names(&self, trail: &Trail) -> Result<()> {
+        for (column, glob) in &self.globs {
+            self.check_name(trail, column.name(), &glob.to_string(), &[*column], |name| glob.matches(name))?;
+        }
+        if let Some(rule) = &self.rule {
+            self.check_name(trail, "rule", rule, &[Column::Rule, Column::Matched, Column::Signals], |name| {
+                name == rule
+            })?;
+        }
+        Ok(())
+    }
+
+    fn check_name(
+        &self,
+        trail: &Trail,
+        what: &str,
+        given: &str,
+        columns: &[Column],
+        matches: impl Fn(&str) -> bool,
+    ) -> Result<()> {
+        let range = Self { since: self.since, until: self.until, ..Self::default() };
+        let mut known = BTreeSet::new();
+        for tenant in self.tenants(trail)? {
+            let is_absent = trail.rows(&tenant, &range.query(columns), |row| {
+                if !range.takes(row) {
+                    return Ok(true);
+                }
+                for name in columns.iter().flat_map(|column| row.list(*column).into_iter().chain(row.text(*column))) {
+                    if matches(name) {
+                        return Ok(false);
+                    }
+                    if known.len() < NAMES_MAX && !known.contains(name) {
+                        known.insert(name.to_owned());
+                    }
+                }
+                Ok(true)
+            })?;
+            if !is_absent {
+                return Ok(());
+            }
+        }
+        if known.is_empty() {
+            return Ok(());
+        }
+        let advice = text::suggest(given, &known.iter().map(String::as_str).collect::<Vec<_>>());
+        Err(Error::not_found(format!("no event in this range has the {what} {}; {advice}", text::quote(given))))
     }
 
     pub fn in_range(&self, at: Time) -> bool {

@@ -39,6 +39,11 @@ impl Token {
         any_of.is_empty() || self.scopes.iter().any(|scope| *scope == Scope::Admin || any_of.contains(scope))
     }
 
+    /// Whether its bearer may learn where the system keeps its data, as a failure's cause may tell.
+    pub(crate) fn is_operator(&self) -> bool {
+        self.tenant.is_none() && self.agent.is_none() && self.allows(&[Scope::Read, Scope::Policies])
+    }
+
     /// An agent's token counts as that agent, so that it cannot approve its own request.
     pub fn person(&self) -> Person {
         Person::of_token(&self.id, self.user.as_deref(), self.agent.as_deref(), &self.groups)

@@ -19,7 +19,7 @@ use crate::jobs::{
     ingest::{Ingest, Line},
     policies::PolicyFile,
     receipts::Body,
-    replay::{Candidate, Replay},
+    replay::{Baseline, Candidate, Replay},
     selection::Selection,
     verify::{self, Anchors},
 };
@@ -76,7 +76,8 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         views::verification(&verification).lines().next().unwrap_or_default()
     ))?;
     let replay = Replay { trail: &trail, selection: &Selection::default(), every_line: false, progress: &() };
-    let reports = replay.run(&[Candidate::Recorded, Candidate::Policy(candidate.policy.clone())], None)?;
+    let reports =
+        replay.assess(&[Candidate::Recorded, Candidate::Policy(candidate.policy.clone())], &Baseline::RECORD, None)?;
     step(format!(
         "4. Replayed it under its own policy: {} of {} changed.",
         grouped(reports[0].changed_count),

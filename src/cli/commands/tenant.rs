@@ -23,7 +23,7 @@ pub enum Command {
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
     match command {
         Command::List => {
-            let tenants = policies::tenants(&global.trail()?)?;
+            let listing = policies::Tenants::of(&global.trail()?, None)?;
             let line = |state: &policies::TenantState| {
                 row![
                     state.tenant,
@@ -33,8 +33,9 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
                 ]
             };
             let rows: Vec<_> =
-                [row!["TENANT", "EVENTS", "POLICY", ""]].into_iter().chain(tenants.iter().map(line)).collect();
-            output::tell(global.json, &json!({"tenants": tenants}), || output::table(0, &rows))?;
+                [row!["TENANT", "EVENTS", "POLICY", ""]].into_iter().chain(listing.tenants.iter().map(line)).collect();
+            output::tell(global.json, &listing, || output::table(0, &rows))?;
+            listing.whole()?;
         }
         Command::Add { name, who } => {
             let workspace = global.workspace()?;

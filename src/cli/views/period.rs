@@ -4,6 +4,7 @@ use super::{html, replay, version_rows};
 use crate::cli::output::row;
 use crate::domain::{decision::Outcome, event::Kind, text::grouped};
 use crate::jobs::period::{Entry, LISTED_MAX, Period};
+use crate::jobs::replay::Assessment;
 
 fn entries(entries: &[Entry]) -> String {
     let rows = entries.iter().map(|entry| row![entry.at, entry.id, entry.tenant, entry.action, entry.what]);
@@ -59,7 +60,7 @@ pub fn page(period: &Period) -> String {
             "Each decision was made again under the version that it was recorded with. {}",
             replay::verdict(report)
         );
-        [intro].into_iter().chain(replay::notes(report)).collect()
+        [intro].into_iter().chain(replay::notes(&Assessment::of_report(report))).collect()
     });
     body += &html::section("Replay check", changed != Some(0), &html::paragraphs(replayed));
     body += &html::section(

@@ -5,7 +5,7 @@ use crate::domain::{
     decision::Outcome,
     text::{clip, counted, grouped, visible},
 };
-use crate::jobs::replay::{Change, Group, Line, Report};
+use crate::jobs::replay::{Assessment, Change, Group, Line, Report};
 
 pub(super) const LIMITS: &str = "Replay decides the recorded actions again. The model is not run again, so it cannot say what an agent would have done next.";
 
@@ -26,7 +26,8 @@ pub(super) fn scope(report: &Report) -> String {
         .zip(report.last_at)
         .map(|(first, last)| format!(" from {} to {}", first.date(), last.date()))
         .unwrap_or_default();
-    format!("{}{span}", counted(report.total, "decision"))
+    let part = if report.compared < report.total { format!("{} of ", grouped(report.compared)) } else { String::new() };
+    format!("{part}{}{span}", counted(report.total, "decision"))
 }
 
 pub(super) fn verdict(report: &Report) -> String {
@@ -105,9 +106,26 @@ pub(super) fn approval_rows(report: &Report) -> Vec<Vec<String>> {
         .collect()
 }
 
-/// What else the reader should know, a sentence each.
-pub(super) fn notes(report: &Report) -> Vec<String> {
+/// A sentence for each rule that the candidate removes or weakens.
+pub fn weakened(report: &Assessment) -> Vec<String> {
     let mut notes = Vec::new();
+    for rule in report.weakened() {
+        let met = match rule.loosened {
+            0 => "No replayed decision shows this".to_owned(),
+            count => format!("That loosens {}", counted(count, "decision")),
+        };
+        let rule = &rule.weakening;
+        notes.push(clip(&format!("{} {}: {}. {met}.", rule.change.name().to_uppercase(), rule.id, rule.why), 2000));
+    }
+    notes
+}
+
+/// What else the reader should know, a sentence each.
+pub(super) fn notes(report: &Assessment) -> Vec<String> {
+    let mut notes = weakened(report);
+    if let Some(other) = &report.against_current {
+        notes.push(format!("Against the policy in force, {} `--against current` lists them.", verdict(other)));
+    }
     if report.changed_by_missing_default > 0 {
         let count = counted(report.changed_by_missing_default, "change");
         notes.push(format!("The candidate has no `default`, so it blocks whatever no rule matches. That makes {count}; add `default: allow` if it is not meant."));
@@ -126,15 +144,20 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
             ),
         }
     }));
-    let idle = report.rules.iter().filter(|rule| rule.fired == 0 && report.compared > 0).map(|rule| {
-        match (&rule.nearest_action, rule.undetermined) {
-            (Some(action), _) => format!("{} (no such action; did you mean {action}?)", rule.id),
-            (None, 0) => rule.id.clone(),
-            (None, count) => format!("{} (undetermined {})", rule.id, counted(count, "time")),
-        }
-    });
+    let idle =
+        report.rules.iter().filter(|rule| report.never_fired.contains(&rule.id) && report.compared > 0).map(|rule| {
+            match (&rule.nearest_action, rule.undetermined) {
+                (Some(action), _) => format!("{} (no such action; did you mean {action}?)", rule.id),
+                (None, 0) => rule.id.clone(),
+                (None, count) => format!("{} (undetermined {})", rule.id, counted(count, "time")),
+            }
+        });
     let idle: Vec<_> = idle.collect();
     notes.extend((!idle.is_empty()).then(|| format!("Rules that never fired: {}.", idle.join(", "))));
+    if !report.undecided_rules.is_empty() {
+        let rules = report.undecided_rules.join(", ");
+        notes.push(format!("Rules that may have fired, on decisions whose inputs are lacking: {rules}."));
+    }
     notes.extend(report.unknown_fields.iter().map(|unknown| {
         let near = unknown.nearest.as_ref().map_or(".".to_owned(), |near| format!("; did you mean {near}?"));
         format!("No record has {}, which {} reads{near}", unknown.field, unknown.rules.join(", "))
@@ -147,12 +170,21 @@ pub(super) fn notes(report: &Report) -> Vec<String> {
     notes.iter().map(|note| clip(note, 2000)).collect()
 }
 
-fn heading(name: &str, what: &str, report: &Report) -> String {
+fn heading(name: &str, what: &str, report: &Assessment) -> String {
     let version = report.policy_hash.as_ref().map(|hash| format!(" ({hash:.12})")).unwrap_or_default();
-    format!("Replayed {what} under {}{version}.\n", visible(name))
+    format!("Replayed {what} under {}{version}{}.\n", visible(name), against(report))
 }
 
-pub fn report(name: &str, report: &Report) -> String {
+/// What "before" is, as the end of a sentence; nothing if it is the record.
+pub(super) fn against(report: &Assessment) -> String {
+    match report.against.as_deref() {
+        None => String::new(),
+        Some("current") => ", against each tenant's policy in force".to_owned(),
+        Some(hash) => format!(", against {hash:.12}"),
+    }
+}
+
+pub fn report(name: &str, report: &Assessment) -> String {
     let mut out = heading(name, &scope(report), report);
     for change in Change::ALL.iter().copied().filter(|change| count(report, *change) > 0) {
         let headline = format!("{}: {}", title(change), counted(count(report, change), "decision"));
@@ -213,7 +245,7 @@ pub fn report(name: &str, report: &Report) -> String {
     )
 }
 
-pub fn timeline(name: &str, report: &Report, lines: &[Line]) -> String {
+pub fn timeline(name: &str, report: &Assessment, lines: &[Line]) -> String {
     let line = |line: &Line| {
         let (original, replayed) =
             (clip(line.original.as_deref().unwrap_or("-"), 40), line.replayed.as_deref().unwrap_or("?"));
@@ -248,10 +280,10 @@ pub fn timeline(name: &str, report: &Report, lines: &[Line]) -> String {
     )
 }
 
-pub(super) fn comparison_rows(title: &str, names: &[String], reports: &[Report]) -> Vec<Vec<String>> {
+pub(super) fn comparison_rows(title: &str, names: &[String], reports: &[Assessment]) -> Vec<Vec<String>> {
     let outcomes =
         |counts: &std::collections::BTreeMap<Outcome, u64>| counts.values().copied().map(grouped).collect::<Vec<_>>();
-    let line = |(name, report): (&String, &Report)| {
+    let line = |(name, report): (&String, &Assessment)| {
         let a_day = format!("{:.1}", report.approvals.iter().map(|load| load.after_per_day).sum::<f64>().abs());
         [
             row![
@@ -273,17 +305,25 @@ pub(super) fn comparison_rows(title: &str, names: &[String], reports: &[Report])
     ]
     .concat();
     let a_day = format!("{:.1}", reports[0].approvals.iter().map(|load| load.before_per_day).sum::<f64>().abs());
-    [header, [row!["(as recorded)", "", "", "", ""], outcomes(&reports[0].before), vec![a_day]].concat()]
+    let before = if reports[0].against.is_some() { "(before)" } else { "(as recorded)" };
+    [header, [row![before, "", "", "", ""], outcomes(&reports[0].before), vec![a_day]].concat()]
         .into_iter()
         .chain(names.iter().zip(reports).map(line))
         .collect()
 }
 
-pub fn side_by_side(title: &str, names: &[String], reports: &[Report]) -> String {
+pub fn side_by_side(title: &str, names: &[String], reports: &[Assessment]) -> String {
+    let mut notes = String::new();
+    for (name, report) in names.iter().zip(reports) {
+        let second =
+            report.against_current.iter().map(|other| format!("against the policy in force, {}", verdict(other)));
+        notes.extend(second.chain(weakened(report)).map(|note| format!("{}: {note}\n", clip(name, 50))));
+    }
     format!(
-        "Replayed {} under {}.\n\n{}\n{}",
+        "Replayed {} under {}{}.\n\n{}\n{notes}{}",
         scope(&reports[0]),
         counted(reports.len() as u64, "candidate"),
+        against(&reports[0]),
         output::table(2, &comparison_rows(title, names, reports)),
         paint(LIMITS, Tone::Faint)
     )

@@ -7,7 +7,7 @@ use crate::domain::{
     text::{clip, counted, grouped},
 };
 use crate::encoding::{csv, parquet};
-use crate::jobs::replay::{Change, Line, Report};
+use crate::jobs::replay::{Assessment, Change, Line};
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use serde_json::{Value, json};
 use std::{io::Write, path::Path, sync::Arc};
@@ -115,7 +115,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    pub fn finish(self, reports: &[Report]) -> Result<()> {
+    pub fn finish(self, reports: &[Assessment]) -> Result<()> {
         match self.form {
             Form::Lines(_) | Form::Csv(_) => Ok(()),
             Form::Parquet(mut writer, waiting) => {
@@ -159,7 +159,7 @@ fn markdown_table(rows: &[Vec<String>]) -> String {
     )
 }
 
-fn markdown(names: &[String], reports: &[Report]) -> String {
+fn markdown(names: &[String], reports: &[Assessment]) -> String {
     let coded = |mut rows: Vec<Vec<String>>| {
         rows[1..].iter_mut().for_each(|row| row[0] = code(&row[0]));
         markdown_table(&rows)
@@ -170,8 +170,13 @@ fn markdown(names: &[String], reports: &[Report]) -> String {
         String::new()
     };
     for (name, report) in names.iter().zip(reports) {
-        out +=
-            &format!("## Replay of {}\n\n{}. **{}**\n\n", code(name), shared::scope(report), shared::verdict(report));
+        out += &format!(
+            "## Replay of {}\n\n{}{}. **{}**\n\n",
+            code(name),
+            shared::scope(report),
+            shared::against(report),
+            shared::verdict(report)
+        );
         for change in Change::ALL.iter().copied().filter(|change| shared::count(report, *change) > 0) {
             let groups: Vec<_> = report.groups.iter().filter(|group| group.change == change).collect();
             let line = |group: &&crate::jobs::replay::Group| {

@@ -7,9 +7,9 @@ use crate::domain::{
     text::{clip, counted, grouped},
     time::{HOUR, Time},
 };
-use crate::jobs::replay::{Change, Group, Line, Report};
+use crate::jobs::replay::{Assessment, Change, Group, Line, Report};
 
-pub(super) fn page(names: &[String], reports: &[Report], lines: &[[Vec<Line>; 4]]) -> String {
+pub(super) fn page(names: &[String], reports: &[Assessment], lines: &[[Vec<Line>; 4]]) -> String {
     let mut body = if reports.len() > 1 {
         html::section("Candidates", false, &html::table(&shared::comparison_rows("Policy", names, reports)))
     } else {
@@ -19,8 +19,9 @@ pub(super) fn page(names: &[String], reports: &[Report], lines: &[[Vec<Line>; 4]
         body += &html::heading(
             &format!("Replay under {name}"),
             &format!(
-                "{}. {}",
+                "{}{}. {}",
                 shared::scope(report),
+                shared::against(report),
                 report.policy_hash.as_ref().map(|hash| format!("Version {hash:.12}.")).unwrap_or_default()
             ),
         );

@@ -62,7 +62,7 @@ fn find<'a>(rules: &[(String, Json<'a>)], id: &str) -> Option<Json<'a>> {
     rules.iter().find(|(other, _)| other == id).map(|(_, rule)| *rule)
 }
 
-fn rules(document: Json<'_>) -> Vec<(String, Json<'_>)> {
+pub(super) fn rules(document: Json<'_>) -> Vec<(String, Json<'_>)> {
     let rules = document.get("rules").into_iter().flat_map(|rules| rules.items().chain(rules.get("id").map(|_| rules)));
     rules.filter_map(|rule| Some((rule.get("id")?.plain().into_owned(), rule))).collect()
 }

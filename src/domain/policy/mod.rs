@@ -7,6 +7,7 @@ pub mod diff;
 pub mod during;
 pub mod field;
 pub mod glob;
+mod implication;
 mod keywords;
 pub mod lint;
 pub mod node;
@@ -15,6 +16,7 @@ pub mod record;
 pub mod risk;
 pub mod shell;
 pub mod tracker;
+pub(crate) mod weakening;
 
 pub use compile::{RULE_KEYS, TOP_KEYS};
 pub use condition_compile::{Filter, MATCH_KEYS, OPERATORS};

@@ -1,12 +1,15 @@
 //! Policies: reading them, keeping them compiled, and their versions in the trail.
 
 pub mod cases;
+mod change;
 mod file;
 pub mod sweep;
 mod versions;
 
+pub(crate) use change::{Expected, PolicyChange};
 pub use file::{Diagnostic, PolicyFile, filter, validation};
 pub use versions::{TenantState, Version, changes, current, history, in_force, resolve, source, tenants};
+pub(crate) use versions::{Tenants, readable_changes};
 
 use crate::domain::{Error, Result, digest::Digest, policy::Policy};
 use crate::storage::{lock, log::Ledger};

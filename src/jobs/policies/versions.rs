@@ -1,24 +1,22 @@
-//! Activating policies, and finding the versions that were in force.
+//! Finds the policy versions that were in force.
 
 use crate::domain::{
-    Error, Result, Tenant,
-    approval::Person,
+    Error, ErrorKind, Result, Tenant,
     digest::Digest,
-    event::{Column, Event, Kind, Row, Seq},
+    event::{Column, Kind, Row, Seq},
     json::Json,
-    message::{Intent, Submission},
     policy::{self, Policy, node::Node},
     text::quote,
     time::Time,
 };
 use crate::encoding::yaml;
-use crate::jobs::{Workspace, selection::Selection};
-use crate::storage::{
-    now,
-    trail::{Query, Trail},
-};
+use crate::jobs::selection::Selection;
+use crate::storage::trail::{Query, Trail};
 use serde::Serialize;
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// One activation.
 #[derive(Clone, Debug, Serialize)]
@@ -86,12 +84,45 @@ pub fn current(trail: &Trail, tenant: &Tenant, compiled: &super::Compiled) -> Re
 
 /// What people changed, oldest first: in every chain, or in one tenant's and the default's.
 pub fn changes(trail: &Trail, tenant: Option<&Tenant>) -> Result<Vec<Version>> {
-    let mut chains = Selection { tenant: tenant.cloned(), ..Selection::default() }.tenants(trail)?;
-    chains.extend(Some(Tenant::defaults()).filter(|defaults| !chains.contains(defaults)));
-    let mut versions = chains.iter().map(|chain| history(trail, chain)).collect::<Result<Vec<_>>>()?.concat();
-    versions.retain(|version| version.actor.is_some());
+    // A tenant that was named must exist.
+    Selection { tenant: tenant.cloned(), ..Selection::default() }.tenants(trail)?;
+    let (versions, damaged) = readable_changes(trail, tenant)?;
+    damaged.into_values().next().map_or(Ok(versions), Err)
+}
+
+/// `changes`, and beside them the chains that cannot be read.
+pub(crate) fn readable_changes(trail: &Trail, only: Option<&Tenant>) -> Result<(Vec<Version>, Damaged)> {
+    let mut versions = Vec::new();
+    let is_wanted = |chain: &Tenant| chain.is_defaults() || only.is_none_or(|only| only == chain);
+    let damaged = each_chain(trail, is_wanted, |chain| {
+        let mut found = history(trail, chain)?;
+        found.retain(|version| version.actor.is_some());
+        // Who changed a policy is evidence, and fetching the events checks them.
+        trail.events(chain, &found.iter().map(|version| version.seq).collect::<Vec<_>>())?;
+        versions.extend(found);
+        Ok(())
+    })?;
     versions.sort_by_key(|version| version.at);
-    Ok(versions)
+    Ok((versions, damaged))
+}
+
+/// The chains that cannot be read, each with the reason.
+type Damaged = BTreeMap<Tenant, Error>;
+
+/// Reads the wanted chains one by one, so that a damaged one does not hide the others.
+fn each_chain(
+    trail: &Trail,
+    is_wanted: impl Fn(&Tenant) -> bool,
+    mut read: impl FnMut(&Tenant) -> Result<()>,
+) -> Result<Damaged> {
+    let mut damaged = Damaged::new();
+    for chain in trail.tenants()?.into_iter().filter(is_wanted) {
+        match read(&chain) {
+            Err(error) if error.kind() == ErrorKind::Damaged => _ = damaged.insert(chain, error),
+            result => result?,
+        }
+    }
+    Ok(damaged)
 }
 
 #[derive(Serialize)]
@@ -103,13 +134,44 @@ pub struct TenantState {
 }
 
 pub fn tenants(trail: &Trail) -> Result<Vec<TenantState>> {
-    let state = |tenant: Tenant| {
-        let version = in_force(trail, &tenant, None)?;
-        let own_policy = version.as_ref().is_some_and(|version| version.tenant == tenant && !version.inherited);
-        let policy_hash = version.map_or_else(|| Digest::of(policy::EMPTY).to_string(), |version| version.policy_hash);
-        Ok(TenantState { events: trail.length(&tenant)?, tenant, policy_hash, own_policy })
-    };
-    trail.tenants()?.into_iter().filter(|tenant| !tenant.is_defaults()).map(state).collect()
+    Tenants::of(trail, None)?.whole()
+}
+
+#[derive(Serialize)]
+pub(crate) struct Tenants {
+    pub tenants: Vec<TenantState>,
+    #[serde(serialize_with = "names", skip_serializing_if = "BTreeMap::is_empty")]
+    pub damaged: Damaged,
+}
+
+fn names<S: serde::Serializer>(damaged: &Damaged, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(damaged.keys())
+}
+
+impl Tenants {
+    pub(crate) fn of(trail: &Trail, only: Option<&Tenant>) -> Result<Self> {
+        let mut tenants = Vec::new();
+        let is_wanted = |chain: &Tenant| !chain.is_defaults() && only.is_none_or(|only| only == chain);
+        let damaged = each_chain(trail, is_wanted, |tenant| {
+            let version = in_force(trail, tenant, None)?;
+            let own_policy = version.as_ref().is_some_and(|version| version.tenant == *tenant && !version.inherited);
+            let policy_hash =
+                version.map_or_else(|| Digest::of(policy::EMPTY).to_string(), |version| version.policy_hash);
+            tenants.push(TenantState {
+                tenant: tenant.clone(),
+                events: trail.length(tenant)?,
+                policy_hash,
+                own_policy,
+            });
+            Ok(())
+        })?;
+        Ok(Self { tenants, damaged })
+    }
+
+    /// The tenants, unless one is damaged.
+    pub(crate) fn whole(self) -> Result<Vec<TenantState>> {
+        self.damaged.into_values().next().map_or(Ok(self.tenants), Err)
+    }
 }
 
 /// A version as YAML: as its author wrote it, if that is kept and gives this hash.
@@ -143,41 +205,5 @@ pub fn resolve(trail: &Trail, prefix: &str) -> Result<String> {
             "{} is too short to name one policy version; give more of the hash",
             quote(&prefix)
         ))),
-    }
-}
-
-impl Workspace {
-    /// Makes a policy the tenant's own, or with no tenant the default.
-    pub fn activate(
-        &self,
-        tenant: Option<&Tenant>,
-        policy: &Policy,
-        by: &Person,
-        note: impl FnOnce(&mut Event),
-    ) -> Result<Event> {
-        let mut draft =
-            Event::draft(tenant.cloned().unwrap_or_else(Tenant::defaults), Kind::PolicyActivated.name(), now());
-        draft.put_detail("document", &policy.document);
-        note(&mut draft);
-        let intent = if draft.tenant.is_defaults() { Intent::SetDefault } else { Intent::Activate };
-        self.change_policy(intent, draft, by, intent == Intent::Activate)
-    }
-
-    /// Puts a tenant under the default policy. Unless `adding`, the tenant must be known.
-    pub fn inherit(&self, tenant: &Tenant, by: &Person, adding: bool) -> Result<Event> {
-        self.change_policy(
-            Intent::Inherit,
-            Event::draft(tenant.clone(), Kind::PolicyActivated.name(), now()),
-            by,
-            !adding,
-        )
-    }
-
-    fn change_policy(&self, intent: Intent, mut draft: Event, by: &Person, must_be_known: bool) -> Result<Event> {
-        by.sign(&mut draft);
-        let known_tenant_only = must_be_known && (self.settings.refuse_unknown_tenants || intent == Intent::Inherit);
-        let event =
-            self.submit_one(Submission { known_tenant_only, ..Submission::new(intent, draft) })?.into_event()?;
-        self.log().refresh().map(|()| event)
     }
 }

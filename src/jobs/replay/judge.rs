@@ -18,7 +18,7 @@ named_enum! {
 
 pub(super) enum Judgement<'a> {
     Compared(Comparison<'a>),
-    NotReplayed { cause: Cause, rule: Option<&'a str>, field: Option<&'a str> },
+    NotReplayed { cause: Cause, rule: Option<&'a str>, field: Option<&'a str>, undecided: Vec<&'a str> },
 }
 
 pub(super) struct Comparison<'a> {
@@ -31,6 +31,8 @@ pub(super) struct Comparison<'a> {
     /// Set for a hold or an escalation, with the reason.
     pub route: Option<(Route, &'static str)>,
     pub change: Option<Change>,
+    /// The rules that may or may not have fired, though the outcome is the same either way.
+    pub undecided: Vec<&'a str>,
 }
 
 impl<'a> Judgement<'a> {
@@ -42,7 +44,7 @@ impl<'a> Judgement<'a> {
         tally: &mut dyn Tally,
     ) -> Result<Self> {
         let (Some(policy), Some(before)) = (policy, row.outcome()) else {
-            return Ok(Self::NotReplayed { cause: Cause::Imported, rule: None, field: None });
+            return Ok(Self::NotReplayed { cause: Cause::Imported, rule: None, field: None, undecided: Vec::new() });
         };
         let is_escalation = row.kind() == Some(Kind::Escalation);
         let is_hidden = is_escalation
@@ -57,13 +59,13 @@ impl<'a> Judgement<'a> {
                 cause: Cause::Masked,
                 rule: Some("escalate.always"),
                 field: Some("args.category"),
+                undecided: Vec::new(),
             });
         }
-        let verdict = match Alternatives::of(
-            policy,
-            &decision::resolve(policy, finding, row.at(), tally)?,
-            row.text(Column::Rule),
-        ) {
+        let truths = decision::resolve(policy, finding, row.at(), tally)?;
+        let id = |(rule, _): &(u32, Truth)| &*policy.rule(*rule).id;
+        let reached = || truths.iter().map(id).collect();
+        let verdict = match Alternatives::of(policy, &truths, row.text(Column::Rule)) {
             Alternatives::Agree(verdict) if is_escalation => Verdict { outcome: Outcome::Allow, ..verdict },
             Alternatives::Agree(verdict) => verdict,
             Alternatives::Differ { rule, cause, field } => {
@@ -73,20 +75,29 @@ impl<'a> Judgement<'a> {
                 } else {
                     rule.scope.fields.get(field as usize).map(|field| &*field.name)
                 };
-                return Ok(Self::NotReplayed { cause, rule: Some(&rule.id), field });
+                return Ok(Self::NotReplayed { cause, rule: Some(&rule.id), field, undecided: reached() });
             }
         };
         let terms = (verdict.outcome == Outcome::RequireApproval).then(|| verdict.terms(policy));
         let category =
             if is_escalation { Some(row.text(Column::Category)) } else { terms.as_ref().map(|terms| terms.category) };
         let route = category.map(|category| decision::routing(policy, category, row.flag("urgent")));
+        let undecided = truths.iter().filter(|(_, truth)| truth.cause.is_some()).map(id).collect();
         let mut comparison =
-            Comparison { policy, before, verdict, enforced: policy.enforced, terms, route, change: None };
+            Comparison { policy, before, verdict, enforced: policy.enforced, terms, route, change: None, undecided };
         comparison.change = comparison.change_from(row);
         if is_own_version && comparison.change.is_some() && row.int(Column::Engine) != Some(ENGINE) {
-            return Ok(Self::NotReplayed { cause: Cause::Engine, rule: None, field: None });
+            return Ok(Self::NotReplayed { cause: Cause::Engine, rule: None, field: None, undecided: reached() });
         }
         Ok(Self::Compared(comparison))
+    }
+
+    /// The rules of which this judgement does not tell whether they fired.
+    pub fn undecided(&self) -> &[&'a str] {
+        match self {
+            Self::Compared(comparison) => &comparison.undecided,
+            Self::NotReplayed { undecided, .. } => undecided,
+        }
     }
 
     /// The new outcome, and whether it is enforced.
@@ -217,7 +228,7 @@ impl Line {
         };
         match judgement {
             None => {}
-            Some(Judgement::NotReplayed { cause, rule, field }) => {
+            Some(Judgement::NotReplayed { cause, rule, field, .. }) => {
                 (line.replayed, line.not_replayed) = (None, Some(*cause));
                 (line.rule, line.field) = (rule.map(str::to_owned), field.map(str::to_owned));
                 line.detail = match rule.zip(*field) {

@@ -2,6 +2,7 @@
 
 use super::{
     Replay,
+    baseline::{Rebased, reported},
     judge::{Judgement, Line},
     sums::Sums,
     survey::Survey,
@@ -23,6 +24,10 @@ pub(super) struct Rules {
     /// The trackers of all of them, so that a version that comes into force finds its counts ready.
     pub trackers: Vec<Arc<Tracker>>,
     pub is_recorded: bool,
+    /// The policy that a candidate is compared with, if not the record.
+    pub against: Option<Arc<Policy>>,
+    /// Decides under `against`. It is left out where that policy made every recorded decision.
+    pub baseline: Option<Box<Rules>>,
 }
 
 /// One candidate's part in a pass over one chain.
@@ -47,6 +52,15 @@ pub(super) struct Pending {
     role: Role,
     finding: Finding,
     selected: bool,
+    /// The same row's work under the baseline.
+    baseline: Option<Box<Pending>>,
+}
+
+impl Pending {
+    fn is_stateless(&self) -> bool {
+        self.finding.counts.is_empty()
+            && self.finding.hits.iter().all(|hit| hit.session.is_none() && hit.probe.is_none())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -60,7 +74,23 @@ enum Role {
 
 impl Rules {
     pub fn candidate(policy: Arc<Policy>) -> Self {
-        Self { trackers: policy.trackers.clone(), policies: vec![policy], is_recorded: false }
+        Self {
+            trackers: policy.trackers.clone(),
+            policies: vec![policy],
+            is_recorded: false,
+            against: None,
+            baseline: None,
+        }
+    }
+
+    pub fn compared(policy: Arc<Policy>, against: Arc<Policy>) -> Self {
+        let baseline = Some(Box::new(Self::candidate(against.clone())));
+        Self { against: Some(against), baseline, ..Self::candidate(policy) }
+    }
+
+    /// These rules, and their baseline's.
+    pub fn and_baseline(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.baseline.as_deref())
     }
 
     pub fn recorded(policies: Vec<Arc<Policy>>) -> Self {
@@ -71,10 +101,47 @@ impl Rules {
             .filter(|tracker| seen.insert(tracker.id))
             .cloned()
             .collect();
-        Self { policies, trackers, is_recorded: true }
+        Self { policies, trackers, is_recorded: true, against: None, baseline: None }
     }
 
-    pub fn evaluate(&self, batch: &Batch, &Pass { replay, tenant, survey, wants_lines }: &Pass) -> Result<Evaluated> {
+    pub fn evaluate(&self, batch: &Batch, pass: &Pass) -> Result<Evaluated> {
+        match &self.baseline {
+            Some(baseline) => self.evaluate_against(baseline, batch, pass),
+            None => self.evaluate_alone(batch, pass),
+        }
+    }
+
+    /// Evaluates every row under both policies, and judges at once the decisions that need no state under either.
+    fn evaluate_against(&self, baseline: &Rules, batch: &Batch, pass: &Pass) -> Result<Evaluated> {
+        let every_row = Replay { every_line: true, ..*pass.replay };
+        let own = self.evaluate_alone(batch, &Pass { replay: &every_row, ..*pass })?;
+        let other =
+            baseline.evaluate_alone(batch, &Pass { replay: &every_row, survey: &Survey::default(), ..*pass })?;
+        let mut rows: Vec<Option<Pending>> = std::iter::repeat_with(|| None).take(batch.len()).collect();
+        for (index, pending) in own.pending {
+            rows[index] = Some(pending);
+        }
+        for (index, other) in other.pending {
+            let idle = || Pending { role: Role::Context, finding: Finding::default(), selected: false, baseline: None };
+            rows[index].get_or_insert_with(idle).baseline = Some(Box::new(other));
+        }
+        let mut out = Evaluated { sums: own.sums, pending: Vec::new() };
+        let mut stateless = Lane::new(pass.tenant, self, false);
+        for (index, pending) in rows.into_iter().enumerate() {
+            let Some(pending) = pending else { continue };
+            let needs_order =
+                !pending.is_stateless() || pending.baseline.as_ref().is_some_and(|other| !other.is_stateless());
+            if needs_order || pass.wants_lines || pass.replay.every_line {
+                out.pending.push((index, pending));
+            } else {
+                stateless.settle(&batch.row(index), &pending, false)?;
+            }
+        }
+        out.sums.merge(stateless.sums);
+        Ok(out)
+    }
+
+    fn evaluate_alone(&self, batch: &Batch, &Pass { replay, tenant, survey, wants_lines }: &Pass) -> Result<Evaluated> {
         let (selection, mut out, mut stateless) = (replay.selection, Evaluated::default(), MemoryTally::default());
         let is_narrow = selection.is_narrow();
         let mut kinds = batch.memo(Column::Kind, |kind| Kind::named(kind.unwrap_or_default()));
@@ -180,7 +247,7 @@ impl Rules {
                 Some(_) => (Role::Context, Finding::default()),
             };
             if matches!(role, Role::Decide(_)) || !finding.counts.is_empty() || (selected && replay.every_line) {
-                out.pending.push((index, Pending { role, finding, selected }));
+                out.pending.push((index, Pending { role, finding, selected, baseline: None }));
             }
         }
         Ok(out)
@@ -237,33 +304,45 @@ pub(super) struct Lane<'a> {
     tally: MemoryTally,
     /// Recorded holds that the candidate does not hold. They have counted, or never will, so their releases must not.
     settled_otherwise: HashSet<Seq>,
+    baseline: Option<Box<Lane<'a>>>,
 }
 
 impl<'a> Lane<'a> {
     pub fn new(tenant: &'a Tenant, rules: &'a Rules, every_line: bool) -> Self {
         let (sums, tally, settled_otherwise) = Default::default();
-        Self { tenant, rules, every_line, sums, tally, settled_otherwise }
+        let baseline = rules.baseline.as_deref().map(|rules| Box::new(Self::new(tenant, rules, false)));
+        Self { tenant, rules, every_line, sums, tally, settled_otherwise, baseline }
     }
 
     /// Takes the chain's next pending row, and gives its line if one is wanted and it has one.
     pub fn settle(&mut self, row: &impl Row, pending: &Pending, wants_lines: bool) -> Result<Option<Line>> {
-        let Pending { role, finding, selected } = pending;
-        let judgement = match role {
-            Role::Decide(version) => Some(self.rules.judge(row, *version, finding, &mut self.tally)?),
+        let baseline = match self.baseline.as_mut().zip(pending.baseline.as_deref()) {
+            Some((lane, pending)) => lane.decide(row, row, pending)?,
+            None => None,
+        };
+        let before = Rebased { row, baseline: baseline.as_ref() };
+        let judgement = self.decide(row, &before, pending)?.map(|own| reported(own, baseline.as_ref()));
+        if !pending.selected {
+            return Ok(None);
+        }
+        if let Some(judgement) = &judgement {
+            self.sums.add(self.tenant, &before, judgement);
+        }
+        let has_line = self.every_line || judgement.as_ref().is_some_and(Judgement::is_notable);
+        Ok((wants_lines && has_line).then(|| Line::new(self.tenant, &before, judgement.as_ref())))
+    }
+
+    /// Judges a decision against `before`, and counts the row by the result.
+    fn decide(&mut self, row: &impl Row, before: &impl Row, pending: &Pending) -> Result<Option<Judgement<'a>>> {
+        let judgement = match pending.role {
+            Role::Decide(version) => Some(self.rules.judge(before, version, &pending.finding, &mut self.tally)?),
             Role::Count | Role::Context => None,
         };
-        if !finding.counts.is_empty() {
-            self.count(
-                row,
-                &finding.counts,
-                judgement.as_ref().and_then(Judgement::outcome).filter(|_| !self.rules.is_recorded),
-            )?;
+        if !pending.finding.counts.is_empty() {
+            let verdict = if self.rules.is_recorded { None } else { judgement.as_ref().and_then(Judgement::outcome) };
+            self.count(row, &pending.finding.counts, verdict)?;
         }
-        if let Some(judgement) = judgement.as_ref().filter(|_| *selected) {
-            self.sums.add(self.tenant, row, judgement);
-        }
-        let has_line = *selected && (self.every_line || judgement.as_ref().is_some_and(Judgement::is_notable));
-        Ok((wants_lines && has_line).then(|| Line::new(self.tenant, row, judgement.as_ref())))
+        Ok(judgement)
     }
 
     /// Counts an action once: by the candidate's outcome and whether that is enforced, or else as recorded.

@@ -1,5 +1,7 @@
 //! Replay: recorded decisions under another policy, and what would change. It only reads.
 
+mod assessment;
+mod baseline;
 mod judge;
 mod lane;
 mod report;
@@ -7,10 +9,11 @@ pub mod shards;
 mod sums;
 mod survey;
 
+pub(crate) use assessment::Assessment;
 pub use judge::{Change, Line};
 pub use report::{ApprovalLoad, Example, Group, Report, RuleCount};
 
-use super::{Progress, policies, selection::Selection};
+use super::{Progress, audit, policies, selection::Selection};
 use crate::domain::{
     Result, Tenant,
     event::{Column, Row},
@@ -29,6 +32,41 @@ pub enum Candidate {
     /// Each tenant under the policy that is in force for it now.
     Current,
     Policy(Arc<Policy>),
+}
+
+/// What is "before" in a comparison.
+#[derive(Clone)]
+pub(crate) enum Against {
+    Record,
+    Policy(Arc<Policy>),
+    /// Each tenant's policy in force.
+    Current,
+    /// The record, and in a second comparison the policy in force.
+    RecordAndCurrent,
+}
+
+/// What candidates are compared with.
+pub(crate) struct Baseline<'a> {
+    pub against: Against,
+    /// Gives a tenant's policy in force, where the replayed trail is not the one that knows it.
+    pub in_force: Option<&'a InForce<'a>>,
+}
+
+pub(crate) type InForce<'a> = dyn Fn(&Tenant) -> Result<Arc<Policy>> + 'a;
+
+impl Baseline<'_> {
+    pub(crate) const RECORD: Self = Self { against: Against::Record, in_force: None };
+}
+
+/// One assessment for each of the first `candidates` builders. Any further ones compare the same with the policy in force.
+fn assessments(builders: Vec<Builder>, candidates: usize) -> Vec<Assessment> {
+    let mut all: Vec<_> = builders.into_iter().map(Builder::assess).collect();
+    let mut against_current = all.split_off(candidates).into_iter();
+    let join = |first: Assessment| match against_current.next() {
+        Some(second) => first.and_against_current(second),
+        None => first,
+    };
+    all.into_iter().map(join).collect()
 }
 
 /// Hears of each line, with the index of its candidate.
@@ -63,26 +101,80 @@ pub fn columns_of(trackers: &[Arc<Tracker>]) -> Vec<Column> {
 
 impl Replay<'_> {
     /// Replays every candidate in one pass over the trail.
-    pub fn run(&self, candidates: &[Candidate], mut sink: Option<Sink>) -> Result<Vec<Report>> {
-        let (compiled, mut reports) =
-            (policies::Compiled::default(), candidates.iter().map(Builder::new).collect::<Vec<_>>());
+    pub fn run(&self, candidates: &[Candidate], sink: Option<Sink>) -> Result<Vec<Report>> {
+        let assessed = self.assess(candidates, &Baseline::RECORD, sink)?;
+        Ok(assessed.into_iter().map(|assessment| assessment.report).collect())
+    }
+
+    /// `run`, against a baseline. The sink hears only of each candidate's first comparison.
+    pub(crate) fn assess(
+        &self,
+        candidates: &[Candidate],
+        baseline: &Baseline,
+        mut sink: Option<Sink>,
+    ) -> Result<Vec<Assessment>> {
+        let compiled = policies::Compiled::default();
+        let comparisons = if matches!(baseline.against, Against::RecordAndCurrent) { 2 } else { 1 };
+        let mut reports: Vec<_> = (0..comparisons).flat_map(|_| candidates).map(Builder::new).collect();
         let wants_lines = sink.is_some();
-        for tenant in &self.tenants()? {
-            let rules = candidates
-                .iter()
-                .map(|candidate| self.rules(candidate, tenant, &compiled))
-                .collect::<Result<Vec<_>>>()?;
+        let tenants = self.tenants()?;
+        // With no history at all, the rules that a candidate weakens can still be named.
+        if tenants.is_empty() && !matches!(baseline.against, Against::Record | Against::RecordAndCurrent) {
+            let rules = self.all_rules(candidates, baseline, &Tenant::defaults(), &compiled)?;
+            reports.iter_mut().zip(&rules).for_each(|(report, rules)| report.begin(rules));
+        }
+        for tenant in &tenants {
+            let rules = self.all_rules(candidates, baseline, tenant, &compiled)?;
             let mut lanes: Vec<_> = rules.iter().map(|rules| Lane::new(tenant, rules, self.every_line)).collect();
             self.pass(tenant, &rules, self.query(&rules), wants_lines, &mut reports, |candidate, batch, pending| {
                 for (row, pending) in pending {
-                    let line = lanes[candidate].settle(&batch.row(*row), pending, wants_lines)?;
+                    let is_heard = wants_lines && candidate < candidates.len();
+                    let line = lanes[candidate].settle(&batch.row(*row), pending, is_heard)?;
                     line.zip(sink.as_mut()).map_or(Ok(()), |(line, sink)| sink(candidate, line))?;
                 }
                 Ok(())
             })?;
             reports.iter_mut().zip(lanes).for_each(|(report, lane)| report.sums.merge(lane.sums));
         }
-        Ok(reports.into_iter().map(Builder::finish).collect())
+        Ok(assessments(reports, candidates.len()))
+    }
+
+    /// The rules of each comparison: every candidate's first, then every candidate's second.
+    fn all_rules(
+        &self,
+        candidates: &[Candidate],
+        baseline: &Baseline,
+        tenant: &Tenant,
+        compiled: &policies::Compiled,
+    ) -> Result<Vec<Rules>> {
+        let in_force = || match baseline.in_force {
+            Some(in_force) => in_force(tenant),
+            None => policies::current(self.trail, tenant, compiled),
+        };
+        let baselines = match &baseline.against {
+            Against::Record => vec![None],
+            Against::Policy(policy) => vec![Some(policy.clone())],
+            Against::Current => vec![Some(in_force()?)],
+            Against::RecordAndCurrent => vec![None, Some(in_force()?)],
+        };
+        let mut all = Vec::new();
+        for against in &baselines {
+            for candidate in candidates {
+                let policy = match candidate {
+                    Candidate::Policy(policy) => policy.clone(),
+                    Candidate::Current => in_force()?,
+                    Candidate::Recorded => {
+                        all.push(self.recorded_rules(tenant, compiled)?);
+                        continue;
+                    }
+                };
+                all.push(match against {
+                    Some(against) => Rules::compared(policy, against.clone()),
+                    None => Rules::candidate(policy),
+                });
+            }
+        }
+        Ok(all)
     }
 
     fn tenants(&self) -> Result<Vec<Tenant>> {
@@ -101,7 +193,12 @@ impl Replay<'_> {
         mut rest: impl FnMut(usize, &Batch, &[(usize, lane::Pending)]) -> Result<()>,
     ) -> Flow {
         if self.trail.whole_after.get(tenant).is_some_and(|start| query.since < *start) {
-            let window = rules.iter().flat_map(|rules| &rules.trackers).map(|tracker| tracker.window).max();
+            let window = rules
+                .iter()
+                .flat_map(Rules::and_baseline)
+                .flat_map(|rules| &rules.trackers)
+                .map(|tracker| tracker.window)
+                .max();
             return Err(crate::domain::Error::input(format!(
                 "the candidate counts earlier actions of {tenant} than this bundle holds; make it again with --lookback {}",
                 window.map_or("7d".to_owned(), |window| window.to_string())
@@ -125,35 +222,26 @@ impl Replay<'_> {
         })
     }
 
-    fn rules(&self, candidate: &Candidate, tenant: &Tenant, compiled: &policies::Compiled) -> Result<Rules> {
-        Ok(match candidate {
-            Candidate::Policy(policy) => Rules::candidate(policy.clone()),
-            Candidate::Current => Rules::candidate(policies::current(self.trail, tenant, compiled)?),
-            Candidate::Recorded => {
-                let (mut hashes, query) = (BTreeSet::new(), self.selection.query(&[]));
-                let distinct = |batch: &Batch| {
-                    let mut found = BTreeSet::new();
-                    let mut note = batch.memo(Column::PolicyHash, |hash| found.extend(hash.map(str::to_owned)));
-                    batch.rows().for_each(|row| *note.get(&row));
-                    found
-                };
-                self.trail.scan(
-                    tenant,
-                    &Query { columns: vec![Column::PolicyHash], ..query },
-                    distinct,
-                    |_, found| {
-                        hashes.extend(found);
-                        Ok(true)
-                    },
-                )?;
-                Rules::recorded(
-                    hashes.iter().map(|hash| compiled.of(&self.trail.policy(hash)?)).collect::<Result<_>>()?,
-                )
-            }
-        })
+    /// Every version that is recorded in the range.
+    fn recorded_rules(&self, tenant: &Tenant, compiled: &policies::Compiled) -> Result<Rules> {
+        let query = Query { columns: vec![Column::PolicyHash], ..self.selection.query(&[]) };
+        let distinct = |batch: &Batch| {
+            let mut found = BTreeSet::new();
+            let mut note = batch.memo(Column::PolicyHash, |hash| found.extend(hash.map(str::to_owned)));
+            batch.rows().for_each(|row| *note.get(&row));
+            found
+        };
+        let mut hashes = BTreeSet::new();
+        self.trail.scan(tenant, &query, distinct, |_, found| {
+            hashes.extend(found);
+            Ok(true)
+        })?;
+        let policies = hashes.iter().map(|hash| compiled.of(&self.trail.policy(hash)?));
+        Ok(Rules::recorded(policies.collect::<Result<_>>()?))
     }
 
     fn query(&self, all: &[Rules]) -> Query {
+        let all: Vec<_> = all.iter().flat_map(Rules::and_baseline).collect();
         let mut query = self.selection.query(&JUDGED);
         for policy in all.iter().flat_map(|rules| &rules.policies) {
             query.columns.extend(
@@ -194,7 +282,13 @@ pub fn session(trail: &Trail, selection: &Selection, candidate: Candidate) -> Re
     };
     let report =
         Replay { trail, selection, every_line: true, progress: &() }.run(&[candidate], Some(&mut keep))?.remove(0);
+    check_lines(trail, &lines)?;
     Ok((!lines.is_empty() || !report.unsupported_kinds.is_empty()).then_some((report, lines)))
+}
+
+/// A session's timeline shows each event as evidence, so each must pass its hashes. Fetching them checks that.
+pub(crate) fn check_lines(trail: &Trail, lines: &[Line]) -> Result<()> {
+    audit::fetch(trail, lines.iter().map(|line| (line.tenant.clone(), line.seq))).map(drop)
 }
 
 fn owned(row: &impl Row, column: Column) -> Option<String> {

@@ -2,6 +2,7 @@
 
 use super::{
     Candidate,
+    assessment::Assessment,
     judge::Change,
     lane::Rules,
     sums::Sums,
@@ -11,7 +12,10 @@ use crate::domain::{
     Tenant,
     decision::{Cause, Outcome},
     event::Seq,
-    policy::Policy,
+    policy::{
+        Policy,
+        weakening::{self, Weakening},
+    },
     time::{DAY, Time},
 };
 use serde::{Deserialize, Serialize};
@@ -123,6 +127,9 @@ pub(super) struct Builder {
     pub sums: Sums,
     is_recorded: bool,
     policies: Vec<Arc<Policy>>,
+    /// The hashes of each candidate and of a policy that it was compared with.
+    compared: BTreeSet<(String, String)>,
+    weakenings: Vec<Weakening>,
 }
 
 impl Builder {
@@ -140,10 +147,24 @@ impl Builder {
             if self.policies.iter().all(|known| known.hash != policy.hash) {
                 self.policies.push(policy.clone());
             }
+            if let Some(against) = &rules.against
+                && self.compared.insert((policy.hash.clone(), against.hash.clone()))
+            {
+                let mut found = weakening::between(against, policy);
+                found.retain(|weakening| !self.weakenings.contains(weakening));
+                self.weakenings.extend(found);
+            }
         }
     }
 
-    pub fn finish(mut self) -> Report {
+    pub fn assess(mut self) -> Assessment {
+        let undecided = std::mem::take(&mut self.sums.undecided);
+        let weakenings = std::mem::take(&mut self.weakenings);
+        let against = self.compared.iter().map(|(_, against)| against.clone()).collect();
+        Assessment::new(self.finish(), &undecided, against, weakenings)
+    }
+
+    fn finish(mut self) -> Report {
         let (groups, (first_at, last_at), sums) = (self.sums.take_groups(), self.sums.times.unzip(), self.sums);
         let mut report = Report {
             groups,

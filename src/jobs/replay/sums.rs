@@ -31,6 +31,8 @@ pub(super) struct Sums {
     /// By policy hash: how often each rule fired, was undetermined, and decided a change.
     pub rules: BTreeMap<String, Vec<[u64; 3]>>,
     pub unreplayed: BTreeMap<(Cause, Option<String>, Option<String>), u64>,
+    /// The rules that some decision may have fired, where that cannot be told or is not counted.
+    pub undecided: BTreeSet<String>,
     /// Holds by their approvers, before and after.
     pub approvals: BTreeMap<String, [u64; 2]>,
     pub changed_by_missing_default: u64,
@@ -91,9 +93,14 @@ impl Like {
 impl Sums {
     /// The rows of one `Sums` must come in the trail's order.
     pub fn add(&mut self, tenant: &Tenant, row: &impl Row, judgement: &Judgement) {
+        for rule in judgement.undecided() {
+            if !self.undecided.contains(*rule) {
+                self.undecided.insert((*rule).to_owned());
+            }
+        }
         let comparison = match judgement {
             Judgement::Compared(comparison) => comparison,
-            Judgement::NotReplayed { cause, rule, field } => {
+            Judgement::NotReplayed { cause, rule, field, .. } => {
                 return *self
                     .unreplayed
                     .entry((*cause, rule.map(str::to_owned), field.map(str::to_owned)))
@@ -183,6 +190,7 @@ impl Sums {
         self.outcomes.iter_mut().zip(other.outcomes).for_each(|(sums, more)| add_up(sums, more));
         self.times = self.times.into_iter().chain(other.times).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
         self.unsupported.extend(other.unsupported);
+        self.undecided.extend(other.undecided);
         merge_into(&mut self.rules, other.rules, |rules, more| {
             rules.iter_mut().zip(more).for_each(|(sums, more)| add_up(sums, more))
         });

@@ -61,7 +61,7 @@ export async function policies({ id, query }) {
   const out = h("div");
   const rollBack = ui.action("button.primary", "Roll back to this version", out, async () => {
     if (!confirm(`Put this version in force for ${tenant || "every tenant with no policy of its own"}?`)) return;
-    await api("/v1/policies/rollback", { policy_hash: shown.policy_hash, tenant: tenant || null });
+    await api("/v1/policies/rollback", { policy_hash: shown.policy_hash, tenant: tenant || null, expect: current.policy_hash });
     dispatchEvent(new Event("hashchange"));
   });
   return [

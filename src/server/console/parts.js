@@ -131,7 +131,10 @@ export function filters(section, ...fields) {
 }
 
 /** @returns {Promise<string[]>} */
-export const tenants = async () => (await api("/v1/tenants")).tenants.map((/** @type {any} */ each) => each.tenant);
+export async function tenants() {
+  const listing = await api("/v1/tenants");
+  return [...listing.tenants.map((/** @type {any} */ each) => each.tenant), ...(listing.damaged ?? [])];
+}
 
 /** Stacked bars over time. @param {Record<string, Record<string, number>>} hours @param {string[]} kinds @param {string} label */
 export function chart(hours, kinds, label) {

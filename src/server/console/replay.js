@@ -82,17 +82,17 @@ function findings(report) {
         Object.keys(group.agents).length > 2 ? `${Object.keys(group.agents).length} agents` : Object.keys(group.agents).join(", "),
         group.examples.flatMap((/** @type {any} */ example) => [link("events", `${example.tenant}#${example.seq}`, "", `#${example.seq}`), " "]),
       ])));
-  const idle = report.rules.filter((/** @type {any} */ rule) => !rule.fired).map((/** @type {any} */ rule) => rule.id);
   const notes = [
     report.changed_by_missing_default > 0 && `The candidate has no default, so it blocks ${number(report.changed_by_missing_default)} actions that no rule matches.`,
     ...report.not_replayed.details.map((/** @type {any} */ each) => `Not replayed: ${number(each.count)} (${each.reason})${each.rule ? `; ${each.rule} needs ${each.field}` : ""}.`),
-    idle.length > 0 && `Rules that never fired: ${idle.join(", ")}.`,
+    report.never_fired.length > 0 && `Rules that never fired: ${report.never_fired.join(", ")}.`,
+    report.undecided_rules.length > 0 && `Rules that may have fired, on decisions whose inputs are lacking: ${report.undecided_rules.join(", ")}.`,
     ...report.unknown_fields.map((/** @type {any} */ each) => `No record has ${each.field}${each.nearest ? `; did you mean ${each.nearest}?` : "."}`),
     LIMITS,
   ];
   const bars = ui.chart(report.timeline, ["loosened", "tightened", "rerouted"], "Changes over time");
   return [
-    h("p", {}, `${number(report.total)} decisions replayed under `, h("code", {}, report.policy_hash)),
+    h("p", {}, `${report.compared < report.total ? `${number(report.compared)} of ` : ""}${number(report.total)} decisions replayed under `, h("code", {}, report.policy_hash)),
     ui.tiles([["loosened", report.loosened, report.loosened ? "loosened" : ""], ["tightened", report.tightened, "tightened"], ["rerouted", report.rerouted, "rerouted"], ["not replayed", report.not_replayed.count], ["unchanged", report.compared - report.changed_count]]),
     changes("loosened", "Loosened"), bars && card("Changes over time", bars), changes("tightened", "Tightened"), changes("rerouted", "Rerouted"),
     h("div.columns", {},

@@ -8,7 +8,7 @@ use crate::domain::{
     event::Event,
     json::{self as stored, Json, Shape},
     message::{Answer, Status},
-    proposal::{self, Door, Proposal},
+    proposal::{self, Proposal},
 };
 use crate::encoding::event_json;
 use crate::jobs::{audit, receipts::Body};
@@ -20,7 +20,7 @@ const BATCH_MAX: usize = 1000;
 
 /// Decides in order. A proposal that is invalid is recorded as refused, and does not stop the others.
 async fn decide_all(request: &Request, texts: Vec<Vec<u8>>) -> Result<Vec<Result<Answer, Problem>>, Problem> {
-    let (workspace, door) = (&request.app.workspace, Door { tenant: request.bound().cloned(), zone: None });
+    let (workspace, door) = (&request.app.workspace, request.door()?);
     let (mut proposals, mut results) = (Vec::new(), Vec::new());
     for text in texts {
         results.push(match Proposal::parse(&text, &door) {
@@ -193,6 +193,6 @@ pub(super) fn external(request: &Request) -> Reply {
         about: Box<RawValue>,
     }
     let external: External = request.body()?;
-    let about = Proposal::parse(request.signed(Json(external.about.get())).as_bytes(), &Door::default())?;
+    let about = Proposal::parse(request.signed(Json(external.about.get())).as_bytes(), &request.door()?)?;
     created(&request.app.workspace.record_external(&external.kind, about, external.outcome.as_deref())?)
 }

@@ -10,7 +10,7 @@ mod room;
 mod trail;
 mod watch;
 
-use super::{console, mcp, operations};
+use super::{console, mcp, operations, questions};
 use crate::jobs::{
     Workspace,
     batcher::Batcher,
@@ -73,10 +73,18 @@ pub struct Route {
     /// Any one of them will do. With none, any token will.
     pub scopes: &'static [Scope],
     handler: Handler,
+    /// The query parameters that it takes, unless it is a GET. Those check their own.
+    parameters: &'static [&'static str],
+}
+
+impl Route {
+    const fn taking(self, parameters: &'static [&'static str]) -> Self {
+        Self { parameters, ..self }
+    }
 }
 
 const fn route(method: &'static str, path: &'static str, scopes: &'static [Scope], handler: Handler) -> Route {
-    Route { method, path, scopes, handler }
+    Route { method, path, scopes, handler, parameters: &["tenant"] }
 }
 
 pub const ROUTES: &[Route] = {
@@ -96,10 +104,10 @@ pub const ROUTES: &[Route] = {
         route("GET", "/v1/verify", &[Read], Reads(trail::verify)),
         route("GET", "/v1/sessions", &[Read], Reads(trail::sessions)),
         route("GET", "/v1/sessions/{id}", &[Read], Reads(trail::session)),
-        route("POST", "/v1/sessions/{id}/replay", &[Read], Reads(trail::replay_session)),
+        route("POST", "/v1/sessions/{id}/replay", &[Read], Reads(trail::replay_session)).taking(&questions::FILTERS),
         route("POST", "/v1/replays", &[Read], Reads(replays::start)),
         route("GET", "/v1/replays/{id}", &[Read], Write(replays::status)),
-        route("DELETE", "/v1/replays/{id}", &[Read], Write(replays::cancel)),
+        route("DELETE", "/v1/replays/{id}", &[Read], Write(replays::cancel)).taking(&[]),
         route("GET", "/v1/approvals", &[Read, Approve], Reads(approvals::list)),
         route(
             "GET",
@@ -112,9 +120,16 @@ pub const ROUTES: &[Route] = {
         route("POST", "/v1/approvals/{id}/release", &[Decide], Write(approvals::release)),
         route("POST", "/v1/grants", &[Approve], Write(approvals::grant_standing)),
         route("GET", "/v1/policies", &[Read, Policies], Reads(policies::versions)),
-        route("POST", "/v1/policies", &[Policies], Write(policies::apply)),
-        route("POST", "/v1/policies/validate", &[Read, Policies], Reads(policies::validate)),
-        route("POST", "/v1/policies/rollback", &[Policies], Write(policies::rollback)),
+        route("POST", "/v1/policies", &[Policies], Async(GATE, |request| Box::pin(policies::apply(request))))
+            .taking(policies::PARAMETERS),
+        route("POST", "/v1/policies/validate", &[Read, Policies], Reads(policies::validate)).taking(&[]),
+        route(
+            "POST",
+            "/v1/policies/rollback",
+            &[Policies],
+            Async(GATE, |request| Box::pin(policies::rollback(request))),
+        )
+        .taking(policies::PARAMETERS),
         route("GET", "/v1/policies/{id}", &[Read, Policies], Reads(policies::version)),
         route("GET", "/v1/whoami", &[], Write(|request| json(&request.token))),
         route(
@@ -124,7 +139,7 @@ pub const ROUTES: &[Route] = {
             Write(|_| Ok(problem::raw(include_str!("../../../schemas/openapi.json").to_owned()))),
         ),
         route("GET", "/metrics", &[Read], Async(READING, |request| Box::pin(scrape(request)))),
-        route("POST", "/mcp", &[Read], Async(READING, |request| Box::pin(speak_mcp(request)))),
+        route("POST", "/mcp", &[Read], Async(READING, |request| Box::pin(speak_mcp(request)))).taking(&[]),
     ]
 };
 
@@ -191,14 +206,20 @@ async fn dispatch(app: Arc<App>, route: &'static Route, id: String, incoming: ax
         Handler::Async(kind, _) => kind,
     };
     let request = Request::read(&app, route.scopes, &app.rooms[kind], id, incoming).await?;
-    match route.handler {
+    if route.method != "GET" {
+        request.check_parameters(route.parameters)?;
+    }
+    // An agent is told no cause, whatever else its token may do.
+    let sees_causes = request.token.is_operator() && route.scopes != [Decide];
+    let reply = match route.handler {
         Handler::Async(_, handle) => handle(request).await,
         Handler::Write(handle) => blocking(move || handle(&request)).await,
         Handler::Read(handle) => {
             let _turn = app.readers.acquire().await;
             blocking(move || handle(&request)).await
         }
-    }
+    };
+    if sees_causes { reply.map_err(Problem::with_cause) } else { reply }
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Problem> + Send + 'static) -> Result<T, Problem> {

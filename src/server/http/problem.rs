@@ -16,11 +16,21 @@ pub(super) struct Problem {
     pub detail: String,
     /// The place of a fault in a policy.
     place: Option<Box<Diagnostic>>,
+    /// The error, whose whole message may name a bucket, a broker or a path.
+    cause: Option<Error>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into(), place: None }
+        Self { status, detail: detail.into(), place: None, cause: None }
+    }
+
+    /// The same problem for a caller who runs the system.
+    pub fn with_cause(self) -> Self {
+        match &self.cause {
+            Some(cause) => Self { detail: cause.to_string(), ..self },
+            None => self,
+        }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
@@ -55,7 +65,8 @@ impl From<Error> for Problem {
         if status.is_server_error() {
             tracing::warn!("{error}");
         }
-        Self::new(status, error.to_string())
+        let public = Self::new(status, error.public_message());
+        Self { cause: Some(error), ..public }
     }
 }
 

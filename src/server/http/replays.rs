@@ -5,7 +5,7 @@ use crate::domain::{Error, Result, text};
 use crate::jobs::{
     Progress,
     policies::PolicyFile,
-    replay::{Candidate, Replay, Report},
+    replay::{Against, Assessment, Baseline, Candidate, Replay},
 };
 use crate::server::questions::{self, Arguments};
 use crate::storage::{Stop, keys, lock};
@@ -30,10 +30,11 @@ struct Job {
     id: String,
     /// Only the token that started it sees it.
     owner: String,
+    is_owner_an_operator: bool,
     read: AtomicU64,
     total: AtomicU64,
     cancelled: Stop,
-    result: OnceLock<Result<Report>>,
+    result: OnceLock<Result<Assessment>>,
 }
 
 impl Progress for Job {
@@ -48,7 +49,8 @@ impl Job {
         let (status, report, error) = match self.result.get() {
             Some(Ok(report)) => ("done", Some(report), None),
             _ if self.cancelled.requested() => ("cancelled", None, None),
-            Some(Err(error)) => ("failed", None, Some(error.to_string())),
+            Some(Err(error)) if self.is_owner_an_operator => ("failed", None, Some(error.to_string())),
+            Some(Err(error)) => ("failed", None, Some(error.public_message().to_owned())),
             None => ("running", None, None),
         };
         json(
@@ -64,12 +66,33 @@ pub(super) fn start(request: &Request) -> Reply {
         .map(|yml| PolicyFile::parse("yml", &yml))
         .transpose()?
         .map_or(Candidate::Recorded, |file| Candidate::Policy(file.policy));
+    let against = arguments.remove("against");
+    if against.is_some() && matches!(candidate, Candidate::Recorded) {
+        return Err(Problem::invalid("`against` needs a candidate to compare; give one as `yml`"));
+    }
+    if let Some(tenant) = request.parameter("tenant", arguments.get("tenant").map(String::as_str))?.map(str::to_owned) {
+        arguments.insert("tenant".to_owned(), tenant);
+    }
     if let Some(name) = arguments.keys().find(|name| !questions::FILTERS.contains(&name.as_str())) {
-        return Err(Problem::invalid(text::unknown("field", name, &[&questions::FILTERS[..], &["yml"]].concat())));
+        return Err(Problem::invalid(text::unknown(
+            "field",
+            name,
+            &[&questions::FILTERS[..], &["yml", "against"]].concat(),
+        )));
     }
     let (selection, workspace) = (questions::selection(&arguments, request.bound())?, request.app.workspace.clone());
+    let against = match against.as_deref() {
+        None => Against::Record,
+        Some("current") => Against::Current,
+        Some(hash) => Against::Policy(super::policies::find(request, &workspace.trail()?, hash, None)?),
+    };
     let (job, mut jobs) = (
-        Arc::new(Job { id: format!("job_{:.24}", keys::random()?), owner: request.token.id.clone(), ..Job::default() }),
+        Arc::new(Job {
+            id: format!("job_{:.24}", keys::random()?),
+            owner: request.token.id.clone(),
+            is_owner_an_operator: request.token.is_operator(),
+            ..Job::default()
+        }),
         lock(&request.app.replays.0),
     );
     if jobs.iter().filter(|job| job.result.get().is_none()).count() >= RUNNING_MAX {
@@ -86,14 +109,19 @@ pub(super) fn start(request: &Request) -> Reply {
             _ = rustix::process::nice(19);
         }
         let run = || {
-            let trail = workspace.trail_of(selection.tenant.as_ref())?;
+            // The policy in force may be the default one, whose chain is not the tenant's.
+            let only = if matches!(against, Against::Current) { None } else { selection.tenant.as_ref() };
+            let trail = workspace.trail_of(only)?;
             own.total.store(
                 selection.tenants(&trail)?.iter().map(|tenant| trail.length(tenant)).sum::<Result<i64>>()? as u64,
                 Relaxed,
             );
-            Ok(Replay { trail: &trail, selection: &selection, every_line: false, progress: &*own }
-                .run(&[candidate], None)?
-                .remove(0))
+            let replay = Replay { trail: &trail, selection: &selection, every_line: false, progress: &*own };
+            let report = replay.assess(&[candidate], &Baseline { against, in_force: None }, None)?.remove(0);
+            if report.total == 0 {
+                selection.check_names(&trail)?;
+            }
+            Ok(report)
         };
         let ended = std::panic::catch_unwind(std::panic::AssertUnwindSafe(run));
         drop(own.result.set(ended.unwrap_or_else(|_| Err(Error::failed("an internal fault ended the replay")))));

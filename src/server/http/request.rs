@@ -5,6 +5,7 @@ use crate::domain::{
     Tenant,
     event::{Event, Row},
     json::{self, Json, Shape},
+    proposal::Door,
     text,
 };
 use crate::jobs::{
@@ -111,8 +112,36 @@ impl Request {
         Ok(questions::selection(self.arguments(others)?, self.bound())?)
     }
 
-    /// The tenant that a write is for: the token's, or else the one named.
-    pub fn tenant(&self, named: Option<&str>) -> Result<Option<Tenant>, Problem> {
+    /// Refuses any query parameter but these. One that is passed over could turn a trial into a change.
+    pub fn check_parameters(&self, known: &[&str]) -> Result<(), Problem> {
+        match self.query.keys().find(|name| !known.contains(&name.as_str())) {
+            Some(name) if known.is_empty() => {
+                Err(Problem::invalid(format!("unknown parameter {}; this route takes none", text::quote(name))))
+            }
+            Some(name) => Err(Problem::invalid(text::unknown("parameter", name, known))),
+            None => Ok(()),
+        }
+    }
+
+    /// A value that the query or the body may give.
+    pub fn parameter<'a>(&'a self, name: &str, in_body: Option<&'a str>) -> Result<Option<&'a str>, Problem> {
+        match (self.query.get(name).map(String::as_str), in_body) {
+            (Some(in_query), Some(in_body)) if in_query != in_body => {
+                Err(Problem::invalid(format!("`{name}` differs in the query and the body; give it once")))
+            }
+            (in_query, in_body) => Ok(in_query.or(in_body)),
+        }
+    }
+
+    /// How to read this request's proposals. A token's tenant takes the place of any that they or the query name.
+    pub fn door(&self) -> Result<Door, Problem> {
+        let tenant = if self.bound().is_some() { self.bound().cloned() } else { self.tenant(None)? };
+        Ok(Door { tenant, zone: None })
+    }
+
+    /// The tenant that a write is for: the token's, or else the one named in the body or the query.
+    pub fn tenant(&self, in_body: Option<&str>) -> Result<Option<Tenant>, Problem> {
+        let named = self.parameter("tenant", in_body)?;
         match (named.map(Tenant::fleet).transpose()?, self.bound()) {
             (Some(named), Some(bound)) if named != *bound => {
                 Err(Problem::new(StatusCode::FORBIDDEN, format!("this token is for the tenant `{bound}` alone")))

@@ -41,9 +41,11 @@ pub(super) fn stats(request: &Request) -> Reply {
 }
 
 pub(super) fn tenants(request: &Request) -> Reply {
-    let mut tenants = policies::tenants(&request.app.workspace.trail()?)?;
-    tenants.retain(|state| request.bound().is_none_or(|bound| *bound == state.tenant));
-    json(&json!({"tenants": tenants}))
+    let listing = policies::Tenants::of(&request.app.workspace.trail()?, request.bound())?;
+    match listing.damaged.values().next() {
+        Some(error) if request.bound().is_some() => Err(error.clone().into()),
+        _ => json(&listing),
+    }
 }
 
 pub(super) fn verify(request: &Request) -> Reply {
@@ -53,11 +55,19 @@ pub(super) fn verify(request: &Request) -> Reply {
         Anchors { checkpoints: Vec::new(), keys: workspace.keys.trusted()? },
     );
     selection.tenants(&trail)?;
-    match chains::trail(&trail, selection.tenant.as_ref(), &anchors, &()) {
+    match chains::examine_trail(&trail, selection.tenant.as_ref(), &anchors, &()) {
         Err(error) if error.kind() == crate::domain::ErrorKind::NotFound => {
             json(&Verification { intact: true, ..Verification::default() })
         }
-        verified => json(&verified?),
+        verified => {
+            let mut findings = verified?;
+            if !request.token.is_operator() {
+                for fault in &mut findings.chains.breaks {
+                    fault.detail = fault.detail.replace(&workspace.archive.store.url, "the archive");
+                }
+            }
+            json(&findings)
+        }
     }
 }
 

@@ -56,7 +56,7 @@ impl Watcher {
         let (news, mut following) = (self.news.subscribe(), self.following.clone());
         match tokio::time::timeout(Duration::from_secs(10), following.wait_for(|following| *following)).await {
             Ok(Ok(_)) => Ok(news),
-            _ => Err(Error::failed("the log cannot be followed just now; try again").into()),
+            _ => Err(Error::failed("the log cannot be followed just now; try again").public().into()),
         }
     }
 }

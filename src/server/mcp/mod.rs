@@ -184,6 +184,7 @@ impl ServerHandler for Tools {
             context.extensions.get::<axum::http::request::Parts>().and_then(|head| head.extensions.get::<Token>());
         let (workspace, bound) =
             (self.workspace.clone(), token.map_or(self.tenant.clone(), |token| token.tenant.clone()));
+        let sees_causes = token.map_or(self.tenant.is_none(), Token::is_operator);
         let called = tokio::task::spawn_blocking(move || {
             call(&workspace, bound.as_ref(), &tool, request.arguments.unwrap_or_default())
         })
@@ -197,7 +198,13 @@ impl ServerHandler for Tools {
                     result.content = vec![ContentBlock::text(answer)];
                     result
                 }
-                Err(error) => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
+                Err(error) if sees_causes => CallToolResult::error(vec![ContentBlock::text(error.to_string())]),
+                Err(error) => {
+                    if error.public_message() != error.to_string() {
+                        tracing::warn!("{error}");
+                    }
+                    CallToolResult::error(vec![ContentBlock::text(error.public_message())])
+                }
             },
         ))
     }

@@ -57,6 +57,9 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         args.event.as_deref().map(|name| audit::find_one(&trail, selection.tenant.as_ref(), name)).transpose()?;
     selection.tenant = event.as_ref().map(|event| event.tenant.clone()).or(selection.tenant);
     let plan = erase::plan(&trail, &selection, event.as_ref().map(|event| std::slice::from_ref(&event.seq)), by_age)?;
+    if plan.is_empty() {
+        super::suggest_names(&trail, &selection);
+    }
     drop(trail);
     let count: u64 = plan.values().map(Runs::count).sum();
     let what = format!("the inputs of {} in {}", counted(count, "event"), counted(plan.len() as u64, "chain"));

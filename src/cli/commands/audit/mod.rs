@@ -15,7 +15,8 @@ use crate::domain::{
     text::{clip, counted, grouped},
 };
 use crate::encoding::event_json;
-use crate::jobs::{audit, follow::Follower, receipts};
+use crate::jobs::{audit, follow::Follower, receipts, selection::Selection};
+use crate::storage::trail::Trail;
 use std::{collections::BTreeMap, path::PathBuf};
 
 #[derive(clap::Args)]
@@ -117,6 +118,13 @@ fn print(global: &Global, events: &[Event]) -> Result<()> {
     }
 }
 
+/// Says so if a selection is empty because a name in it is mistyped.
+fn suggest_names(trail: &Trail, selection: &Selection) {
+    if let Err(error) = selection.check_names(trail) {
+        output::complain("note", &error.to_string());
+    }
+}
+
 /// Gives the events that it printed, unless it printed them all.
 fn list(global: &Global, args: &Args) -> Result<Vec<Event>> {
     let (trail, selection) = (global.trail()?, args.filters.selection()?);
@@ -128,11 +136,19 @@ fn list(global: &Global, args: &Args) -> Result<Vec<Event>> {
     } else if let Some(limit) = limit {
         audit::newest(&trail, &selection, None, limit)?
     } else {
-        return audit::each(&trail, &selection, &BTreeMap::new(), |event| {
+        let mut is_empty = true;
+        audit::each(&trail, &selection, &BTreeMap::new(), |event| {
+            is_empty = false;
             output::say(event_json::line(&event)).map(|()| true)
-        })
-        .map(|_| Vec::new());
+        })?;
+        if is_empty {
+            suggest_names(&trail, &selection);
+        }
+        return Ok(Vec::new());
     };
+    if count == 0 {
+        suggest_names(&trail, &selection);
+    }
     events.sort_by(|a, b| (a.at, &a.tenant, a.seq).cmp(&(b.at, &b.tenant, b.seq)));
     print(global, &events)?;
     if count > events.len() as u64 && !global.json {
@@ -163,7 +179,12 @@ fn follow(global: &Global, args: &Args) -> Result<()> {
 }
 
 fn count_by(global: &Global, args: &Args, field: &str) -> Result<()> {
-    let mut counts = audit::count_by(&global.trail()?, &args.filters.selection()?, field)?;
+    let trail = global.trail()?;
+    let selection = args.filters.selection()?;
+    let mut counts = audit::count_by(&trail, &selection, field)?;
+    if counts.is_empty() {
+        suggest_names(&trail, &selection);
+    }
     let distinct = counts.len();
     counts.truncate(args.limit.unwrap_or(if global.json { usize::MAX } else { SHOWN }));
     #[derive(serde::Serialize)]
@@ -193,7 +214,12 @@ fn count_by(global: &Global, args: &Args, field: &str) -> Result<()> {
 }
 
 fn sessions(global: &Global, filters: &Filters, limit: usize) -> Result<()> {
-    let mut sessions = audit::sessions(&global.trail()?, &filters.selection()?)?;
+    let trail = global.trail()?;
+    let selection = filters.selection()?;
+    let mut sessions = audit::sessions(&trail, &selection)?;
+    if sessions.is_empty() {
+        suggest_names(&trail, &selection);
+    }
     sessions.truncate(limit);
     let line = |session: &audit::Session| {
         let outcomes: Vec<_> = session.outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")).collect();

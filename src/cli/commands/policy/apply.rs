@@ -6,19 +6,16 @@ use crate::cli::{
     views,
 };
 use crate::domain::{
-    Result, Tenant,
+    Error, Result, Tenant,
     event::Event,
-    policy::Policy,
+    policy::{self, Policy},
     text::counted,
-    time::{DAY, Time},
 };
 use crate::jobs::{
     Workspace,
-    policies::{self, PolicyFile},
-    replay::{Candidate, Replay, Report},
-    selection::Selection,
+    policies::{self, Expected, PolicyChange, PolicyFile},
+    replay::Assessment,
 };
-use crate::storage::now;
 use serde_json::json;
 use std::{path::Path, sync::Arc};
 
@@ -27,6 +24,13 @@ pub struct How {
     /// For this tenant alone [default: for every tenant that has no policy of its own]
     #[arg(long, value_parser = Tenant::fleet)]
     tenant: Option<Tenant>,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+/// The flags that every change of policy takes.
+#[derive(clap::Args)]
+pub struct Terms {
     /// Why, for the record
     #[arg(long)]
     reason: Option<String>,
@@ -36,6 +40,12 @@ pub struct How {
     /// Do not replay recent history first
     #[arg(long)]
     no_replay: bool,
+    /// Show what would change, and stop
+    #[arg(long, conflicts_with = "no_replay")]
+    dry_run: bool,
+    /// Change nothing unless this version is in force
+    #[arg(long, value_name = "HASH")]
+    expect: Option<Expected>,
     #[command(flatten)]
     who: Who,
 }
@@ -54,37 +64,15 @@ pub fn rollback(global: &Global, hash: &str, how: &How) -> Result<()> {
     activate(global, &workspace, "the earlier version", &policy, how, |draft| draft.put_detail("rollback", true))
 }
 
-pub fn unset(global: &Global, tenant: &Tenant, who: &Who) -> Result<()> {
-    let event = global.workspace()?.inherit(tenant, &who.person(), false)?;
+pub fn unset(global: &Global, tenant: &Tenant, terms: &Terms) -> Result<()> {
+    let workspace = global.workspace()?;
+    let default = workspace.policy(&Tenant::defaults())?;
+    let change = PolicyChange { workspace: &workspace, tenant: Some(tenant), policy: &default };
+    let Some(review) = review(global, &change, "the default policy", terms)? else { return Ok(()) };
+    let event = workspace.inherit_noting(tenant, &terms.who.person(), false, |draft| review.note(terms, draft))?;
     let hash = event.policy_hash.as_deref().unwrap_or_default();
-    output::tell(global.json, &json!({"policy_hash": hash, "tenant": tenant, "event_id": event.id}), || {
-        format!("{tenant} follows the default policy again, now {hash:.12}.")
-    })
-}
-
-/// The last week of the tenants that the policy will govern; if that was quiet, the last week that was archived.
-fn preview(workspace: &Workspace, policy: &Arc<Policy>, tenant: Option<&Tenant>) -> Result<Option<Report>> {
-    let trail = workspace.trail()?;
-    let mut governed = policies::tenants(&trail)?;
-    governed.retain(|state| tenant.map_or(!state.own_policy, |tenant| state.tenant == *tenant));
-    let except: Vec<_> =
-        trail.tenants()?.into_iter().filter(|name| governed.iter().all(|state| state.tenant != *name)).collect();
-    let days = governed.iter().map(|state| trail.archive.files(&state.tenant)).collect::<Result<Vec<_>>>()?;
-    let older = days.iter().flatten().map(|file| file.day).filter(|day| *day < now().day() - 6).max();
-    for since in [now().minus(7 * DAY)].into_iter().chain(older.map(|day| Time((day - 6) * DAY))) {
-        let selection = Selection { since: Some(since), except: except.clone(), ..Selection::default() };
-        let replay = Replay {
-            trail: &trail,
-            selection: &selection,
-            every_line: false,
-            progress: &Bar::new("replaying recent history", None),
-        };
-        let report = replay.run(&[Candidate::Policy(policy.clone())], None)?.remove(0);
-        if report.total > 0 {
-            return Ok(Some(report));
-        }
-    }
-    Ok(None)
+    let value = json!({"policy_hash": hash, "tenant": tenant, "event_id": event.id, "replay": review.replay()});
+    output::tell(global.json, &value, || format!("{tenant} follows the default policy again, now {hash:.12}."))
 }
 
 fn activate(
@@ -95,35 +83,109 @@ fn activate(
     how: &How,
     note: impl FnOnce(&mut Event),
 ) -> Result<()> {
-    // An archive that is down must not stand in the way of a rule that is needed now.
-    let tried = (!how.no_replay).then(|| preview(workspace, policy, how.tenant.as_ref()));
-    let report = tried
-        .and_then(|tried| {
-            tried
-                .inspect_err(|error| output::complain("warning", &format!("recent history was not replayed: {error}")))
-                .ok()
-        })
-        .flatten();
-    if let Some(report) = &report {
-        if !global.json {
-            output::say(if report.changed_count > 0 {
-                views::replay::report(name, report)
-            } else {
-                format!("It changes none of the last {}.", counted(report.compared, "decision"))
-            })?;
-        }
-        let loosens = format!("this policy loosens {} of recent history", counted(report.loosened, "decision"));
-        match report.loosened {
-            0 => {}
-            _ if output::is_interactive() && !how.yes => output::confirm(&format!("Note that {loosens}. Apply it?"))?,
-            _ => output::complain("warning", &loosens),
-        }
-    }
-    let event = workspace.activate(how.tenant.as_ref(), policy, &how.who.person(), |draft| {
-        draft.reason = how.reason.clone();
+    let tenant = how.tenant.as_ref();
+    let Some(review) = review(global, &PolicyChange { workspace, tenant, policy }, name, &how.terms)? else {
+        return Ok(());
+    };
+    let event = workspace.activate(tenant, policy, &how.terms.who.person(), |draft| {
+        review.note(&how.terms, draft);
         note(draft);
     })?;
-    let whom = how.tenant.as_ref().map_or("every tenant that has no policy of its own".to_owned(), Tenant::to_string);
-    let value = json!({"policy_hash": policy.hash, "tenant": event.tenant, "event_id": event.id, "at": event.at, "replay": report});
+    let whom = tenant.map_or("every tenant that has no policy of its own".to_owned(), Tenant::to_string);
+    let value = json!({
+        "policy_hash": policy.hash,
+        "tenant": event.tenant,
+        "event_id": event.id,
+        "at": event.at,
+        "replay": review.replay(),
+    });
     output::tell(global.json, &value, || format!("Version {} is in force for {whom}.", policy.hash))
+}
+
+/// What the author of a change was shown.
+#[derive(Default)]
+struct Review {
+    report: Option<Assessment>,
+    /// The version that was in force when they were asked, and agreed.
+    confirmed_against: Option<Expected>,
+}
+
+impl Review {
+    fn note(&self, terms: &Terms, draft: &mut Event) {
+        draft.reason = terms.reason.clone();
+        if let Some(expected) = terms.expect.as_ref().or(self.confirmed_against.as_ref()) {
+            expected.note(draft);
+        }
+    }
+
+    /// The report, unless it has nothing to say.
+    fn replay(&self) -> Option<&Assessment> {
+        self.report.as_ref().filter(|report| report.total > 0 || !report.weakened().is_empty())
+    }
+}
+
+/// Shows what a change would do, and asks if it loosens something. Gives `None` after a dry run.
+fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> Result<Option<Review>> {
+    if terms.no_replay {
+        return Ok(Some(Review::default()));
+    }
+    let previewed = change.in_force().and_then(|in_force| {
+        let report = change.preview(&in_force, &Bar::new("replaying recent history", None))?;
+        Ok::<_, Error>((in_force, report))
+    });
+    let (in_force, mut report) = match previewed {
+        // An archive that is down must not stand in the way of a rule that is needed now.
+        Err(error) if !terms.dry_run => {
+            output::complain("warning", &format!("recent history was not replayed: {error}"));
+            return Ok(Some(Review::default()));
+        }
+        previewed => previewed?,
+    };
+    // A first policy takes nothing away from anyone.
+    if in_force.document == policy::EMPTY {
+        report.weakened_rules = Some(Vec::new());
+    }
+    if !global.json {
+        show(name, &report)?;
+    }
+    if terms.dry_run {
+        terms.expect.iter().try_for_each(|expected| expected.check(&in_force))?;
+        let value = json!({
+            "policy_hash": change.policy.hash,
+            "tenant": change.tenant.cloned().unwrap_or_else(Tenant::defaults),
+            "dry_run": true,
+            "in_force": in_force.hash,
+            "replay": report,
+        });
+        output::tell(global.json, &value, || format!("Nothing is changed: version {} stays in force.", in_force.hash))?;
+        return Ok(None);
+    }
+    let mut confirmed_against = None;
+    if let Some(loosens) = loosening(&report) {
+        if output::is_interactive() && !terms.yes {
+            output::confirm(&format!("Note that {loosens}. Apply it?"))?;
+            confirmed_against = Some(in_force.hash.parse()?);
+        } else {
+            output::complain("warning", &loosens);
+        }
+    }
+    Ok(Some(Review { report: Some(report), confirmed_against }))
+}
+
+fn show(name: &str, report: &Assessment) -> Result<()> {
+    if report.changed_count > 0 || report.not_replayed.count > 0 {
+        return output::say(views::replay::report(name, report));
+    }
+    if report.total > 0 {
+        output::say(format!("It changes none of the last {}.", counted(report.compared, "decision")))?;
+    }
+    views::replay::weakened(report).iter().try_for_each(output::say)
+}
+
+fn loosening(report: &Assessment) -> Option<String> {
+    if report.loosened > 0 {
+        return Some(format!("this policy loosens {} of recent history", counted(report.loosened, "decision")));
+    }
+    let rules = report.weakened().len() as u64;
+    (rules > 0).then(|| format!("this policy removes or weakens {}", counted(rules, "rule")))
 }

@@ -5,7 +5,7 @@ mod versions;
 use super::replay;
 use crate::cli::{
     Exit,
-    args::{self, Global, Who},
+    args::{self, Global},
     output,
 };
 use crate::domain::{Error, Result, Tenant, text::counted, time::Time};
@@ -36,12 +36,12 @@ pub enum Command {
         #[command(flatten)]
         how: apply::How,
     },
-    /// Put a tenant back under the default policy
+    /// Put a tenant back under the default policy, after showing what that would have changed lately
     Unset {
         #[arg(long, value_parser = Tenant::fleet)]
         tenant: Tenant,
         #[command(flatten)]
-        who: Who,
+        terms: apply::Terms,
     },
     /// Show the version in force, and its rules
     Version {
@@ -103,7 +103,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
         Command::Check { file, strict } => return check(global, &file, strict),
         Command::Apply { file, how } => apply::file(global, &file, &how),
         Command::Rollback { hash, how } => apply::rollback(global, &hash, &how),
-        Command::Unset { tenant, who } => apply::unset(global, &tenant, &who),
+        Command::Unset { tenant, terms } => apply::unset(global, &tenant, &terms),
         Command::Version { tenant, at } => versions::version(global, tenant, at),
         Command::History { tenant } => versions::history(global, tenant),
         Command::Show { version, tenant } => versions::show(global, &version, tenant),

@@ -6,7 +6,7 @@ use crate::cli::{
 };
 use crate::domain::{Context, Error, Result, text::counted};
 use crate::jobs::replay::{
-    Replay,
+    Baseline, Replay,
     shards::{Plan, SHARDS_MAX},
 };
 use crate::storage::archive::Store;
@@ -39,7 +39,10 @@ pub(super) fn run(global: &Global, args: &super::Args, place: &str) -> Result<Ex
         let (selection, candidates, trail) =
             (args.filters.selection()?, super::candidates(global, args)?, global.trail()?);
         let replay = Replay { trail: &trail, selection: &selection, every_line: false, progress: &() };
-        let plan = Plan::new(&replay, &candidates, count as usize, args.shards.lines, json!(args.filters))?;
+        // The merge may be given --fail-on, and cannot read the trail.
+        let baseline = Baseline { against: super::against(global, args, &trail, true)?, in_force: None };
+        let plan =
+            Plan::against(&baseline, &replay, &candidates, count as usize, args.shards.lines, json!(args.filters))?;
         plan.store(&place)?;
         let (shards, url) = (plan.shard_count(), &place.url);
         output::tell(global.json, &json!({"plan": plan.id(), "shards": shards, "place": url}), || {
@@ -51,7 +54,11 @@ pub(super) fn run(global: &Global, args: &super::Args, place: &str) -> Result<Ex
         })?;
         return Ok(Exit::Done);
     }
-    if !args.policy.is_empty() || args.sweep.is_some() || json!(args.filters) != json!(Filters::default()) {
+    if !args.policy.is_empty()
+        || args.sweep.is_some()
+        || args.against.is_some()
+        || json!(args.filters) != json!(Filters::default())
+    {
         return Err(Error::input(
             "the plan fixes the candidates and the filters; give them with --plan, and leave them out here",
         ));
@@ -63,8 +70,17 @@ pub(super) fn run(global: &Global, args: &super::Args, place: &str) -> Result<Ex
     let Some(shard) = args.shards.run else {
         args.out.as_deref().map(Rows::check).transpose()?;
         let bar = Bar::new("merging", None);
-        return super::present(global, args, &plan.names, &selection, false, |sink| {
-            plan.merge(&place, &bar, sink).inspect(|_| bar.clear())
+        return super::present(global, args, &plan.names, &selection, None, |sink| {
+            let mut reports = plan.assess(&place, &bar, sink)?;
+            bar.clear();
+            // The second comparison is shown only with --fail-on, as in a replay on one machine.
+            for report in
+                reports.iter_mut().filter(|report| report.against_current.is_some() && args.fail_on.is_empty())
+            {
+                report.against_current = None;
+                report.weakened_rules = None;
+            }
+            Ok(reports)
         });
     };
     let trail = global.workspace()?.trail()?;

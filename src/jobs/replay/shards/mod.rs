@@ -9,9 +9,8 @@ mod result;
 pub use plan::{Plan, SHARDS_MAX};
 
 use super::{
-    Replay, Report, Sink,
+    Assessment, Replay, Report, Sink, assessments,
     lane::{Lane, Rules},
-    report::Builder,
 };
 use crate::domain::{Error, Result, text::counted};
 use crate::jobs::{Progress, policies::Compiled};
@@ -35,7 +34,7 @@ impl Plan {
             return Ok(false);
         }
         let (compiled, mut writer) = (Compiled::default(), Writer::new(self.id(), shard)?);
-        let mut reports: Vec<_> = self.names.iter().map(|_| Builder::default()).collect();
+        let mut reports = self.builders()?;
         for part in parts {
             let rules = self.rules(&part.tenant, &compiled)?;
             self.check_chain(replay.trail, &part.tenant)?;
@@ -59,7 +58,16 @@ impl Plan {
     }
 
     /// The reports of the whole replay. It needs the results alone, not the trail.
-    pub fn merge(&self, place: &Store, progress: &dyn Progress, mut sink: Option<Sink>) -> Result<Vec<Report>> {
+    pub fn merge(&self, place: &Store, progress: &dyn Progress, sink: Option<Sink>) -> Result<Vec<Report>> {
+        Ok(self.assess(place, progress, sink)?.into_iter().map(|assessment| assessment.report).collect())
+    }
+
+    pub(crate) fn assess(
+        &self,
+        place: &Store,
+        progress: &dyn Progress,
+        mut sink: Option<Sink>,
+    ) -> Result<Vec<Assessment>> {
         if let missing @ [_, ..] = &self.missing(place)?[..] {
             let listed: Vec<_> = missing.iter().take(20).map(usize::to_string).collect();
             return Err(Error::failed(format!(
@@ -96,7 +104,8 @@ impl Plan {
                     empty => empty.insert((*shard, Reader::open(place, &self.result_name(*shard), self.id(), *shard)?)),
                 };
                 while let Some(Item { candidate, row, pending }) = reader.next()? {
-                    let line = lanes[candidate].settle(&row, &pending, sink.is_some())?;
+                    let line =
+                        lanes[candidate].settle(&row, &pending, sink.is_some() && candidate < self.names.len())?;
                     line.zip(sink.as_mut()).map_or(Ok(()), |(line, sink)| sink(candidate, line))?;
                 }
                 progress.advance(1)?;
@@ -107,6 +116,10 @@ impl Plan {
             }
         }
         open.map_or(Ok(()), |(_, last)| last.finish(&mut reports))?;
-        Ok(reports.into_iter().map(Builder::finish).collect())
+        let assessed = assessments(reports, self.names.len());
+        if self.record_is_current {
+            return Ok(assessed.into_iter().map(|both| both.clone().and_against_current(both)).collect());
+        }
+        Ok(assessed)
     }
 }

@@ -4,14 +4,14 @@ use crate::domain::{
     Context, Error, Result, Tenant,
     decision::ENGINE,
     digest::Digest,
-    event::{Column, Seq},
+    event::{Column, Kind, Row, Seq},
     policy::Policy,
     time::DAY,
 };
 use crate::encoding::chain::Tip;
 use crate::jobs::{
     policies::Compiled,
-    replay::{Candidate, Replay, lane::Rules, report::Builder},
+    replay::{Against, Baseline, Candidate, Replay, lane::Rules, report::Builder},
 };
 use crate::storage::{
     archive::Store,
@@ -28,7 +28,7 @@ const NAME: &str = "plan.json";
 
 /// Plans and results pass between the processes of one build only.
 fn build() -> String {
-    format!("precedent {}, engine {ENGINE}, shards 1", env!("CARGO_PKG_VERSION"))
+    format!("precedent {}, engine {ENGINE}, shards 2", env!("CARGO_PKG_VERSION"))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,8 +40,10 @@ pub struct Plan {
     pub filters: serde_json::Value,
     /// Shards hand on every changed decision, so that the merge can list them.
     pub keeps_lines: bool,
-    /// For each candidate that is one policy for every tenant, its hash.
+    /// For each comparison whose candidate is one policy for every tenant, its hash.
     fixed: Vec<Option<String>>,
+    /// The policy in force made every decision of the range, so the comparison with the record stands for both.
+    pub(super) record_is_current: bool,
     documents: BTreeMap<String, String>,
     chains: BTreeMap<Tenant, Chain>,
     pub(super) shards: Vec<Vec<Part>>,
@@ -52,8 +54,24 @@ pub struct Plan {
 #[derive(Serialize, Deserialize)]
 struct Chain {
     tip: Tip,
-    /// For each candidate: whether it is the recorded versions, and its policies' hashes.
-    rules: Vec<(bool, Vec<String>)>,
+    /// One for each comparison.
+    rules: Vec<PlannedRules>,
+}
+
+/// `Rules`, with each policy as its hash.
+#[derive(Serialize, Deserialize)]
+struct PlannedRules {
+    is_recorded: bool,
+    policies: Vec<String>,
+    against: Option<String>,
+}
+
+/// Whether one policy made every decision of a chain that the query reaches.
+fn made_every_decision(trail: &Trail, tenant: &Tenant, query: &Query, policy: &Policy) -> Result<bool> {
+    let query = Query { columns: vec![Column::Kind, Column::PolicyHash], ..query.clone() };
+    trail.rows(tenant, &query, |row| {
+        Ok(!row.kind().is_some_and(Kind::is_decision) || row.text(Column::PolicyHash) == Some(&policy.hash))
+    })
 }
 
 /// A stretch of one chain, both ends included.
@@ -116,37 +134,65 @@ impl Plan {
         keeps_lines: bool,
         filters: serde_json::Value,
     ) -> Result<Self> {
-        let (compiled, mut documents, mut chains, mut parts) =
-            (Compiled::default(), BTreeMap::new(), BTreeMap::new(), Vec::new());
-        let mut keep = |policy: &Arc<Policy>| {
-            documents.entry(policy.hash.clone()).or_insert_with(|| policy.document.clone());
-            policy.hash.clone()
-        };
-        let fixed = candidates
-            .iter()
-            .map(|(_, candidate)| if let Candidate::Policy(policy) = candidate { Some(keep(policy)) } else { None })
-            .collect();
+        Self::against(&Baseline::RECORD, replay, candidates, count, keeps_lines, filters)
+    }
+
+    pub(crate) fn against(
+        baseline: &Baseline,
+        replay: &Replay,
+        named: &[(String, Candidate)],
+        count: usize,
+        keeps_lines: bool,
+        filters: serde_json::Value,
+    ) -> Result<Self> {
+        let compiled = Compiled::default();
+        let candidates: Vec<_> = named.iter().map(|(_, candidate)| candidate.clone()).collect();
+        let compares_twice = matches!(baseline.against, Against::RecordAndCurrent);
+        let mut record_is_current = compares_twice;
+        let mut planned = Vec::new();
+        let mut parts = Vec::new();
         for tenant in replay.tenants()? {
             // The end comes first, so that every version that is recorded up to it is found.
             let last = replay.trail.length(&tenant)?;
             let Some(tip) = tip_at(replay.trail, &tenant, last)? else { continue };
-            let rules = candidates
-                .iter()
-                .map(|(_, candidate)| replay.rules(candidate, &tenant, &compiled))
-                .collect::<Result<Vec<_>>>()?;
-            parts.extend(wanted(replay.trail, &tenant, &replay.query(&rules), last)?);
-            let rules =
-                rules.iter().map(|rules| (rules.is_recorded, rules.policies.iter().map(&mut keep).collect())).collect();
-            chains.insert(tenant, Chain { tip, rules });
+            let rules = replay.all_rules(&candidates, baseline, &tenant, &compiled)?;
+            let query = replay.query(&rules);
+            parts.extend(wanted(replay.trail, &tenant, &query, last)?);
+            if record_is_current && let Some(in_force) = rules.last().and_then(|rules| rules.against.as_ref()) {
+                record_is_current = made_every_decision(replay.trail, &tenant, &query, in_force)?;
+            }
+            planned.push((tenant, tip, rules));
+        }
+        let mut documents = BTreeMap::new();
+        let mut keep = |policy: &Arc<Policy>| {
+            documents.entry(policy.hash.clone()).or_insert_with(|| policy.document.clone());
+            policy.hash.clone()
+        };
+        let comparisons = if compares_twice && !record_is_current { 2 } else { 1 };
+        let mut fixed = Vec::new();
+        for candidate in (0..comparisons).flat_map(|_| &candidates) {
+            fixed.push(if let Candidate::Policy(policy) = candidate { Some(keep(policy)) } else { None });
+        }
+        let mut chains = BTreeMap::new();
+        for (tenant, tip, all) in planned {
+            // Where one comparison stands for both, it is the second that knows the policy in force.
+            let needed = &all[all.len() - fixed.len()..];
+            let plan = |rules: &Rules| PlannedRules {
+                is_recorded: rules.is_recorded,
+                policies: rules.policies.iter().map(&mut keep).collect(),
+                against: rules.against.as_ref().map(&mut keep),
+            };
+            chains.insert(tenant, Chain { tip, rules: needed.iter().map(plan).collect() });
         }
         let (names, shards) =
-            (candidates.iter().map(|(name, _)| name.clone()).collect(), cut(&parts, count.clamp(1, SHARDS_MAX)));
+            (named.iter().map(|(name, _)| name.clone()).collect(), cut(&parts, count.clamp(1, SHARDS_MAX)));
         Ok(Self {
             made_by: build(),
             names,
             filters,
             keeps_lines,
             fixed,
+            record_is_current,
             documents,
             chains,
             shards,
@@ -202,24 +248,31 @@ impl Plan {
     }
 
     pub(super) fn rules(&self, tenant: &Tenant, compiled: &Compiled) -> Result<Vec<Rules>> {
-        let rules = |(is_recorded, hashes): &(bool, Vec<String>)| {
-            let mut policies = hashes.iter().map(|hash| self.policy(hash, compiled)).collect::<Result<Vec<_>>>()?;
-            if *is_recorded {
-                Ok(Rules::recorded(policies))
-            } else {
-                policies.pop().map(Rules::candidate).ok_or_else(Self::altered)
+        let rules = |planned: &PlannedRules| {
+            let mut policies =
+                planned.policies.iter().map(|hash| self.policy(hash, compiled)).collect::<Result<Vec<_>>>()?;
+            if planned.is_recorded {
+                return Ok(Rules::recorded(policies));
             }
+            let policy = policies.pop().ok_or_else(Self::altered)?;
+            Ok(match planned.against.as_ref().map(|hash| self.policy(hash, compiled)).transpose()? {
+                Some(against) if !self.record_is_current => Rules::compared(policy, against),
+                against => Rules { against, ..Rules::candidate(policy) },
+            })
         };
-        let chain = self.chains.get(tenant).filter(|chain| chain.rules.len() == self.names.len());
+        let chain = self.chains.get(tenant).filter(|chain| chain.rules.len() == self.fixed.len());
         chain.ok_or_else(Self::altered)?.rules.iter().map(rules).collect()
     }
 
     pub(super) fn builders(&self) -> Result<Vec<Builder>> {
-        let builder = |index: usize| match self.fixed.get(index).ok_or_else(Self::altered)? {
+        if self.fixed.len() < self.names.len() {
+            return Err(Self::altered());
+        }
+        let builder = |fixed: &Option<String>| match fixed {
             Some(hash) => Ok(Builder::new(&Candidate::Policy(self.policy(hash, &Compiled::default())?))),
             None => Ok(Builder::default()),
         };
-        (0..self.names.len()).map(builder).collect()
+        self.fixed.iter().map(builder).collect()
     }
 
     /// A shard that saw another trail, or less of this one, would give a wrong count with no error.
