@@ -14,7 +14,7 @@ from typing import Any
 
 import hostile
 from clients import ANSWERS, REQUESTS, KafkaClients, RestClients
-from cluster import NODES, Follower, Stack, Topics
+from cluster import NODES, PARTITIONS, Follower, Stack, Topics
 from evidence import Book
 from fleet import STAGES, Clock, Fleet, Trap
 from gate import PATIENCE, until
@@ -77,7 +77,7 @@ class Faults:
             "brokers": [self.kill_broker],
             "cleaner": [self.expire, self.compact],
             "policies": [partial(self.switch_policy, scope) for scope in ("default", "tenant")],
-            "input": [self.send_hostile, self.kill_ingest],
+            "input": [self.send_hostile, self.send_oversized, self.kill_ingest],
         }
 
     def replace(self, stage: str, rng: Random) -> None:
@@ -279,6 +279,17 @@ class Faults:
         time.sleep(rng.uniform(5, 20))
         hostile.send(self.topics, self.book, rng, f"hostile-{self.injected['hostile records sent']}")
         self.injected["hostile records sent"] += 1
+        self.await_hostile_answers()
+
+    def send_oversized(self, rng: Random) -> None:
+        time.sleep(rng.uniform(2, 10))
+        place = (rng.choice(REQUESTS), rng.randrange(PARTITIONS))
+        hostile.send_oversized(self.topics, self.book, rng, place, rng.randint(1, 300))
+        self.injected["oversized batch sent"] += 1
+        self.await_hostile_answers()
+        self.kafka.await_old_answers()
+
+    def await_hostile_answers(self) -> None:
         counts = self.book.counts
         until(lambda: counts["hostile answers"] >= counts["hostile records"], "hostile records to be answered")
 

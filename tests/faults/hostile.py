@@ -15,6 +15,8 @@ from kafka_agent import as_avro
 from traffic import OWN_TOPICS, Json, proposal
 
 Headers = list[tuple[str, str | bytes | None]]
+# A consumer unpacks up to 100 MB at once.
+EXPANDED_BYTES = 110_000_000
 
 
 def bad_values(rng: Random, good: Json) -> dict[str, bytes | None]:
@@ -74,21 +76,41 @@ def records(rng: Random, book: Book, name: str) -> Iterator[tuple[str, bytes | N
     yield "an id for other content", as_avro(first | {"args": {"amount": 0}}), [], "conflict", None
 
 
+def delivered(book: Book, what: str, expected: str, valid: str | None, error: Any, message: Any) -> None:
+    assert error is None, f"{what} was not delivered: {error}"
+    place = {"topic": message.topic(), "part": message.partition(), "position": message.offset()}
+    book.add("hostile", place | {"what": what, "expected": expected, "proposal": valid})
+    book.count("hostile records")
+
+
 def send(topics: Topics, book: Book, rng: Random, name: str) -> None:
     """One of each, on the shared topic and on a tenant's own."""
-
-    def delivered(what: str, expected: str, valid: str | None, error: Any, message: Any) -> None:
-        assert error is None, f"{what} was not delivered: {error}"
-        place = {"topic": message.topic(), "part": message.partition(), "position": message.offset()}
-        book.add("hostile", place | {"what": what, "expected": expected, "proposal": valid})
-        book.count("hostile records")
-
     producer = Producer(topics.client | {"enable.idempotence": True})
     for is_own, topic in enumerate(REQUESTS):
         burst, partition = list(records(rng, book, f"{name}-{is_own}")), rng.randrange(PARTITIONS)
         if is_own:
             burst.append(("another tenant", as_avro(proposal(rng, name) | {"tenant": "acme"}), [], "refused", None))
         for what, value, headers, expected, valid in burst:
-            report = partial(delivered, what, expected, valid)
+            report = partial(delivered, book, what, expected, valid)
             producer.produce(topics.prefix + topic, value, partition=partition, headers=headers, on_delivery=report)
     assert producer.flush(PATIENCE) == 0, "hostile records were not delivered"
+
+
+def send_oversized(topics: Topics, book: Book, rng: Random, place: tuple[str, int], count: int) -> None:
+    """One batch of `count` proposals, small on the wire and too large to unpack. Each of them must be refused."""
+    settings = {
+        "compression.type": "zstd",
+        "message.max.bytes": 2 * EXPANDED_BYTES,
+        "batch.size": 2 * EXPANDED_BYTES,
+        # Nothing leaves before the flush, so the records stay together.
+        "linger.ms": 60_000,
+        "enable.idempotence": True,
+    }
+    producer = Producer(topics.client | settings)
+    name, partition = place
+    report = partial(delivered, book, "part of an oversized batch", "refused", None)
+    padding = "x" * (EXPANDED_BYTES // count)
+    for number in range(count):
+        body = proposal(rng, f"oversized-{number}") | {"tenant": OWN_TOPICS, "model_output": padding}
+        producer.produce(topics.prefix + name, json.dumps(body).encode(), partition=partition, on_delivery=report)
+    assert producer.flush(PATIENCE) == 0, "the oversized batch was not delivered"

@@ -3,6 +3,7 @@
 import pytest
 from gate import PATIENCE, until
 from proxy import READ_FILE, WRITE_FILE
+from trails import breaks
 
 MERGE = ["archive", "--merge"]
 ERASE = ["audit", "erase", "--session", "private", "--reason", "asked for", "--yes"]
@@ -42,7 +43,8 @@ def test_a_merge_overtakes_an_erasure(scene):
     scene.check()
 
 
-def test_the_write_of_a_killed_merge_arrives_after_an_erasure(scene):
+def test_what_a_killed_merge_puts_back_is_hidden_reported_and_erased_again(scene):
+    """A merge looks for erasures again after its write. This one is killed while the write is on its way."""
     archive_small_files(scene)
     with scene.behind_proxy("killed") as (gate, store):
         store.hold(WRITE_FILE)
@@ -53,4 +55,9 @@ def test_the_write_of_a_killed_merge_arrives_after_an_erasure(scene):
         relayed = store.count("request")
         store.hold(None)
         until(lambda: store.count("request") > relayed, "the write to reach S3")
+
+    private = scene.gate.events("--session", "private")
+    assert private and not any(event.get("args") for event in private)
+    assert {cause for _, _, cause in breaks(scene.gate)} == {"payload-mismatch"}
+    scene.gate.run("archive")
     scene.check()

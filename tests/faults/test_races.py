@@ -5,6 +5,7 @@ import subprocess
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from checker import unreplayed, unverified
 from fleet import says
@@ -58,7 +59,10 @@ def test_through_two_servers_on_kafka(kafka):
 
 
 def files(scene):
-    return contents(scene.gate, f"{scene.gate.archive}/events/chain=acme")
+    """The bytes of each file of one chain. They are read again if one goes meanwhile."""
+    while True:
+        with suppress(FileNotFoundError):
+            return contents(scene.gate, f"{scene.gate.archive}/events/chain=acme")
 
 
 def await_archive(scene, archiver):

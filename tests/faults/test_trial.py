@@ -19,7 +19,7 @@ def test_every_kind_of_fault_struck(trial):
         *("broker killed", "leaders moved", "cluster down", "retention ran", "compaction ran"),
         *("S3 down", "S3 slow", "S3 failing after storing"),
         *("evaluator's clock stepped back", "server's clock stepped back", "server's clock two days fast"),
-        *("default policy switched", "tenant policy switched", "hostile records sent"),
+        *("default policy switched", "tenant policy switched", "hostile records sent", "oversized batch sent"),
     }
     assert all(trial.figures["removed from Kafka"][topic] > 0 for topic in EXPIRING + COMPACTED)
 
