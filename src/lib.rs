@@ -4,6 +4,7 @@
 #![deny(unsafe_code)]
 
 pub mod cli;
+mod compat;
 pub mod domain;
 pub mod encoding;
 pub mod jobs;

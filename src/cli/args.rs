@@ -13,7 +13,7 @@ use crate::jobs::{
     replay::Candidate,
     selection::Selection,
 };
-use crate::storage::{Stop, log::kafka::Address, now, runtime, trail::Trail};
+use crate::storage::{Shutdown, log::kafka::Address, now, runtime, trail::Trail};
 use clap::{Args, builder::BoolishValueParser};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -83,7 +83,9 @@ pub fn pair(text: &str) -> Result<(String, String)> {
 }
 
 fn prefix(text: &str) -> Result<String> {
-    Tenant::fleet(text).map(|_| text.to_owned()).map_err(|_| Error::input("use letters, digits, `.`, `_` and `-`"))
+    Tenant::parse_unreserved(text)
+        .map(|_| text.to_owned())
+        .map_err(|_| Error::input("use letters, digits, `.`, `_` and `-`"))
 }
 
 impl Global {
@@ -167,22 +169,22 @@ impl Global {
 }
 
 /// A stop that the first SIGINT or SIGTERM requests. A second one ends the process.
-pub fn stop_on_signal() -> Stop {
+pub fn shutdown_on_signal() -> Shutdown {
     use tokio::signal::unix::{SignalKind, signal};
-    let (stop, _inside) = (Stop::default(), runtime().enter());
+    let (shutdown, _inside) = (Shutdown::default(), runtime().enter());
     for mut signals in
         [SignalKind::interrupt(), SignalKind::terminate()].into_iter().filter_map(|kind| signal(kind).ok())
     {
-        let stop = stop.clone();
+        let shutdown = shutdown.clone();
         runtime().spawn(async move {
             signals.recv().await;
-            stop.request();
+            shutdown.request();
             signals.recv().await;
             tracing::warn!("a second signal: exiting at once");
             std::process::exit(1);
         });
     }
-    stop
+    shutdown
 }
 
 pub fn bound(text: &str) -> Result<Time> {

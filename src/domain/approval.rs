@@ -1,5 +1,7 @@
 //! Held actions, the people who decide on them, and standing grants.
 
+pub use crate::compat::types::domain_approval::*;
+
 use super::{
     Error, Result,
     decision::Outcome,
@@ -66,7 +68,7 @@ impl Person {
 }
 
 named_enum! {
-    Standing, "status" { Pending = "pending", Approved = "approved", Denied = "denied", Expired = "expired", Released = "released" }
+    ApprovalStatus, "status" { Pending = "pending", Approved = "approved", Denied = "denied", Expired = "expired", Released = "released" }
 }
 
 /// A held action, folded from its decision and the events about it.
@@ -83,7 +85,7 @@ pub struct Hold {
     pub expires_at: Time,
     pub granted_by: Vec<String>,
     /// Set by a denial, a release or an expiry notice.
-    pub closed: Option<Standing>,
+    pub closed: Option<ApprovalStatus>,
 }
 
 impl Hold {
@@ -116,9 +118,9 @@ impl Hold {
             Some(Kind::Granted) if self.counts(&Person::who_signed(event)) => {
                 self.granted_by.extend(event.text(Column::Actor).map(str::to_owned));
             }
-            Some(Kind::Denied) => self.closed = Some(Standing::Denied),
-            Some(Kind::Expired) => self.closed = Some(Standing::Expired),
-            Some(Kind::Released) => self.closed = Some(Standing::Released),
+            Some(Kind::Denied) => self.closed = Some(ApprovalStatus::Denied),
+            Some(Kind::Expired) => self.closed = Some(ApprovalStatus::Expired),
+            Some(Kind::Released) => self.closed = Some(ApprovalStatus::Released),
             _ => {}
         }
     }
@@ -128,19 +130,19 @@ impl Hold {
         self.quorum <= 1 || !person.is_anonymous()
     }
 
-    pub fn standing(&self, at: Time) -> Standing {
+    pub fn status(&self, at: Time) -> ApprovalStatus {
         match self.closed {
             Some(closed) => closed,
-            None if at >= self.expires_at => Standing::Expired,
-            None if self.granted_by.len() as i64 >= self.quorum => Standing::Approved,
-            None => Standing::Pending,
+            None if at >= self.expires_at => ApprovalStatus::Expired,
+            None if self.granted_by.len() as i64 >= self.quorum => ApprovalStatus::Approved,
+            None => ApprovalStatus::Pending,
         }
     }
 
     fn check_open(&self, at: Time) -> Result<()> {
-        Err(Error::refused(match self.standing(at) {
-            Standing::Pending | Standing::Approved => return Ok(()),
-            Standing::Expired => format!(
+        Err(Error::refused(match self.status(at) {
+            ApprovalStatus::Pending | ApprovalStatus::Approved => return Ok(()),
+            ApprovalStatus::Expired => format!(
                 "the approval {} expired at {}; the agent must propose the action again",
                 self.id, self.expires_at
             ),
@@ -188,8 +190,8 @@ impl Hold {
 
     pub fn check_release(&self, at: Time) -> Result<()> {
         self.check_open(at)?;
-        match self.standing(at) {
-            Standing::Approved => Ok(()),
+        match self.status(at) {
+            ApprovalStatus::Approved => Ok(()),
             _ => Err(Error::refused(format!(
                 "{} has {} of the {} approvals that it needs; wait for the rest",
                 self.id,

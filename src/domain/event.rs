@@ -1,5 +1,7 @@
 //! The event: one link of a tenant's chain. `events!` lists each field once, for every encoding to walk.
 
+pub use crate::compat::types::domain_event::*;
+
 use super::{Error, Result, Tenant, decision::Outcome, digest::Digest, json::Json, named_enum, time::Time};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -322,7 +324,7 @@ impl Event {
     }
 
     /// About how many bytes the event takes, for bounding batches.
-    pub fn weight(&self) -> usize {
+    pub fn estimated_bytes(&self) -> usize {
         let texts = [&self.args, &self.context, &self.model_output, &self.detail, &self.target, &self.reason];
         let paths = self.withheld.iter().flatten().map(|(path, _)| path.len() + 16);
         1024 + paths.sum::<usize>() + texts.into_iter().flatten().map(String::len).sum::<usize>()
@@ -341,9 +343,9 @@ pub fn check_format(format: i64) -> Result<()> {
 
 /// The events whose inputs are erased: sorted, inclusive runs of `seq`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Runs(pub Vec<(Seq, Seq)>);
+pub struct SeqRanges(pub Vec<(Seq, Seq)>);
 
-impl Runs {
+impl SeqRanges {
     /// The runs that a `payload.erased` event names.
     pub fn erased_by(event: &impl Row) -> Self {
         let named = event.detail().get("seqs").filter(|_| event.kind() == Some(Kind::Erased));

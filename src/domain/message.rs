@@ -1,5 +1,7 @@
 //! What is handed to the chainer, and what it answers.
 
+pub use crate::compat::types::domain_message::*;
+
 use super::{
     Error, Result,
     decision::{Finding, Outcome},
@@ -72,7 +74,7 @@ pub(crate) fn check_expected_policy(change: &Event, in_force: &str) -> Result<()
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     /// `None` for one that a command or a server handed in directly.
-    pub place: Option<Place>,
+    pub place: Option<SourceOffset>,
     #[serde(with = "serde_bytes")]
     pub correlation: Vec<u8>,
     /// A refused record's bytes, if no policy withholds anything.
@@ -82,7 +84,8 @@ pub struct Origin {
 
 /// The place of a request on a requests topic.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
+#[serde(rename = "Place")]
+pub struct SourceOffset {
     pub topic: String,
     pub topic_id: String,
     pub partition: i32,

@@ -1,5 +1,7 @@
 //! Reads a proposal into the draft of its decision event.
 
+pub use crate::compat::types::domain_proposal::*;
+
 use super::{
     Error, Result, Tenant,
     digest::Digest,
@@ -38,7 +40,7 @@ pub const FIELDS: &[&str] = &[
 
 /// What the door that a proposal came through knows about it.
 #[derive(Clone, Debug, Default)]
-pub struct Door {
+pub struct ParseOptions {
     /// The only tenant that this door serves.
     pub tenant: Option<Tenant>,
     /// The zone of times that name none.
@@ -50,7 +52,7 @@ pub struct Door {
 pub struct Proposal(pub Event);
 
 impl Proposal {
-    pub fn parse(bytes: &[u8], door: &Door) -> Result<Self> {
+    pub fn parse(bytes: &[u8], parse_options: &ParseOptions) -> Result<Self> {
         if bytes.len() > BYTES_MAX {
             return Err(too_large());
         }
@@ -61,7 +63,7 @@ impl Proposal {
         if Json(&stored).shape() != Shape::Object {
             return Err(Error::input(r#"a proposal is a JSON object, such as {"agent": "a", "action": "mail.send"}"#));
         }
-        let mut event = Event::draft(door.tenant.clone().unwrap_or_default(), Kind::Decided.name(), Time(0));
+        let mut event = Event::draft(parse_options.tenant.clone().unwrap_or_default(), Kind::Decided.name(), Time(0));
         let mut is_tool_call = false;
         for (name, value) in Json(&stored).entries() {
             if !FIELDS.contains(&&*name) {
@@ -77,7 +79,7 @@ impl Proposal {
             if name == TOOL_CALL {
                 is_tool_call = value.0.parse().map_err(|_| Error::input("`tool_call` must be true or false"))?;
             } else {
-                read_field(&mut event, &name, value, door)?;
+                read_field(&mut event, &name, value, parse_options)?;
             }
         }
         for column in [Column::Agent, Column::Action] {
@@ -112,7 +114,7 @@ impl Proposal {
         }
         let object = bytes.trim_ascii_start().starts_with(b"{").then_some(bytes)?;
         let named: Named = serde_json::from_slice(object).ok()?;
-        named.tenant.map_or(Some(Tenant::default()), |name| Tenant::fleet(&name).ok())
+        named.tenant.map_or(Some(Tenant::default()), |name| Tenant::parse_unreserved(&name).ok())
     }
 
     /// The `id` of a request that was refused, if that much can be read from it.
@@ -141,7 +143,7 @@ impl Proposal {
             Target,
             Tenant,
         ];
-        let mut out = String::with_capacity(self.0.weight());
+        let mut out = String::with_capacity(self.0.estimated_bytes());
         json::write_object(&mut out, members(&self.0, columns), |member, out| match member {
             Member::Json(value) => value.write_sorted(out),
             Member::Text(text) => json::write_text(out, text),
@@ -201,7 +203,7 @@ pub fn too_large() -> Error {
     ))
 }
 
-fn read_field(event: &mut Event, name: &str, value: Json, door: &Door) -> Result<()> {
+fn read_field(event: &mut Event, name: &str, value: Json, parse_options: &ParseOptions) -> Result<()> {
     let wrong = |want: &str| Error::input(format!("`{name}` must be {want}"));
     let text = match (name, value.shape()) {
         ("args" | "context", Shape::Object) | ("time" | "id" | "session" | "tenant", Shape::Number) => value.0.into(),
@@ -209,10 +211,10 @@ fn read_field(event: &mut Event, name: &str, value: Json, door: &Door) -> Result
         _ => value.text().ok_or_else(|| wrong("text in double quotes"))?,
     };
     match name {
-        "time" => event.proposed_at = Some(Time::parse(&text, door.zone.as_ref())?),
+        "time" => event.proposed_at = Some(Time::parse(&text, parse_options.zone.as_ref())?),
         "tenant" => {
-            event.tenant = Tenant::fleet(&text)?;
-            if let Some(bound) = door.tenant.as_ref().filter(|bound| **bound != event.tenant) {
+            event.tenant = Tenant::parse_unreserved(&text)?;
+            if let Some(bound) = parse_options.tenant.as_ref().filter(|bound| **bound != event.tenant) {
                 return Err(Error::input(format!(
                     "the proposal names the tenant `{}`, but only `{bound}` is taken here; correct `tenant` or leave it out",
                     event.tenant

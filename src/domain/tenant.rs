@@ -20,7 +20,7 @@ impl Tenant {
     }
 
     /// A tenant that may send proposals: any chain but the reserved one.
-    pub fn fleet(name: &str) -> Result<Self> {
+    pub fn parse_unreserved(name: &str) -> Result<Self> {
         let rest = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         if name.len() <= 64 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.bytes().all(rest) {
             return Ok(Self(name.into()));
@@ -45,7 +45,7 @@ impl Default for Tenant {
 impl FromStr for Tenant {
     type Err = Error;
     fn from_str(name: &str) -> Result<Self> {
-        if name == DEFAULTS { Ok(Self::defaults()) } else { Self::fleet(name) }
+        if name == DEFAULTS { Ok(Self::defaults()) } else { Self::parse_unreserved(name) }
     }
 }
 

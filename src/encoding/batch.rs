@@ -2,7 +2,7 @@
 
 use crate::domain::{
     Context, Error, Result,
-    event::{Cell, Column, Event, Row, Runs, Seq, Type},
+    event::{Cell, Column, Event, Row, Seq, SeqRanges, Type},
     time::Time,
 };
 use arrow::{
@@ -85,7 +85,7 @@ pub struct Batch {
     columns: Vec<Values>,
     rows: std::ops::Range<usize>,
     /// Events whose inputs are erased, though their bytes may still be there.
-    hidden: Option<Arc<Runs>>,
+    hidden: Option<Arc<SeqRanges>>,
 }
 
 impl Batch {
@@ -107,7 +107,7 @@ impl Batch {
         Self::new(&to_arrow(events)).or_failed("cannot lay events out in columns")
     }
 
-    pub fn hiding(self, erased: &Arc<Runs>) -> Self {
+    pub fn hiding(self, erased: &Arc<SeqRanges>) -> Self {
         Self { hidden: (!erased.0.is_empty()).then(|| erased.clone()), ..self }
     }
 

@@ -3,7 +3,7 @@
 use crate::domain::{
     decimal::Decimal,
     json,
-    policy::node::{Checked, Entry, Node, Spot, Value},
+    policy::node::{Checked, Entry, Node, SourceLocation, Value},
     text,
 };
 use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
@@ -16,12 +16,12 @@ const ALIAS_BYTES_MAX: usize = 2 << 20;
 
 /// Reads one document. `file` goes into every spot.
 pub fn parse(source: &str, file: usize) -> Checked<Node> {
-    let start = Spot { file, line: 1, column: 1 };
+    let start = SourceLocation { file, line: 1, column: 1 };
     if source.len() > BYTES_MAX {
         return Err(start.problem("the text is past the limit of 1 MiB; give tenants policies of their own"));
     }
     let mut builder = Builder { root: None, open: Vec::new(), anchors: BTreeMap::new(), copied: 0 };
-    let spot = |marker: &Marker| Spot { file, line: marker.line(), column: marker.col() + 1 };
+    let spot = |marker: &Marker| SourceLocation { file, line: marker.line(), column: marker.col() + 1 };
     for event in Parser::new_from_str(source.trim_start_matches('\u{feff}')) {
         match event {
             Ok((event, span)) => builder.take(event, spot(&span.start))?,
@@ -54,7 +54,7 @@ fn syntax_advice(source: &str, at: &Marker, cause: &str) -> String {
 struct Open {
     node: Node,
     anchor: usize,
-    key: Option<(String, Spot)>,
+    key: Option<(String, SourceLocation)>,
     seen: BTreeSet<String>,
 }
 
@@ -66,7 +66,7 @@ struct Builder {
 }
 
 impl Builder {
-    fn take(&mut self, event: Event, spot: Spot) -> Checked<()> {
+    fn take(&mut self, event: Event, spot: SourceLocation) -> Checked<()> {
         if event.tag().is_some_and(|tag| !tag.is_yaml_core_schema_tag("str")) {
             return Err(spot.problem("YAML tags are not supported; put text that starts with ! in quotes"));
         }
@@ -110,7 +110,7 @@ impl Builder {
         }
     }
 
-    fn charge(&mut self, node: &Node, spot: Spot) -> Checked<()> {
+    fn charge(&mut self, node: &Node, spot: SourceLocation) -> Checked<()> {
         let (bytes, depth) = measure(node);
         self.copied += bytes;
         if self.copied > ALIAS_BYTES_MAX || self.open.len() + depth > DEPTH_MAX {
@@ -121,7 +121,7 @@ impl Builder {
         Ok(())
     }
 
-    fn begin(&mut self, value: Value, spot: Spot, anchor: usize) -> Checked<()> {
+    fn begin(&mut self, value: Value, spot: SourceLocation, anchor: usize) -> Checked<()> {
         if self.open.len() == DEPTH_MAX {
             return Err(spot.problem("nesting is past the limit of 32 levels; flatten the condition"));
         }

@@ -3,7 +3,7 @@
 use super::{Workspace, audit, selection::Selection};
 use crate::domain::{
     Error, Result, Tenant,
-    approval::{BY_ADMIN, GRANT_KEYS, Grant, Hold, Person, Standing},
+    approval::{ApprovalStatus, BY_ADMIN, GRANT_KEYS, Grant, Hold, Person},
     event::{Column, Event, Kind, Row, Seq},
     json,
     message::{Intent, Submission},
@@ -30,7 +30,7 @@ impl serde::Serialize for Approval {
         struct Shown<'a> {
             id: &'a str,
             tenant: &'a Tenant,
-            status: Standing,
+            status: ApprovalStatus,
             approvers: &'a [String],
             quorum: i64,
             granted_by: &'a [String],
@@ -39,7 +39,7 @@ impl serde::Serialize for Approval {
         }
         let Hold { id, approvers, quorum, granted_by, expires_at, .. } = &self.hold;
         let (tenant, status, event) =
-            (&self.decision.tenant, self.hold.standing(now()), crate::encoding::event_json::raw(&self.decision));
+            (&self.decision.tenant, self.hold.status(now()), crate::encoding::event_json::raw(&self.decision));
         Shown { id, tenant, status, approvers, quorum: *quorum, granted_by, expires_at: *expires_at, event }
             .serialize(out)
     }
@@ -107,7 +107,7 @@ pub fn list(trail: &Trail, selection: &Selection, all: bool) -> Result<Vec<Appro
     let (mut found, now) = (Vec::new(), now());
     for tenant in selection.tenants(trail)? {
         let (mut holds, _) = open_since(trail, &tenant, if all { Time(0) } else { now })?;
-        holds.retain(|hold| all || matches!(hold.standing(now), Standing::Pending | Standing::Approved));
+        holds.retain(|hold| all || matches!(hold.status(now), ApprovalStatus::Pending | ApprovalStatus::Approved));
         let decisions = trail.events(&tenant, &holds.iter().map(|hold| hold.seq).collect::<Vec<_>>())?;
         found.extend(
             decisions
@@ -146,7 +146,7 @@ fn signed(mut draft: Event, by: &Person, comment: Option<&str>) -> Result<Submis
     }
     by.sign(&mut draft);
     draft.args = comment.map(|comment| format!("{{\"comment\":{}}}", json::quoted(comment)));
-    if draft.weight() > crate::domain::proposal::BYTES_MAX {
+    if draft.estimated_bytes() > crate::domain::proposal::BYTES_MAX {
         return Err(Error::input("the comment is past the limit of 256 KiB; shorten it"));
     }
     draft.hash_inputs();

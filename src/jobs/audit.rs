@@ -1,5 +1,7 @@
 //! Questions about the trail: lists, counts, sessions, and finding an event by any of its names.
 
+pub use crate::compat::types::jobs_audit::*;
+
 use super::selection::Selection;
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
@@ -56,10 +58,15 @@ pub fn each(
 }
 
 /// An event's place in the order by time, which is what pages go by.
-pub type Place = (Time, Tenant, Seq);
+pub type PageCursor = (Time, Tenant, Seq);
 
 /// The newest `limit` selected events before a place, newest first, and how many there are in all before it.
-pub fn newest(trail: &Trail, selection: &Selection, before: Option<&Place>, limit: usize) -> Result<(Vec<Event>, u64)> {
+pub fn newest(
+    trail: &Trail,
+    selection: &Selection,
+    before: Option<&PageCursor>,
+    limit: usize,
+) -> Result<(Vec<Event>, u64)> {
     let (mut kept, mut count) = (BinaryHeap::new(), 0);
     for tenant in selection.tenants(trail)? {
         let is_before =

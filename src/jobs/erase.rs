@@ -4,7 +4,7 @@ use super::{Workspace, selection::Selection};
 use crate::domain::{
     Error, Result, Tenant,
     approval::Person,
-    event::{Column, Event, INPUTS, Kind, Row, Runs, Seq},
+    event::{Column, Event, INPUTS, Kind, Row, Seq, SeqRanges},
     message::{Intent, Submission},
     time::{DAY, Span, Time},
 };
@@ -23,7 +23,7 @@ const RUNS_MAX: usize = 10_000;
 /// The key of `detail` in which retention records that no event up to this `seq` has inputs left.
 const RETAINED_THROUGH: &str = "retention_through";
 
-pub type Plan = BTreeMap<Tenant, Runs>;
+pub type Plan = BTreeMap<Tenant, SeqRanges>;
 
 pub fn check_floor(before: Time, floor: Span) -> Result<()> {
     match now().minus(floor.0) {
@@ -43,7 +43,7 @@ fn plan_from(first: Seq, trail: &Trail, selection: &Selection, seqs: Option<&[Se
     let mut plan = Plan::new();
     for tenant in selection.tenants(trail)? {
         let (mut runs, mut chosen, mut asked) = (
-            Runs::default(),
+            SeqRanges::default(),
             HashSet::new(),
             selection
                 .query(&[Column::Detail, Column::Args, Column::Context, Column::ModelOutput])
@@ -81,7 +81,7 @@ fn drafts(plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Submission>> {
         let mut draft =
             Event { reason: Some(reason.to_owned()), ..Event::draft(tenant.clone(), Kind::Erased.name(), now()) };
         by.sign(&mut draft);
-        draft.put_detail("count", Runs(runs.to_vec()).count());
+        draft.put_detail("count", SeqRanges(runs.to_vec()).count());
         draft.put_detail("seqs", runs);
         Submission::new(Intent::Record, draft)
     };
@@ -127,5 +127,5 @@ pub fn apply_retention(workspace: &Workspace, tenant: &Tenant, age: Span) -> Res
     submit(workspace, batch)?;
     last.draft.put_detail(RETAINED_THROUGH, through);
     submit(workspace, vec![last])?;
-    Ok(plan.values().map(Runs::count).sum())
+    Ok(plan.values().map(SeqRanges::count).sum())
 }

@@ -1,13 +1,13 @@
 //! Why did this happen? One decision made again, rule by rule, with all that came of it.
 
-use super::{approvals::Approval, audit, chainer::Seeding};
+use super::{approvals::Approval, audit, chainer::Backfill};
 use crate::domain::{
     ErrorKind, Result,
-    approval::Standing,
+    approval::ApprovalStatus,
     decimal::Amount,
-    decision::{self, Alternatives, Cause, Finding, MemoryTally, Outcome, Tally, Tri, Truth},
+    decision::{self, Alternatives, Cause, CounterStore, Finding, MemoryCounterStore, Outcome, Tri, Truth},
     digest::Key,
-    event::{Column, Event, INPUTS, Kind, Row, Runs, Seq},
+    event::{Column, Event, INPUTS, Kind, Row, Seq, SeqRanges},
     json::Json,
     policy::{Policy, Rule, TeamDecision, condition::Test, field::Reader, node::Node, tracker::Addend},
     text::clip,
@@ -41,7 +41,7 @@ pub struct Explanation {
     /// What is lacking from the record, and why.
     pub lacking: BTreeMap<String, String>,
     pub team_decision: Option<TeamDecision>,
-    pub approval: Option<Standing>,
+    pub approval: Option<ApprovalStatus>,
     /// Approvals, releases, receipts, and the standing grants that a release names.
     pub related: Vec<Box<RawValue>>,
 }
@@ -118,7 +118,7 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
         .flat_map(Json::items)
         .map(|id| id.plain().into())
         .collect();
-    let approval = Approval::of(decision.clone(), &later).ok().map(|approval| approval.hold.standing(now()));
+    let approval = Approval::of(decision.clone(), &later).ok().map(|approval| approval.hold.status(now()));
     for id in grants.iter().rev() {
         match audit::find_one(trail, Some(&decision.tenant), id) {
             Ok(grant) => later.insert(0, grant),
@@ -164,7 +164,7 @@ fn check_absent_inputs(trail: &Trail, event: &Event) -> Result<()> {
     let later = Query::of(&[Column::Kind, Column::Detail]).seqs(event.seq + 1, Seq::MAX);
     let mut erasure = None;
     trail.rows(&event.tenant, &later, |row| {
-        erasure = Runs::erased_by(row).contains(event.seq).then(|| row.seq());
+        erasure = SeqRanges::erased_by(row).contains(event.seq).then(|| row.seq());
         Ok(erasure.is_none())
     })?;
     match erasure {
@@ -175,12 +175,12 @@ fn check_absent_inputs(trail: &Trail, event: &Event) -> Result<()> {
 
 /// What the trackers held just before the decision, and the latest actions under the keys that it looks at.
 struct Counted {
-    tally: MemoryTally,
+    counters: MemoryCounterStore,
     earlier: BTreeMap<(u32, Key), VecDeque<Earlier>>,
 }
 
 fn count(trail: &Trail, policy: &Policy, decision: &Event, finding: &Finding) -> Result<Counted> {
-    let mut counted = Counted { tally: MemoryTally::default(), earlier: BTreeMap::new() };
+    let mut counted = Counted { counters: MemoryCounterStore::default(), earlier: BTreeMap::new() };
     for (rule, hit) in finding.hits.iter().map(|hit| (policy.rule(hit.rule), hit)) {
         let keys =
             [rule.after.zip(hit.session), rule.limit.map(|limit| limit.tracker).zip(hit.probe.map(|probe| probe.key))];
@@ -191,12 +191,12 @@ fn count(trail: &Trail, policy: &Policy, decision: &Event, finding: &Finding) ->
     if trackers.is_empty() {
         return Ok(counted);
     }
-    let seeding = Seeding { tenant: decision.tenant.clone(), trackers, clock: decision.at, last: decision.seq - 1 };
-    let mut query = seeding.query();
+    let backfill = Backfill { tenant: decision.tenant.clone(), trackers, clock: decision.at, last: decision.seq - 1 };
+    let mut query = backfill.query();
     query.columns.push(Column::Id);
     trail.rows(&decision.tenant, &query, |row| {
-        for (tracker, share) in decision::recorded_shares(&seeding.trackers, row) {
-            counted.tally.add(tracker, share.key, row.at(), share.into())?;
+        for (tracker, share) in decision::recorded_shares(&backfill.trackers, row) {
+            counted.counters.add(tracker, share.key, row.at(), share.into())?;
             let is_own = |(index, key): &(u32, Key)| {
                 policy.tracker(*index).id == tracker.id && (*key == share.key || share.key == Key::ANY)
             };
@@ -234,7 +234,7 @@ fn reason(trail: &Trail, policy: &Policy, decision: &Event) -> Result<Reasoning>
         is_candidate,
     );
     let mut counted = count(trail, policy, decision, &finding)?;
-    let truths = decision::resolve(policy, &finding, decision.at, &mut counted.tally)?;
+    let truths = decision::resolve(policy, &finding, decision.at, &mut counted.counters)?;
     let (verdict, approximation) = match Alternatives::of(policy, &truths, decision.rule.as_deref()) {
         Alternatives::Agree(verdict) => (verdict, None),
         Alternatives::Differ { rule, cause, field } => {
@@ -358,7 +358,7 @@ fn stateful_checks(
             }
             (Addend::Hidden(cause, _), _) | (_, Err((cause, _))) => check(condition, format!("({cause})"), None),
             (Addend::Known(own), Ok(key)) => {
-                let before = counted.tally.total(tracker, key, at)?;
+                let before = counted.counters.total(tracker, key, at)?;
                 let (above, mut value) = match max {
                     Some(max) => (
                         before.amount + own > max,

@@ -6,7 +6,7 @@ use crate::domain::{
     event::{Event, Seq},
 };
 use crate::storage::{
-    log::kafka::{Mark, Message, Reader, Topic},
+    log::kafka::{ArchiveOffset, Message, Reader, Topic},
     trail::Query,
 };
 use std::{collections::BTreeMap, time::Duration};
@@ -67,7 +67,7 @@ impl<'a> Follower<'a> {
         }
         for reader in &mut self.readers {
             let read = std::iter::from_fn(|| {
-                reader.poll(Duration::ZERO, |message| Mark::event_in(message.payload())).transpose()
+                reader.poll(Duration::ZERO, |message| ArchiveOffset::event_in(message.payload())).transpose()
             });
             events.extend(read.take(POLL_EVENTS_MAX).collect::<Result<Vec<_>>>()?.into_iter().flatten());
         }

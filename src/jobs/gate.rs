@@ -5,7 +5,7 @@ use crate::domain::{
     Error, Result,
     event::Event,
     message::{Answer, Status, Submission},
-    proposal::{Door, Proposal},
+    proposal::{ParseOptions, Proposal},
 };
 use crate::storage::now;
 use std::collections::{BTreeMap, btree_map::Entry};
@@ -60,9 +60,9 @@ impl Workspace {
     }
 
     /// Reads a live request. One that is invalid is recorded as refused, if its tenant can be told.
-    pub fn admit(&self, bytes: &[u8], door: &Door) -> Result<Proposal> {
-        Proposal::parse(bytes, door).inspect_err(|cause| {
-            let refusal = evaluator::refusal(bytes, door.tenant.as_ref(), cause, now());
+    pub fn admit(&self, bytes: &[u8], parse_options: &ParseOptions) -> Result<Proposal> {
+        Proposal::parse(bytes, parse_options).inspect_err(|cause| {
+            let refusal = evaluator::refusal(bytes, parse_options.tenant.as_ref(), cause, now());
             if !refusal.draft.tenant.is_defaults() {
                 let refusal = Submission { known_tenant_only: self.settings.refuse_unknown_tenants, ..refusal };
                 drop(

@@ -3,7 +3,7 @@
 use super::{Backend, Workspace};
 use crate::domain::{Error, Result, time::Time};
 use crate::storage::{
-    Stop, lock,
+    Shutdown, lock,
     log::kafka::{
         Kafka, Topic,
         lag::{Gauge, Lag},
@@ -18,7 +18,7 @@ use std::{
 
 pub struct Monitor {
     workspace: Arc<Workspace>,
-    stop: Stop,
+    shutdown: Shutdown,
     /// Whether this process's account is meant to read the audit topic.
     reads_events: bool,
     gauges: Mutex<Gauges>,
@@ -36,11 +36,11 @@ fn seconds_since(time: Option<Time>) -> f64 {
 }
 
 impl Monitor {
-    pub fn start(workspace: &Arc<Workspace>, stop: &Stop, reads_events: bool) -> Self {
+    pub fn start(workspace: &Arc<Workspace>, shutdown: &Shutdown, reads_events: bool) -> Self {
         if let Backend::Kafka(kafka) = &workspace.backend {
             kafka.watch();
         }
-        Self { workspace: workspace.clone(), stop: stop.clone(), reads_events, gauges: Mutex::default() }
+        Self { workspace: workspace.clone(), shutdown: shutdown.clone(), reads_events, gauges: Mutex::default() }
     }
 
     fn check_log(&self) -> Result<()> {
@@ -54,7 +54,7 @@ impl Monitor {
     /// Why work should not be sent here now, if there is a reason.
     pub fn check_ready(&self) -> Result<()> {
         threads::check_alive()?;
-        if self.stop.requested() {
+        if self.shutdown.requested() {
             return Err(Error::failed("this process is stopping"));
         }
         self.check_log()

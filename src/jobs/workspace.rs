@@ -5,7 +5,7 @@ use super::{
         self,
         embedded::{Embedded, OnBackfill},
     },
-    policies::Compiled,
+    policies::PolicyCache,
 };
 use crate::domain::{
     Result, Tenant,
@@ -14,7 +14,7 @@ use crate::domain::{
     policy::Policy,
 };
 use crate::storage::{
-    Stop,
+    Shutdown,
     archive::{Archive, Store},
     keys::Keys,
     lock,
@@ -57,13 +57,13 @@ pub struct Workspace {
     pub backend: Backend,
     pub archive: Archive,
     pub keys: Keys,
-    pub compiled: Arc<Compiled>,
+    pub compiled: Arc<PolicyCache>,
     request_key: OnceLock<RequestKey>,
     /// `Some` once the log is ready for writing, holding the stand-in chainer if one was needed.
     ready: Mutex<Option<Option<StandIn>>>,
 }
 
-type StandIn = (Stop, JoinHandle<()>);
+type StandIn = (Shutdown, JoinHandle<()>);
 
 impl Workspace {
     /// Opens nothing for writing, and makes no files.
@@ -139,18 +139,18 @@ impl Workspace {
             Backend::Embedded(log) if !log.exists() => {
                 // Starting a chain anew beside an archive that has it would fork it.
                 let trail = Trail::of_archive(self.archive.clone());
-                log.create(|ledger| chainer::rebuild(ledger, &trail, &self.compiled)).map(|()| None)?
+                log.create(|state_store| chainer::rebuild(state_store, &trail, &self.compiled)).map(|()| None)?
             }
             // While the group's coordinator moves, nobody can tell; that is no reason to fail, nor to stand in.
             Backend::Kafka(kafka) if self.settings.stand_in && kafka.is_running("chainer") == Ok(false) => {
                 kafka.request_key()?;
                 tracing::info!("no chainer is running, so this command stands in for one");
-                let (stop, kafka, archive) = (Stop::default(), kafka.clone(), self.archive.clone());
-                let own = stop.clone();
+                let (shutdown, kafka, archive) = (Shutdown::default(), kafka.clone(), self.archive.clone());
+                let own = shutdown.clone();
                 let run = move || {
                     chainer::service::run(&kafka, &archive, &own).unwrap_or_else(|error| tracing::error!("{error}"))
                 };
-                Some((stop, threads::spawn("chainer", run)))
+                Some((shutdown, threads::spawn("chainer", run)))
             }
             _ => None,
         });
@@ -168,7 +168,7 @@ impl Workspace {
         let trail = |tenant: &Tenant| self.trail_of(Some(tenant));
         let Backend::Embedded(log) = &self.backend else {
             // On Kafka the chainer keeps the metrics, so that each decision is counted once.
-            return self.log().submit(batch, &|ledger, queue| chainer.run_queue(ledger, queue, trail));
+            return self.log().submit(batch, &|state_store, queue| chainer.run_queue(state_store, queue, trail));
         };
         let asked: Vec<_> = batch.iter().map(Asked::of).collect();
         let answers = Embedded { chainer, log, trail: &trail }.submit(batch, on_backfill)?;
@@ -185,8 +185,8 @@ impl Workspace {
 
 impl Drop for Workspace {
     fn drop(&mut self) {
-        if let Some(Some((stop, chainer))) = lock(&self.ready).take() {
-            stop.request();
+        if let Some(Some((shutdown, chainer))) = lock(&self.ready).take() {
+            shutdown.request();
             drop(chainer.join());
         }
     }

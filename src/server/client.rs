@@ -1,11 +1,13 @@
 //! The gate as an agent's side sees it, in this process or over REST. Whatever goes wrong, the answer is a refusal.
 
+pub use crate::compat::types::server_client::*;
+
 use crate::domain::{
     Context, Error, Result, Tenant,
-    approval::Standing,
+    approval::ApprovalStatus,
     decision::Outcome,
     json::{self, Json},
-    proposal::{Door, Proposal},
+    proposal::{ParseOptions, Proposal},
     text::clip,
 };
 use crate::encoding::event_json;
@@ -18,18 +20,18 @@ use std::{
 
 #[derive(Clone)]
 pub struct Client {
-    place: Arc<Place>,
+    transport: Arc<Transport>,
     tenant: Option<Tenant>,
     /// The longest that any one step may take.
     deadline: Duration,
 }
 
-enum Place {
+enum Transport {
     Local(Box<Settings>, Mutex<Option<Arc<Workspace>>>),
     Remote { url: url::Url, token: String },
 }
 
-pub enum Ruling {
+pub enum Clearance {
     Go {
         decision: String,
         warning: Option<String>,
@@ -41,7 +43,7 @@ pub enum Ruling {
     },
 }
 
-impl Ruling {
+impl Clearance {
     fn stop(why: String) -> Self {
         Self::Stop { why, is_failure: false }
     }
@@ -49,12 +51,15 @@ impl Ruling {
 
 impl Client {
     pub fn local(settings: Settings, tenant: Option<Tenant>, deadline: Duration) -> Self {
-        Self { place: Arc::new(Place::Local(Box::new(settings), Mutex::new(None))), tenant, deadline }
+        Self { transport: Arc::new(Transport::Local(Box::new(settings), Mutex::new(None))), tenant, deadline }
     }
 
     pub fn remote(url: &str, token: &str, tenant: Option<Tenant>, deadline: Duration) -> Result<Self> {
         Ok(Self {
-            place: Arc::new(Place::Remote { url: url.parse().or_input("--url is no URL")?, token: token.to_owned() }),
+            transport: Arc::new(Transport::Remote {
+                url: url.parse().or_input("--url is no URL")?,
+                token: token.to_owned(),
+            }),
             tenant,
             deadline,
         })
@@ -68,15 +73,15 @@ impl Client {
     ) -> Result<T> {
         let ((sender, receiver), client) = (mpsc::channel(), self.clone());
         std::thread::spawn(move || {
-            let result = match &*client.place {
-                Place::Remote { url, token } => remote(&Http {
+            let result = match &*client.transport {
+                Transport::Remote { url, token } => remote(&Http {
                     url,
                     token,
                     tenant: client.tenant.as_ref(),
                     deadline: client.deadline,
                     idempotency_key: None,
                 }),
-                Place::Local(settings, opened) => {
+                Transport::Local(settings, opened) => {
                     let workspace = match &mut *lock(opened) {
                         Some(workspace) => Ok(workspace.clone()),
                         empty => Workspace::open((**settings).clone())
@@ -94,23 +99,23 @@ impl Client {
     }
 
     /// Decides a proposal. If it is held, waits for a person as long as `wait` and `is_wanted` allow, then releases it.
-    pub fn ask(&self, fields: &[(&str, Option<Json>)], wait: Duration, is_wanted: impl Fn() -> bool) -> Ruling {
+    pub fn ask(&self, fields: &[(&str, Option<Json>)], wait: Duration, is_wanted: impl Fn() -> bool) -> Clearance {
         let (tenant, mut text) = (self.tenant.as_ref().map(|tenant| json::quoted(tenant.as_str())), String::new());
         let fields = fields.iter().copied().chain([("tenant", tenant.as_deref().map(Json))]);
         json::write_object(&mut text, fields.filter_map(|(name, value)| Some((name, value?))), |value, out| {
             out.push_str(value.0)
         });
-        self.rule(text.into(), wait, is_wanted).unwrap_or_else(|error| Ruling::Stop {
+        self.rule(text.into(), wait, is_wanted).unwrap_or_else(|error| Clearance::Stop {
             why: format!("precedent could not clear this call, so it is blocked: {error}"),
             is_failure: true,
         })
     }
 
-    fn rule(&self, text: Arc<str>, wait: Duration, is_wanted: impl Fn() -> bool) -> Result<Ruling> {
+    fn rule(&self, text: Arc<str>, wait: Duration, is_wanted: impl Fn() -> bool) -> Result<Clearance> {
         let (own, sent) = (text.clone(), text.clone());
         let (goes, event) = self.step(
             move |workspace| {
-                let answer = workspace.decide(workspace.admit(own.as_bytes(), &Door::default())?)?;
+                let answer = workspace.decide(workspace.admit(own.as_bytes(), &ParseOptions::default())?)?;
                 Ok((
                     answer.decision.as_ref().is_some_and(|decision| decision.goes_ahead()),
                     event_json::line(&answer.into_event()?),
@@ -132,22 +137,22 @@ impl Client {
         );
         if goes {
             let warning = (outcome == Outcome::Warn).then(|| format!("precedent warns of this call ({why})"));
-            return Ok(Ruling::Go { decision: id.into(), warning });
+            return Ok(Clearance::Go { decision: id.into(), warning });
         } else if outcome != Outcome::RequireApproval {
-            return Ok(Ruling::stop(format!("precedent blocked this call ({why}). Its record is {id}.")));
+            return Ok(Clearance::stop(format!("precedent blocked this call ({why}). Its record is {id}.")));
         }
         let (id, end): (Arc<str>, _) = (id.into(), Instant::now() + wait);
         loop {
-            match self.standing(&id, Instant::now() < end)? {
-                Standing::Approved if is_wanted() => break,
-                Standing::Pending if Instant::now() < end && is_wanted() => {}
-                Standing::Pending | Standing::Approved => {
-                    return Ok(Ruling::stop(format!(
+            match self.status(&id, Instant::now() < end)? {
+                ApprovalStatus::Approved if is_wanted() => break,
+                ApprovalStatus::Pending if Instant::now() < end && is_wanted() => {}
+                ApprovalStatus::Pending | ApprovalStatus::Approved => {
+                    return Ok(Clearance::stop(format!(
                         "precedent held this call ({why}), and no approval came in time. Its record is {id}. To have it approved, make the call again while a person watches `precedent approvals list`."
                     )));
                 }
                 closed => {
-                    return Ok(Ruling::stop(format!(
+                    return Ok(Clearance::stop(format!(
                         "precedent held this call ({why}), and its approval {id} is {closed}."
                     )));
                 }
@@ -156,7 +161,7 @@ impl Client {
         let key: Arc<str> = keys::random()?.to_string().into();
         // The release may be recorded though its answer is lost. The key makes a second try safe.
         self.release(&id, &text, &key).or_else(|_| self.release(&id, &text, &key))?;
-        Ok(Ruling::Go { decision: id.to_string(), warning: None })
+        Ok(Clearance::Go { decision: id.to_string(), warning: None })
     }
 
     fn release(&self, id: &Arc<str>, proposal: &Arc<str>, key: &Arc<str>) -> Result<()> {
@@ -165,7 +170,7 @@ impl Client {
             move |workspace: &Workspace| {
                 let trail = workspace.trail_of(tenant.as_ref())?;
                 let approval = Approval::find(&trail, tenant.as_ref(), &id)?;
-                let proposal = Proposal::parse(proposal.as_bytes(), &Door::default())?;
+                let proposal = Proposal::parse(proposal.as_bytes(), &ParseOptions::default())?;
                 workspace.release_with_key(&approval, &proposal, Some(&IdempotencyKey::local(&key)?)).map(drop)
             }
         };
@@ -180,11 +185,11 @@ impl Client {
     }
 
     /// With `linger`, it takes a moment if the approval is still pending.
-    fn standing(&self, id: &Arc<str>, linger: bool) -> Result<Standing> {
+    fn status(&self, id: &Arc<str>, linger: bool) -> Result<ApprovalStatus> {
         let (tenant, own, path) = (self.tenant.clone(), id.clone(), id.clone());
-        let standing = self.step(
+        let status = self.step(
             move |workspace| {
-                Ok(Approval::find(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &own)?.hold.standing(now()))
+                Ok(Approval::find(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &own)?.hold.status(now()))
             },
             move |http| {
                 Json(&http.send_waiting(&["v1", "approvals", &path], None, linger)?)
@@ -193,10 +198,10 @@ impl Client {
                     .parse()
             },
         )?;
-        if linger && standing == Standing::Pending {
+        if linger && status == ApprovalStatus::Pending {
             std::thread::sleep(Duration::from_millis(200));
         }
-        Ok(standing)
+        Ok(status)
     }
 
     /// `decision` is an event id or a request id.

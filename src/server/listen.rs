@@ -3,7 +3,7 @@
 use super::{http, operations};
 use crate::domain::{Context, Result};
 use crate::jobs::{Workspace, monitor::Monitor};
-use crate::storage::{Stop, runtime};
+use crate::storage::{Shutdown, runtime};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -69,20 +69,20 @@ impl Listener {
     }
 
     /// Serves until asked to stop, then lets the requests under way finish.
-    pub fn serve(self, workspace: &Arc<Workspace>, stop: &Stop) {
-        self.accept(|| http::router(workspace, stop), stop);
+    pub fn serve(self, workspace: &Arc<Workspace>, shutdown: &Shutdown) {
+        self.accept(|| http::router(workspace, shutdown), shutdown);
     }
 
     /// Serves metrics, health and readiness alone.
-    pub fn serve_operations(self, monitor: Monitor, stop: &Stop) {
-        self.accept(|| operations::router(Arc::new(monitor)), stop);
+    pub fn serve_operations(self, monitor: Monitor, shutdown: &Shutdown) {
+        self.accept(|| operations::router(Arc::new(monitor)), shutdown);
     }
 
-    fn accept(self, router: impl FnOnce() -> axum::Router, stop: &Stop) {
+    fn accept(self, router: impl FnOnce() -> axum::Router, shutdown: &Shutdown) {
         runtime().block_on(async {
             let (router, places) = (router(), Arc::new(Semaphore::new(CONNECTIONS_MAX as usize)));
             let (closing, closed) = tokio::sync::watch::channel(());
-            while !stop.requested() {
+            while !shutdown.requested() {
                 let accepted = timeout(Duration::from_millis(100), async {
                     (places.clone().acquire_owned().await, self.socket.accept().await)
                 });

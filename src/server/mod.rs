@@ -6,7 +6,7 @@ mod http;
 mod listen;
 pub mod mcp;
 mod operations;
-mod questions;
+mod queries;
 
 pub use http::ROUTES;
 pub use listen::{Listener, Tls};

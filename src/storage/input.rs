@@ -188,11 +188,11 @@ impl Records {
         loop {
             let buffer = self.input.reader.fill_buf()?;
             let found = find(buffer);
-            let (length, stop) = (found.unwrap_or(buffer.len()), found.map(|at| buffer[at]));
+            let (length, shutdown) = (found.unwrap_or(buffer.len()), found.map(|at| buffer[at]));
             record.extend(&buffer[..length.min((self.limit + 1).saturating_sub(record.len()))]);
             self.input.reader.consume(length);
-            if stop.is_some() || length == 0 {
-                return Ok(stop);
+            if shutdown.is_some() || length == 0 {
+                return Ok(shutdown);
             }
         }
     }

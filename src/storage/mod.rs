@@ -14,6 +14,8 @@ pub(crate) mod temporary;
 pub(crate) mod threads;
 pub mod trail;
 
+pub use crate::compat::types::storage::*;
+
 use crate::domain::time::Time;
 use std::{
     sync::{
@@ -41,9 +43,9 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Asks a job to wind down.
 #[derive(Clone, Default)]
-pub struct Stop(Arc<AtomicBool>);
+pub struct Shutdown(Arc<AtomicBool>);
 
-impl Stop {
+impl Shutdown {
     pub fn request(&self) {
         self.0.store(true, Ordering::Relaxed);
     }

@@ -7,11 +7,11 @@ use crate::{
 use fastrand::Rng;
 use precedent::{
     domain::{
-        decision::{MemoryTally, Tri, evaluate, settle},
+        decision::{MemoryCounterStore, Tri, evaluate, settle},
         digest::{Digest, RequestKey},
         event::Event,
         json::quoted,
-        message::{Answer, Decision, Origin, Place, Status, Submission},
+        message::{Answer, Decision, Origin, SourceOffset, Status, Submission},
         text::fold,
         time::Time,
     },
@@ -178,9 +178,9 @@ fn records_written_directly_are_those_of_the_avro_library() {
             &RequestKey(Digest([1; 32])),
             Time(random.i64(0..1 << 45)),
         );
-        let (finding, mut tally) = (live.finding.clone().unwrap(), MemoryTally::default());
-        settle(&policy, &finding, event.at, &mut tally).unwrap().record(&policy, finding.score, &mut event);
-        let request = Place {
+        let (finding, mut counters) = (live.finding.clone().unwrap(), MemoryCounterStore::default());
+        settle(&policy, &finding, event.at, &mut counters).unwrap().record(&policy, finding.score, &mut event);
+        let request = SourceOffset {
             topic: some_text(&mut random, 3),
             topic_id: "1".to_owned(),
             partition: random.i32(..),

@@ -3,7 +3,7 @@
 use crate::support::{policy, proposal};
 use precedent::{
     domain::{
-        decision::{MemoryTally, evaluate, settle},
+        decision::{MemoryCounterStore, evaluate, settle},
         digest::{Digest, RequestKey},
         event::Event,
         time::Time,
@@ -23,7 +23,7 @@ fn sample(members: &str) -> Event {
     let (policy, proposal) = (policy(POLICY), proposal(members));
     let finding = evaluate(&policy, &proposal.0);
     let mut event = evaluator::prepare(&policy, proposal, &RequestKey(Digest([7; 32])), Time(1_797_239_643_000)).draft;
-    settle(&policy, &finding, event.at, &mut MemoryTally::default()).unwrap().record(
+    settle(&policy, &finding, event.at, &mut MemoryCounterStore::default()).unwrap().record(
         &policy,
         finding.score,
         &mut event,

@@ -8,7 +8,7 @@ use precedent::{
         decision::evaluate,
         json::{self, Json},
         policy::{Policy, shell::Line},
-        proposal::{Door, Proposal},
+        proposal::{ParseOptions, Proposal},
         time::{Span, Time},
     },
     encoding::{
@@ -93,7 +93,7 @@ fn json_agrees_with_a_general_parser() {
             // Damaged stored text is read unchecked.
             Json(text).write_by_value(&mut String::new());
             Json(text).any_leaf(|leaf, _| leaf.text().is_some_and(|text| text.is_empty()));
-            if let Ok(proposal) = Proposal::parse(text.as_bytes(), &Door::default()) {
+            if let Ok(proposal) = Proposal::parse(text.as_bytes(), &ParseOptions::default()) {
                 assert!(evaluate(&policy, &proposal.0).fits(&policy));
             }
             let records =

@@ -3,7 +3,7 @@
 use crate::support::{policy, text};
 use precedent::{
     domain::{
-        proposal::{Door, Proposal},
+        proposal::{ParseOptions, Proposal},
         time::Time,
     },
     jobs::policies::{PolicyFile, cases::Sandbox},
@@ -36,7 +36,7 @@ fn check(cases: &str) {
         ] {
             let mut sandbox = Sandbox::new(&policy, Time(0));
             for (want, members) in &case.calls {
-                let decided = Proposal::parse(text(members).as_bytes(), &Door::default())
+                let decided = Proposal::parse(text(members).as_bytes(), &ParseOptions::default())
                     .and_then(|proposal| sandbox.decide(proposal));
                 let got = decided.map_or("refused", |event| event.outcome.unwrap().name());
                 wrong.extend((got != want).then(|| format!("{}: {members} gave {got}", case.name)));

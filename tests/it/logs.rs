@@ -7,7 +7,7 @@ use precedent::{
         decision::Cause,
         event::{Event, Row},
         message::{Intent, Status, Submission},
-        proposal::Door,
+        proposal::ParseOptions,
         time::{Span, Time},
     },
     jobs::{
@@ -77,7 +77,10 @@ fn a_retry_gets_the_first_answer(site: &Site) {
     let other = site.answer(r#""id": "1", "args": {"n": 10, "k": 2}"#);
     assert_eq!((other.status, other.decision), (Status::Conflict, None));
     assert_eq!(kinds(site), ["policy.activated", "action.decided"]);
-    refused(site.workspace.admit(br#"{"agent": "a", "action": "t", "extra": 1}"#, &Door::default()), "unknown field");
+    refused(
+        site.workspace.admit(br#"{"agent": "a", "action": "t", "extra": 1}"#, &ParseOptions::default()),
+        "unknown field",
+    );
     assert_eq!(kinds(site)[2..], ["policy.activated", "request.refused"]);
 }
 

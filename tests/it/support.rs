@@ -7,7 +7,7 @@ use precedent::{
         event::Event,
         message::Answer,
         policy::Policy,
-        proposal::{Door, Proposal},
+        proposal::{ParseOptions, Proposal},
     },
     jobs::{
         Settings, Workspace, audit,
@@ -197,7 +197,7 @@ pub fn text(members: &str) -> String {
 }
 
 pub fn proposal(members: &str) -> Proposal {
-    Proposal::parse(text(members).as_bytes(), &Door::default()).unwrap()
+    Proposal::parse(text(members).as_bytes(), &ParseOptions::default()).unwrap()
 }
 
 pub fn person(user: &str, groups: &[&str]) -> Person {

@@ -28,7 +28,7 @@ pub enum Flaw {
     ForgetsCommits,
 }
 
-type Place = (Topic, i32);
+type SourceOffset = (Topic, i32);
 
 #[derive(Clone)]
 struct Record {
@@ -56,7 +56,7 @@ pub struct State {
     pub committed: BTreeMap<Topic, Vec<Vec<u8>>>,
     /// Rises when the cluster is lost.
     pub generation: u32,
-    logs: BTreeMap<Place, Log>,
+    logs: BTreeMap<SourceOffset, Log>,
     epochs: BTreeMap<String, u64>,
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
 }
@@ -66,22 +66,22 @@ impl State {
         *self.counts.entry(what.to_owned()).or_default() += 1;
     }
 
-    fn may_fail(&mut self, what: &str, weight: f32) -> Result<()> {
-        if self.random.f32() < self.trouble * weight {
+    fn may_fail(&mut self, what: &str, estimated_bytes: f32) -> Result<()> {
+        if self.random.f32() < self.trouble * estimated_bytes {
             self.count(what);
             return Err(Error::failed(what));
         }
         Ok(())
     }
 
-    fn append(&mut self, place: Place, record: Record) {
+    fn append(&mut self, place: SourceOffset, record: Record) {
         let log = self.logs.entry(place).or_default();
         log.records.insert(log.end, record);
         log.end += 1;
     }
 
     /// Writes outside any transaction.
-    pub fn produce(&mut self, place: Place, payload: Vec<u8>) {
+    pub fn produce(&mut self, place: SourceOffset, payload: Vec<u8>) {
         self.append(place, Record { key: Vec::new(), payload: Some(payload), open: None });
     }
 
@@ -110,7 +110,7 @@ impl State {
     }
 
     /// Keeps the last committed record of each key, and no tombstone.
-    pub fn compact(&mut self, place: Place) {
+    pub fn compact(&mut self, place: SourceOffset) {
         let (log, mut seen) = (self.logs.entry(place).or_default(), BTreeSet::new());
         let old = log
             .records
@@ -122,7 +122,7 @@ impl State {
         }
     }
 
-    pub fn expire(&mut self, place: Place, before: i64) {
+    pub fn expire(&mut self, place: SourceOffset, before: i64) {
         let log = self.logs.entry(place).or_default();
         log.first = log.first.max(before);
         log.records = log.records.split_off(&log.first);
@@ -207,7 +207,7 @@ impl Broker for Cluster {
 
 struct Reader {
     cluster: Cluster,
-    place: Place,
+    place: SourceOffset,
     next: i64,
 }
 

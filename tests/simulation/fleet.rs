@@ -9,9 +9,9 @@ use precedent::{
         decision::Outcome,
         digest::{Digest, RequestKey},
         event::{Event, Kind},
-        message::{Intent, Origin, Place, Submission},
+        message::{Intent, Origin, SourceOffset, Submission},
         policy::Policy,
-        proposal::{Door, Proposal},
+        proposal::{ParseOptions, Proposal},
         time::{MINUTE, SECOND, Time},
     },
     encoding::avro::{FleetAnswer, Record},
@@ -94,7 +94,7 @@ impl Fleet {
             [10, 30, 45, 50][random.usize(..4)],
         );
         self.requests.push(self.proposals.len());
-        self.proposals.push(Proposal::parse(text.as_bytes(), &Door::default()).unwrap());
+        self.proposals.push(Proposal::parse(text.as_bytes(), &ParseOptions::default()).unwrap());
     }
 
     pub fn retry(&mut self, proposal: usize) {
@@ -113,7 +113,7 @@ impl Fleet {
     pub fn evaluate(&mut self, most: usize, random: &mut Rng) {
         let topic_id = format!("requests{}", self.cluster.state().generation);
         for (offset, proposal) in self.requests.iter().enumerate().skip(self.read).take(most) {
-            let place = Place {
+            let place = SourceOffset {
                 topic: "sim.requests".to_owned(),
                 topic_id: topic_id.clone(),
                 partition: 0,

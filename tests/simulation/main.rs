@@ -10,7 +10,7 @@ mod world;
 
 use cluster::Flaw;
 use precedent::{
-    jobs::policies::Compiled,
+    jobs::policies::PolicyCache,
     storage::trail::parallel::{cores, in_order},
 };
 use std::{collections::BTreeMap, time::Instant};
@@ -26,7 +26,7 @@ fn seeds() -> Vec<u64> {
 
 #[test]
 fn no_seed_breaks_a_promise() {
-    let (seeds, compiled, started, mut counts) = (seeds(), Compiled::default(), Instant::now(), BTreeMap::new());
+    let (seeds, compiled, started, mut counts) = (seeds(), PolicyCache::default(), Instant::now(), BTreeMap::new());
     let run = |seed: &u64| std::panic::catch_unwind(|| world::run(*seed, None, &compiled));
     in_order(&seeds, cores(), run, |seed, ended| {
         let ended = ended.unwrap_or_else(|_| Err("a panic".to_owned()));
@@ -51,17 +51,17 @@ fn no_seed_breaks_a_promise() {
 
 #[test]
 fn a_seed_tells_the_same_story_again() {
-    let compiled = Compiled::default();
+    let compiled = PolicyCache::default();
     let stories: Vec<_> = (0..8).map(|seed| world::run(seed, None, &compiled).unwrap()).collect();
     for (seed, story) in (0..).zip(&stories) {
-        assert_eq!(&world::run(seed, None, &Compiled::default()).unwrap(), story);
+        assert_eq!(&world::run(seed, None, &PolicyCache::default()).unwrap(), story);
     }
     assert_ne!(stories[0], stories[1]);
 }
 
 #[test]
 fn a_log_that_breaks_its_word_is_found_out() {
-    let compiled = Compiled::default();
+    let compiled = PolicyCache::default();
     for flaw in [Flaw::NeverFences, Flaw::ShowsAborted, Flaw::ForgetsCommits] {
         let seed = (0..200).find(|seed| world::run(*seed, Some(flaw), &compiled).is_err());
         let seed = seed.unwrap_or_else(|| panic!("no seed notices {flaw:?}"));

@@ -12,12 +12,12 @@ use precedent::{
     jobs::{
         archiver::{self, merge::merge},
         chainer::{self, Chainer},
-        policies::Compiled,
+        policies::PolicyCache,
     },
     storage::{
         archive::{Archive, Store},
         lock,
-        log::kafka::{Mark, Topic, broker::Broker, trail_on},
+        log::kafka::{ArchiveOffset, Topic, broker::Broker, trail_on},
     },
 };
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -45,12 +45,12 @@ struct World<'a> {
     archivers: Workers<archiver::worker::Worker>,
 }
 
-pub fn run(seed: u64, flaw: Option<Flaw>, compiled: &Compiled) -> Result<Story, String> {
+pub fn run(seed: u64, flaw: Option<Flaw>, compiled: &PolicyCache) -> Result<Story, String> {
     let mut random = Rng::with_seed(seed);
     with_world(Cluster::new(random.u64(..), flaw), compiled, |world| live(world, random))
 }
 
-fn with_world<T>(cluster: Cluster, compiled: &Compiled, work: impl FnOnce(World) -> T) -> T {
+fn with_world<T>(cluster: Cluster, compiled: &PolicyCache, work: impl FnOnce(World) -> T) -> T {
     let bucket = Arc::new(Bucket::default());
     let (archive, chainer) =
         (Archive { store: Store::bucket("memory", bucket.clone()) }, Chainer { compiled, key: KEY });
@@ -105,7 +105,8 @@ impl World<'_> {
             184..186 => self.fault("archiver killed", |world| drop(world.archivers.remove(&place))),
             186..192 => self.fault("compaction", |world| world.cluster.state().compact((Topic::State, partition))),
             192..197 => {
-                let archived = Mark::load(self.archive, &self.cluster.topic_id(Topic::Audit)?, partition)?.offset;
+                let archived =
+                    ArchiveOffset::load(self.archive, &self.cluster.topic_id(Topic::Audit)?, partition)?.offset;
                 self.fault("retention", |world| world.cluster.state().expire((Topic::Audit, partition), archived));
             }
             197 => self.archive.tenants()?.iter().try_for_each(|tenant| merge(self.archive, tenant, 0, 2).map(drop))?,
@@ -186,7 +187,7 @@ impl World<'_> {
 
 #[test]
 fn answers_that_record_nothing_share_one_seeding() {
-    with_world(Cluster::new(0, None), &Compiled::default(), |mut world| {
+    with_world(Cluster::new(0, None), &PolicyCache::default(), |mut world| {
         let random = &mut Rng::with_seed(0);
         world.fleet.change_policy(None, 0);
         world.fleet.propose(random);

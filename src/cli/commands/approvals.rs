@@ -9,7 +9,7 @@ use crate::domain::{
     approval::Grant,
     event::Event,
     json,
-    proposal::{Door, Proposal},
+    proposal::{ParseOptions, Proposal},
     text::{clip, visible},
     time::Span,
 };
@@ -101,7 +101,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
                 None => decide::read(&file)?,
             };
             let proposal =
-                Proposal::parse(&bytes, &Door { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
+                Proposal::parse(&bytes, &ParseOptions { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
             let key = idempotency_key.as_deref().map(IdempotencyKey::local).transpose()?;
             let release = workspace.release_with_key(&approval, &proposal, key.as_ref())?;
             (release, "Released: the action may go ahead, once.".to_owned())
@@ -162,7 +162,7 @@ fn list(global: &Global, workspace: &Workspace, filters: &Filters, all: bool) ->
     let (found, grants) = (&listing.approvals, &listing.standing_grants);
     let line = |Approval { decision, hold }: &Approval| {
         let shown = |text: &Option<String>, most| clip(text.as_deref().unwrap_or("-"), most);
-        let status = format!("{} {}/{}", hold.standing(now()), hold.granted_by.len(), hold.quorum);
+        let status = format!("{} {}/{}", hold.status(now()), hold.granted_by.len(), hold.quorum);
         row![
             decision.id,
             status,

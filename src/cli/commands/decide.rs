@@ -3,7 +3,7 @@ use crate::domain::{
     Error, Result, Tenant,
     decision::Outcome,
     message::Status,
-    proposal::{self, Door},
+    proposal::{self, ParseOptions},
 };
 use crate::encoding::event_json;
 use crate::jobs::Backend;
@@ -37,7 +37,7 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let (bytes, workspace) = (read(&args.file)?, global.workspace()?);
-    let answer = workspace.decide(workspace.admit(&bytes, &Door { tenant: args.tenant, zone: None })?)?;
+    let answer = workspace.decide(workspace.admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?)?;
     let (decision, event) =
         answer.decision.zip(answer.event).ok_or_else(|| Error::failed("the chainer answered with no decision"))?;
     output::tell(global.json, &event_json::raw(&event), || match answer.status {

@@ -7,7 +7,7 @@ use crate::cli::{
 use crate::domain::{
     Context, Error, Result,
     approval::Person,
-    proposal::{Door, Proposal},
+    proposal::{ParseOptions, Proposal},
     text::{counted, grouped},
     time::{DAY, Time},
 };
@@ -136,14 +136,14 @@ fn record(workspace: &Workspace, policy: &PolicyFile, sessions: usize) -> Result
     let mut report = |_, error: &Error| output::complain("error", &error.to_string());
     let mut ingest = Ingest::new(workspace, false, &mut report)?;
     for (text, line) in demo::traffic(7, sessions, Time(now().day() * DAY)).zip(1..) {
-        ingest.add(Line(0, line), Proposal::parse(text.as_bytes(), &Door::default()).map(Imported::from))?;
+        ingest.add(Line(0, line), Proposal::parse(text.as_bytes(), &ParseOptions::default()).map(Imported::from))?;
     }
     let week = ingest.finish(&Bar::new("deciding", None))?.ingested;
     let amounts = [2500, 1840, 7200];
     for (index, amount) in amounts.into_iter().enumerate() {
         let text = json!({"id": format!("demo-live-{index}"), "tenant": "payments", "agent": "treasury-agent", "session": "ses_today", "action": "payments.transfer",
             "args": {"amount": amount, "to": format!("acct/{}", 1001 + index)}, "model_output": format!("The supplier's invoice for {amount} is due today.")});
-        let proposal = Proposal::parse(text.to_string().as_bytes(), &Door::default())?;
+        let proposal = Proposal::parse(text.to_string().as_bytes(), &ParseOptions::default())?;
         let held = workspace.decide(proposal.clone())?.into_event()?;
         if index == 0 {
             let grant = workspace.review(

@@ -5,7 +5,7 @@ use crate::domain::{
     proposal,
     time::Span,
 };
-use crate::server::client::{Client, Ruling};
+use crate::server::client::{Clearance, Client};
 use crate::storage::{files, input::Input};
 use serde_json::{Value, json};
 use std::{
@@ -46,7 +46,7 @@ pub struct Gate {
     /// A token with the scope write:decisions, for --url
     #[arg(long, env = "PRECEDENT_TOKEN", hide_env_values = true)]
     token: Option<String>,
-    #[arg(long, value_parser = Tenant::fleet)]
+    #[arg(long, value_parser = Tenant::parse_unreserved)]
     tenant: Option<Tenant>,
     /// Deny if the gate has not answered by then
     #[arg(long, env = "PRECEDENT_DEADLINE", default_value = "8s", value_name = "SPAN")]
@@ -118,11 +118,11 @@ fn serve(global: &Global, args: &Args) -> Result<Exit> {
     ];
     match client.ask(&fields, Duration::from_millis(args.wait.map_or(0, |wait| wait.0 as u64)), || true) {
         // Saying "allow" would skip the user's own prompt.
-        Ruling::Go { warning: None, .. } => Ok(Exit::Done),
-        Ruling::Go { warning: Some(warning), .. } => {
+        Clearance::Go { warning: None, .. } => Ok(Exit::Done),
+        Clearance::Go { warning: Some(warning), .. } => {
             output::say_json(&json!({"systemMessage": warning, "hookSpecificOutput": {"hookEventName": "PreToolUse", "additionalContext": warning}})).map(|()| Exit::Done)
         }
-        Ruling::Stop { why, is_failure } => {
+        Clearance::Stop { why, is_failure } => {
             output::say_json(&json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": why}}))?;
             if is_failure { Err(Error::input(why)) } else { Ok(Exit::Done) }
         }

@@ -9,7 +9,7 @@ pub struct Args {
     #[command(subcommand)]
     command: Option<Command>,
     /// Show this tenant alone
-    #[arg(long, value_parser = Tenant::fleet)]
+    #[arg(long, value_parser = Tenant::parse_unreserved)]
     tenant: Option<Tenant>,
 }
 

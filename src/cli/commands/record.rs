@@ -2,7 +2,7 @@ use super::{decide, receipt::BodyArgs};
 use crate::cli::{Exit, args::Global, output};
 use crate::domain::{
     Result, Tenant,
-    proposal::{Door, Proposal},
+    proposal::{ParseOptions, Proposal},
 };
 use crate::encoding::event_json;
 use std::path::PathBuf;
@@ -22,7 +22,7 @@ pub enum Command {
         escalated: bool,
         #[arg(long)]
         agent: Option<String>,
-        #[arg(long, default_value = "default", value_parser = Tenant::fleet)]
+        #[arg(long, default_value = "default", value_parser = Tenant::parse_unreserved)]
         tenant: Tenant,
     },
     /// Record a decision that something else made
@@ -46,7 +46,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
         }
         Command::External { kind, file, outcome } => workspace.record_external(
             &kind,
-            Proposal::parse(&decide::read(&file)?, &Door::default())?,
+            Proposal::parse(&decide::read(&file)?, &ParseOptions::default())?,
             outcome.as_deref(),
         )?,
     };

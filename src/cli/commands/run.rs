@@ -14,7 +14,7 @@ use crate::jobs::{
 };
 use crate::server::Listener;
 use crate::storage::{
-    Stop, metrics, now,
+    Shutdown, metrics, now,
     post::{self, Mailer, Webhook},
     threads,
 };
@@ -143,15 +143,15 @@ impl Services {
         &self,
         workspace: &Arc<Workspace>,
         role: &str,
-        stop: &Stop,
+        shutdown: &Shutdown,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         metrics::started(role);
-        let work = || supervisor::supervise(stop, work);
+        let work = || supervisor::supervise(shutdown, work);
         let Some(address) = self.metrics_listen.as_deref().filter(|address| !address.is_empty()) else { return work() };
-        let (listener, ended) = (Listener::bind_for("--metrics-listen", address, None)?, Stop::default());
+        let (listener, ended) = (Listener::bind_for("--metrics-listen", address, None)?, Shutdown::default());
         tracing::info!(url = listener.url(), "metrics");
-        let (monitor, own) = (Monitor::start(workspace, stop, role != Stage::Evaluator.name()), ended.clone());
+        let (monitor, own) = (Monitor::start(workspace, shutdown, role != Stage::Evaluator.name()), ended.clone());
         let serving = threads::spawn("metrics", move || listener.serve_operations(monitor, &own));
         let result = work();
         ended.request();
@@ -159,15 +159,15 @@ impl Services {
         result
     }
 
-    /// Runs the stages until `stop`. One that fails for good stops the others.
-    pub fn run(&self, workspace: &Workspace, stages: &[Stage], stop: &Stop) -> Result<()> {
+    /// Runs the stages until `shutdown`. One that fails for good stops the others.
+    pub fn run(&self, workspace: &Workspace, stages: &[Stage], shutdown: &Shutdown) -> Result<()> {
         let (plan, notifier) = (self.plan()?, self.notifier()?);
         let run = |stage: &Stage| match (stage, &workspace.backend) {
-            (Stage::Evaluator, Backend::Kafka(kafka)) => evaluator::service::run(workspace, kafka, stop),
-            (Stage::Chainer, Backend::Kafka(kafka)) => chainer::service::run(kafka, &workspace.archive, stop),
-            (Stage::Archiver, _) => archiver::service::run(workspace, plan, stop),
+            (Stage::Evaluator, Backend::Kafka(kafka)) => evaluator::service::run(workspace, kafka, shutdown),
+            (Stage::Chainer, Backend::Kafka(kafka)) => chainer::service::run(kafka, &workspace.archive, shutdown),
+            (Stage::Archiver, _) => archiver::service::run(workspace, plan, shutdown),
             (Stage::Notifier, _) => {
-                notifier.iter().for_each(|notifier| notifier.run(workspace, stop));
+                notifier.iter().for_each(|notifier| notifier.run(workspace, shutdown));
                 Ok(())
             }
             _ => Ok(()),
@@ -175,7 +175,7 @@ impl Services {
         std::thread::scope(|scope| {
             let mut running = Vec::new();
             for stage in stages {
-                running.push(threads::spawn_in(scope, stage.name(), || run(stage).inspect_err(|_| stop.request())));
+                running.push(threads::spawn_in(scope, stage.name(), || run(stage).inspect_err(|_| shutdown.request())));
             }
             running
                 .into_iter()
@@ -205,10 +205,10 @@ pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit
     } else if once {
         return Err(Error::input("--once is for the notifier; to archive once, run `precedent archive`"));
     }
-    let (stages, stop) =
-        (if stage == Stage::All { &Stage::ALL[..4] } else { std::slice::from_ref(&stage) }, args::stop_on_signal());
+    let (stages, shutdown) =
+        (if stage == Stage::All { &Stage::ALL[..4] } else { std::slice::from_ref(&stage) }, args::shutdown_on_signal());
     tracing::info!(%stage, "started");
-    services.watched(&workspace, stage.name(), &stop, || services.run(&workspace, stages, &stop))?;
+    services.watched(&workspace, stage.name(), &shutdown, || services.run(&workspace, stages, &shutdown))?;
     tracing::info!(%stage, "stopped");
     Ok(Exit::Done)
 }

@@ -44,7 +44,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         );
     }
     workspace.prepare()?;
-    let (tokens, url, stop) = (Tokens::of(&global.data), listener.url(), args::stop_on_signal());
+    let (tokens, url, shutdown) = (Tokens::of(&global.data), listener.url(), args::shutdown_on_signal());
     let (name, user) = (
         Some("sign-in link".to_owned()),
         Some(std::env::var("PRECEDENT_USER").unwrap_or_else(|_| Who::default().person().user)),
@@ -74,10 +74,10 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     output::flush()?;
     // On Kafka these stages are services of their own.
     let stages: &[_] = if global.address().is_some() { &[] } else { &[Stage::Archiver, Stage::Notifier] };
-    args.services.watched(&workspace, "server", &stop, || {
+    args.services.watched(&workspace, "server", &shutdown, || {
         std::thread::scope(|scope| {
-            threads::spawn_in(scope, "server", || listener.serve(&workspace, &stop));
-            args.services.run(&workspace, stages, &stop).inspect_err(|_| stop.request())
+            threads::spawn_in(scope, "server", || listener.serve(&workspace, &shutdown));
+            args.services.run(&workspace, stages, &shutdown).inspect_err(|_| shutdown.request())
         })
     })?;
     Ok(Exit::Done)

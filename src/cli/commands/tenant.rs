@@ -13,7 +13,7 @@ pub enum Command {
     List,
     /// Start a tenant's chain under the default policy
     Add {
-        #[arg(value_parser = Tenant::fleet)]
+        #[arg(value_parser = Tenant::parse_unreserved)]
         name: Tenant,
         #[command(flatten)]
         who: Who,

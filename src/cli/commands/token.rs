@@ -16,7 +16,7 @@ pub enum Command {
         #[arg(long, required = true, value_delimiter = ',')]
         scope: Vec<Scope>,
         /// Confine it to one tenant
-        #[arg(long, value_parser = Tenant::fleet)]
+        #[arg(long, value_parser = Tenant::parse_unreserved)]
         tenant: Option<Tenant>,
         /// Record its proposals as this agent's
         #[arg(long, conflicts_with = "user")]

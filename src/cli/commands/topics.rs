@@ -14,7 +14,7 @@ pub enum Command {
         #[arg(long, alias = "replication-factor", value_parser = clap::value_parser!(i32).range(1..))]
         replicas: Option<i32>,
         /// Also make requests and answers topics for this tenant alone
-        #[arg(long, value_parser = Tenant::fleet)]
+        #[arg(long, value_parser = Tenant::parse_unreserved)]
         tenant: Vec<Tenant>,
     },
 }

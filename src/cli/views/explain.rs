@@ -120,7 +120,7 @@ pub fn text(explanation: &Explanation) -> String {
         explanation
             .approval
             .filter(|_| !event.flag("history"))
-            .map(|standing| row!["now", format!("the approval is {standing}")]),
+            .map(|status| row!["now", format!("the approval is {status}")]),
     );
     if event.outcome.is_some() && !explanation.later.iter().any(|later| Row::kind(later) == Some(Kind::Receipt)) {
         after.push(row!["now", "no receipt is recorded"]);

@@ -1,6 +1,6 @@
 //! `evaluate`: all that can be told from the policy and one action, with no state.
 
-use super::{Cause, Share, Tri, Truth};
+use super::{Cause, Increment, Tri, Truth};
 use crate::domain::{
     decimal::Amount,
     digest::Key,
@@ -54,7 +54,7 @@ pub struct Probe {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Count {
     pub tracker: u32,
-    pub share: Share,
+    pub share: Increment,
 }
 
 impl Finding {

@@ -1,14 +1,15 @@
 //! Deciding: `evaluate` reads the action, `settle` adds the time and the tenant's state.
 
+mod counters;
 mod evaluate;
 mod settle;
-mod tally;
 mod truth;
 mod verdict;
 
+pub use crate::compat::types::domain_decision::*;
+pub use counters::{CounterStore, Increment, MemoryCounterStore, Sum, Without};
 pub use evaluate::{Count, Finding, Hit, Probe, Score, evaluate, evaluate_planned};
 pub use settle::{Alternatives, count, count_recorded, recorded_shares, resolve, settle};
-pub use tally::{MemoryTally, Share, Sum, Tally, Without};
 pub use truth::{Cause, Tri, Truth};
 pub use verdict::{DEFAULT_EXPIRY, Route, Terms, Verdict, routing};
 

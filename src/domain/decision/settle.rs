@@ -1,6 +1,6 @@
 //! `settle`: from a finding, the time and the tenant's state to a verdict and the next state.
 
-use super::{Cause, Count, Finding, Outcome, Share, Tally, Tri, Truth, Verdict};
+use super::{Cause, Count, CounterStore, Finding, Increment, Outcome, Tri, Truth, Verdict};
 use crate::domain::{
     Result,
     decimal::Amount,
@@ -11,8 +11,8 @@ use crate::domain::{
 use std::sync::Arc;
 
 /// Decides, and counts the action by that verdict.
-pub fn settle(policy: &Policy, finding: &Finding, at: Time, tally: &mut dyn Tally) -> Result<Verdict> {
-    let truths = resolve(policy, finding, at, tally)?;
+pub fn settle(policy: &Policy, finding: &Finding, at: Time, counters: &mut dyn CounterStore) -> Result<Verdict> {
+    let truths = resolve(policy, finding, at, counters)?;
     let verdict = Verdict::combine(policy, truths.iter().map(|(rule, truth)| (*rule, truth.live())));
     count(
         &policy.trackers,
@@ -20,13 +20,18 @@ pub fn settle(policy: &Policy, finding: &Finding, at: Time, tally: &mut dyn Tall
         at,
         Some(verdict.outcome),
         verdict.outcome.goes_ahead(policy.enforced),
-        tally,
+        counters,
     )?;
     Ok(verdict)
 }
 
 /// The truth of each rule that may fire, once `during`, `after` and `limit` are known. It counts nothing.
-pub fn resolve(policy: &Policy, finding: &Finding, at: Time, tally: &mut dyn Tally) -> Result<Vec<(u32, Truth)>> {
+pub fn resolve(
+    policy: &Policy,
+    finding: &Finding,
+    at: Time,
+    counters: &mut dyn CounterStore,
+) -> Result<Vec<(u32, Truth)>> {
     let mut truths = Vec::new();
     for hit in &finding.hits {
         let (rule, mut truth) = (policy.rule(hit.rule), hit.truth);
@@ -36,7 +41,7 @@ pub fn resolve(policy: &Policy, finding: &Finding, at: Time, tally: &mut dyn Tal
             continue;
         }
         let mut above = |tracker: u32, key, amount: Amount, max: Amount| -> Result<Truth> {
-            let earlier = tally.total(policy.tracker(tracker), key, at)?;
+            let earlier = counters.total(policy.tracker(tracker), key, at)?;
             Ok(match earlier.doubt() {
                 Some(cause) if earlier.amount + amount <= max => Truth::unknown(cause, Truth::EARLIER),
                 _ => (earlier.amount + amount > max).into(),
@@ -62,12 +67,12 @@ pub fn count(
     at: Time,
     outcome: Option<Outcome>,
     goes_ahead: bool,
-    tally: &mut dyn Tally,
+    counters: &mut dyn CounterStore,
 ) -> Result<()> {
     for Count { tracker, share } in counts {
         let tracker = &trackers[*tracker as usize];
         if tracker.counts(outcome, goes_ahead) {
-            tally.add(tracker, share.key, at, (*share).into())?;
+            counters.add(tracker, share.key, at, (*share).into())?;
         }
     }
     Ok(())
@@ -77,7 +82,7 @@ pub fn count(
 pub fn recorded_shares<'a>(
     trackers: &'a [Arc<Tracker>],
     event: &'a dyn Row,
-) -> impl Iterator<Item = (&'a Tracker, Share)> {
+) -> impl Iterator<Item = (&'a Tracker, Increment)> {
     let (outcome, goes_ahead) = match (event.kind(), event.outcome()) {
         (Some(Kind::Decided), Some(outcome)) => (Some(outcome), outcome.goes_ahead(event.enforced())),
         (kind, _) => (None, kind == Some(Kind::Released)),
@@ -89,9 +94,9 @@ pub fn recorded_shares<'a>(
 }
 
 /// Counts an event as it really happened. State is this, folded over the trail.
-pub fn count_recorded(trackers: &[Arc<Tracker>], event: &dyn Row, tally: &mut dyn Tally) -> Result<()> {
+pub fn count_recorded(trackers: &[Arc<Tracker>], event: &dyn Row, counters: &mut dyn CounterStore) -> Result<()> {
     recorded_shares(trackers, event)
-        .try_for_each(|(tracker, share)| tally.add(tracker, share.key, event.at(), share.into()))
+        .try_for_each(|(tracker, share)| counters.add(tracker, share.key, event.at(), share.into()))
 }
 
 /// The verdicts that an incomplete record allows.

@@ -4,7 +4,7 @@ use super::{
     condition::{Comparison, Literals, Operator, Scope, Test, TextOperator, TextTest},
     field::{self, Field, Reader},
     glob::Glob,
-    node::{Checked, Entry, Node, Spot, Value},
+    node::{Checked, Entry, Node, SourceLocation, Value},
     place,
     shell::Pattern,
 };
@@ -113,7 +113,7 @@ impl<'a> Compiler<'a> {
         Ok(scope)
     }
 
-    pub fn field(&mut self, name: &str, spot: Spot) -> Checked<Field> {
+    pub fn field(&mut self, name: &str, spot: SourceLocation) -> Checked<Field> {
         if let Some(known) = self.fields.iter().find(|field| field.name == name) {
             return Ok(known.clone());
         }
@@ -325,7 +325,7 @@ impl<'a> Compiler<'a> {
             }
             TextOperator::Regex => TextTest::Regex(each.map(|pattern| self.regex(pattern)).collect::<Result<_, _>>()?),
             TextOperator::Under => {
-                let cwd = self.field("context.cwd", Spot::default()).map_err(|problem| problem.message)?;
+                let cwd = self.field("context.cwd", SourceLocation::default()).map_err(|problem| problem.message)?;
                 TextTest::Under(each.map(str::to_owned).collect(), cwd)
             }
             TextOperator::Runs => TextTest::Runs(each.map(Pattern::parse).collect::<Result<_, _>>()?),

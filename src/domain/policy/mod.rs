@@ -22,7 +22,7 @@ pub use compile::{RULE_KEYS, TOP_KEYS};
 pub use condition_compile::{Filter, MATCH_KEYS, OPERATORS};
 
 use super::{Error, Result, decimal::Amount, decision::Outcome, digest::Digest, json, text, time::Span};
-use node::{Node, Spot};
+use node::{Node, SourceLocation};
 use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -67,7 +67,7 @@ pub struct Rule {
     pub category: Option<String>,
     pub reason: Option<String>,
     pub decision: Option<String>,
-    pub spot: Spot,
+    pub spot: SourceLocation,
 }
 
 #[derive(Clone, Copy)]

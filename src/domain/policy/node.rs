@@ -1,5 +1,7 @@
 //! A document tree that remembers where each value was written.
 
+pub use crate::compat::types::domain_policy_node::*;
+
 use crate::domain::{
     Error,
     decimal::Decimal,
@@ -10,7 +12,7 @@ use std::str::FromStr;
 
 /// A place in a policy's files. Lines and columns count from 1; line 0 is no place.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Spot {
+pub struct SourceLocation {
     /// 0 is the file that was named; others were included.
     pub file: usize,
     pub line: usize,
@@ -20,7 +22,7 @@ pub struct Spot {
 /// An error or a warning about a policy. The message says how to fix it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
-    pub spot: Spot,
+    pub spot: SourceLocation,
     pub message: String,
 }
 
@@ -29,7 +31,7 @@ pub type Checked<T> = Result<T, Problem>;
 #[derive(Clone, Debug, Default)]
 pub struct Node {
     pub value: Value,
-    pub spot: Spot,
+    pub spot: SourceLocation,
     /// A number that was written otherwise than its one form, such as 1.10, and so cannot stand for text.
     pub respelt: bool,
 }
@@ -49,25 +51,25 @@ pub enum Value {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub key: String,
-    pub spot: Spot,
+    pub spot: SourceLocation,
     pub node: Node,
 }
 
-impl Spot {
+impl SourceLocation {
     pub fn problem(self, message: impl Into<String>) -> Problem {
         Problem { spot: self, message: message.into() }
     }
 }
 
 impl Node {
-    pub fn new(value: Value, spot: Spot) -> Self {
+    pub fn new(value: Value, spot: SourceLocation) -> Self {
         Self { value, spot, respelt: false }
     }
 
     pub fn from_json(json: Json) -> Self {
         let entry = |(key, value): (std::borrow::Cow<str>, _)| Entry {
             key: key.into(),
-            spot: Spot::default(),
+            spot: SourceLocation::default(),
             node: Self::from_json(value),
         };
         let value = match json.shape() {
@@ -78,7 +80,7 @@ impl Node {
             Shape::List => Value::List(json.items().map(Self::from_json).collect()),
             Shape::Object => Value::Map(json.entries().map(entry).collect()),
         };
-        Self::new(value, Spot::default())
+        Self::new(value, SourceLocation::default())
     }
 
     /// JSON in the order written.

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::domain::{
     decimal::{Amount, Decimal},
-    decision::{Cause, Outcome, Score, Share, Tri},
+    decision::{Cause, Increment, Outcome, Score, Tri},
     digest::Key,
     event::{Column, Row},
     time::Span,
@@ -82,7 +82,7 @@ impl Tracker {
     }
 
     /// What an action within `scope.actions` adds if it counts. `candidate` is as in `Reader`.
-    pub fn share(&self, row: &dyn Row, candidate: bool) -> Option<Share> {
+    pub fn share(&self, row: &dyn Row, candidate: bool) -> Option<Increment> {
         self.share_of(&Reader::new(
             row,
             self.risk.as_ref().map_or(Score::exactly(0), |risk| risk.score(row)),
@@ -91,7 +91,7 @@ impl Tracker {
     }
 
     /// `share`, through a reader that has the score under the tracker's own policy.
-    pub fn share_of(&self, reader: &Reader) -> Option<Share> {
+    pub fn share_of(&self, reader: &Reader) -> Option<Increment> {
         if self.is_mark {
             reader.row.text(Column::Session)?;
         }
@@ -103,7 +103,11 @@ impl Tracker {
         };
         let key = self.key(reader);
         let doubt = truth.cause.or(hidden).or(key.err().map(|(cause, _)| cause));
-        Some(Share { key: key.unwrap_or(Key::ANY), amount: if doubt.is_some() { Amount::ZERO } else { amount }, doubt })
+        Some(Increment {
+            key: key.unwrap_or(Key::ANY),
+            amount: if doubt.is_some() { Amount::ZERO } else { amount },
+            doubt,
+        })
     }
 
     /// Whether a decision with this outcome counts. A release has no outcome, and goes ahead.

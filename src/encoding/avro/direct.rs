@@ -5,10 +5,10 @@ use super::{FleetAnswer, Reply};
 use crate::domain::{
     Tenant,
     decimal::Amount,
-    decision::{Cause, Count, Finding, Hit, Outcome, Probe, Score, Share, Tri, Truth},
+    decision::{Cause, Count, Finding, Hit, Increment, Outcome, Probe, Score, Tri, Truth},
     digest::Key,
     event::{Cell, Column, Event, Row, Type},
-    message::{Answer, Decision, Intent, Origin, Place, Status, Submission},
+    message::{Answer, Decision, Intent, Origin, SourceOffset, Status, Submission},
     time::Time,
 };
 
@@ -150,14 +150,14 @@ macro_rules! records {
 records! {
     Submission { intent, origin, known_tenant_only, wants_event, finding, draft }
     Origin { place, correlation, record }
-    Place { topic, topic_id, partition, offset }
+    SourceOffset { topic, topic_id, partition, offset }
     Finding { score, hits, counts; untimed }
     Score { least, doubt }
     Hit { rule, truth, session, probe }
     Truth { least, most, cause, field }
     Probe { key, amount }
     Count { tracker, share }
-    Share { key, amount, doubt }
+    Increment { key, amount, doubt }
     Decision { event_id, seq, at, outcome, enforced, rule, reason, policy_hash, expires_at, released }
     Answer { status, decision, error, event }
     Reply { correlation, answer }

@@ -6,7 +6,7 @@ use crate::domain::{
     Context, Error, Result, Tenant,
     event::Event,
     json,
-    message::{Answer, Decision, Place, Status, Submission},
+    message::{Answer, Decision, SourceOffset, Status, Submission},
     proposal::TOOL_CALL,
     time::Time,
 };
@@ -179,7 +179,7 @@ pub(crate) fn request_as_json(bytes: &[u8]) -> Result<String> {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename = "Answer")]
 pub struct FleetAnswer {
-    pub request: Place,
+    pub request: SourceOffset,
     pub id: Option<String>,
     pub tenant: Option<Tenant>,
     #[serde(with = "serde_bytes")]
@@ -191,7 +191,7 @@ pub struct FleetAnswer {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Rejected {
-    pub request: Place,
+    pub request: SourceOffset,
     pub tenant: Option<Tenant>,
     pub cause: String,
     pub recorded_at: Time,

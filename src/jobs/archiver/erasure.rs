@@ -5,7 +5,7 @@
 
 use crate::domain::{
     Error, Result, Tenant,
-    event::{Column, Event, Kind, Row, Runs, Seq},
+    event::{Column, Event, Kind, Row, Seq, SeqRanges},
 };
 use crate::encoding::parquet;
 use crate::storage::{
@@ -13,7 +13,7 @@ use crate::storage::{
     trail::{Query, Trail},
 };
 
-pub(super) fn carry_out(archive: &Archive, tenant: &Tenant, erased: &Runs) -> Result<()> {
+pub(super) fn carry_out(archive: &Archive, tenant: &Tenant, erased: &SeqRanges) -> Result<()> {
     if erased.0.is_empty() {
         return Ok(());
     }
@@ -25,7 +25,7 @@ pub(super) fn carry_out(archive: &Archive, tenant: &Tenant, erased: &Runs) -> Re
 pub(super) fn repeat_within(archive: &Archive, tenant: &Tenant, first: Seq, last: Seq) -> Result<()> {
     let listed = archive.erased(tenant)?;
     let within = listed.0.iter().filter(|(start, end)| *start <= last && *end >= first);
-    let within = Runs(within.map(|(start, end)| (first.max(*start), last.min(*end))).collect());
+    let within = SeqRanges(within.map(|(start, end)| (first.max(*start), last.min(*end))).collect());
     if within.0.is_empty() { Ok(()) } else { rewrite(archive, tenant, &within) }
 }
 
@@ -34,13 +34,13 @@ pub(super) fn finish_recorded(archive: &Archive, tenant: &Tenant) -> Result<()> 
     let trail = Trail::of_archive(archive.clone());
     // Fetching the events checks their hashes, so an edited one erases nothing.
     let erasures = trail.find(tenant, &Query::of(&[Column::Kind]), |row| row.kind() == Some(Kind::Erased))?;
-    let mut erased = Runs::default();
-    erased.join(&Runs(erasures.iter().flat_map(|event| Runs::erased_by(event).0).collect()));
+    let mut erased = SeqRanges::default();
+    erased.join(&SeqRanges(erasures.iter().flat_map(|event| SeqRanges::erased_by(event).0).collect()));
     carry_out(archive, tenant, &erased)
 }
 
 /// Rewrites the files that still hold erased inputs. Each is replaced whole, so a crash leaves the old or the new one.
-fn rewrite(archive: &Archive, tenant: &Tenant, erased: &Runs) -> Result<()> {
+fn rewrite(archive: &Archive, tenant: &Tenant, erased: &SeqRanges) -> Result<()> {
     for _ in 0..TRIES_MAX {
         let is_settled = archive.with_files(tenant, |files| {
             let mut is_settled = true;
@@ -57,7 +57,7 @@ fn rewrite(archive: &Archive, tenant: &Tenant, erased: &Runs) -> Result<()> {
 }
 
 /// Gives false if another writer changed the file first.
-fn rewrite_file(archive: &Archive, file: &EventFile, erased: &Runs) -> Result<bool> {
+fn rewrite_file(archive: &Archive, file: &EventFile, erased: &SeqRanges) -> Result<bool> {
     let open = archive.open(file)?;
     if open.first_with_input(erased)?.is_none() {
         return Ok(true);

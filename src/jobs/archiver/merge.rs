@@ -1,7 +1,7 @@
 //! Merges a day's small files. The merged file takes the first one's place before the others go, so a reader always
 //! finds every event.
 
-use super::{FILE_WEIGHT_MAX, erasure};
+use super::{FILE_BYTES_MAX, erasure};
 use crate::domain::{Error, Result, Tenant, event::Event};
 use crate::encoding::{
     chain::{self, Tip},
@@ -10,7 +10,7 @@ use crate::encoding::{
 use crate::storage::archive::{Archive, EventFile, OpenFile};
 
 /// A file of this weight is left as it is.
-const SMALL_WEIGHT_MAX: usize = FILE_WEIGHT_MAX / 4;
+const SMALL_FILE_BYTES_MAX: usize = FILE_BYTES_MAX / 4;
 
 /// Merges runs of at least `least` small files, looking at days from `first_day` on. Gives how many files are gone.
 pub fn merge(archive: &Archive, tenant: &Tenant, first_day: i64, least: usize) -> Result<usize> {
@@ -55,8 +55,9 @@ fn merge_day(archive: &Archive, tenant: &Tenant, day: &[EventFile], least: usize
     let mut gone = 0;
     for file in day {
         let open = archive.open(file)?;
-        let is_small = open.weight() <= SMALL_WEIGHT_MAX;
-        if !is_small || run.iter().map(OpenFile::weight).sum::<usize>() > FILE_WEIGHT_MAX - SMALL_WEIGHT_MAX {
+        let is_small = open.estimated_bytes() <= SMALL_FILE_BYTES_MAX;
+        if !is_small || run.iter().map(OpenFile::estimated_bytes).sum::<usize>() > FILE_BYTES_MAX - SMALL_FILE_BYTES_MAX
+        {
             gone += join(archive, tenant, &std::mem::take(&mut run), least)?;
         }
         if is_small {

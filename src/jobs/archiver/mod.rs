@@ -5,11 +5,13 @@ pub mod merge;
 pub mod service;
 pub mod worker;
 
+pub use crate::compat::types::jobs_archiver::*;
+
 use super::{Progress, Workspace, checkpoints};
 use crate::domain::{
     Error, Result, Tenant,
     digest::Digest,
-    event::{Column, Event, Kind, Row, Runs},
+    event::{Column, Event, Kind, Row, SeqRanges},
 };
 use crate::encoding::{
     chain::{self, Tip},
@@ -23,7 +25,7 @@ use crate::storage::{
 use std::{collections::BTreeMap, time::Duration};
 
 /// The most that is held in memory for one file, and so the most that one file holds.
-pub const FILE_WEIGHT_MAX: usize = 96 << 20;
+pub const FILE_BYTES_MAX: usize = 96 << 20;
 
 impl Workspace {
     /// Archives all that is recorded, carries out erasures, and signs checkpoints. Gives how many events were waiting.
@@ -68,7 +70,7 @@ impl Workspace {
         let (tail, mut tips, mut count, mut failures) =
             (self.log().tail(&self.archive, None)?, BTreeMap::new(), 0, Vec::new());
         for tenant in tail.tips.keys() {
-            let (mut run, mut weight) = (Vec::new(), 0);
+            let (mut run, mut estimated_bytes) = (Vec::new(), 0);
             let mut flush = |run: Vec<Event>| {
                 let length = run.len() as u64;
                 if length > 0 {
@@ -78,17 +80,17 @@ impl Workspace {
                 progress.advance(length)
             };
             let read = tail.read(tenant, 1, &mut |event| {
-                weight += event.weight();
+                estimated_bytes += event.estimated_bytes();
                 run.push(event);
-                if weight >= FILE_WEIGHT_MAX {
-                    weight = 0;
+                if estimated_bytes >= FILE_BYTES_MAX {
+                    estimated_bytes = 0;
                     flush(std::mem::take(&mut run))?;
                 }
                 Ok(true)
             });
             failures.extend(read.and_then(|()| flush(run)).err());
         }
-        tail.shed(&tips).map(|()| (tips, count, failures))
+        tail.trim(&tips).map(|()| (tips, count, failures))
     }
 }
 
@@ -106,8 +108,8 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
         })?;
         events = new_links(tenant, tip, known, events)?;
         // An erasure is carried out before its event is archived, so readers need look for open ones only in the tail.
-        let mut erased = Runs::default();
-        events.iter().for_each(|event| erased.join(&Runs::erased_by(event)));
+        let mut erased = SeqRanges::default();
+        events.iter().for_each(|event| erased.join(&SeqRanges::erased_by(event)));
         erasure::carry_out(archive, tenant, &erased)?;
         events.iter_mut().filter(|event| erased.contains(event.seq)).for_each(Event::drop_inputs);
         for activation in

@@ -1,10 +1,10 @@
 //! The archiver as a service, on either log.
 
-use super::{FILE_WEIGHT_MAX, merge::merge, worker::Worker};
+use super::{FILE_BYTES_MAX, merge::merge, worker::Worker};
 use crate::domain::{ErrorKind, Result, Tenant, time::Span};
 use crate::jobs::{Backend, Workspace, checkpoints, erase};
 use crate::storage::{
-    Stop,
+    Shutdown,
     log::kafka::{Kafka, Topic, group},
     metrics::Halted,
     now,
@@ -28,12 +28,12 @@ const UPKEEP_EVERY: Duration = Duration::from_secs(600);
 /// Small files are merged once a day has this many in a row.
 const MERGE_LEAST: usize = 16;
 
-pub fn run(workspace: &Workspace, plan: Plan, stop: &Stop) -> Result<()> {
+pub fn run(workspace: &Workspace, plan: Plan, shutdown: &Shutdown) -> Result<()> {
     match &workspace.backend {
         Backend::Kafka(kafka) => {
             let held = AtomicUsize::new(0);
-            group::for_own_partitions(kafka, "archiver", Topic::Audit, stop, |number, stop| {
-                partition(workspace, kafka, plan, number, &held, stop)
+            group::for_own_partitions(kafka, "archiver", Topic::Audit, shutdown, |number, shutdown| {
+                partition(workspace, kafka, plan, number, &held, shutdown)
             })
         }
         Backend::Embedded(log) => {
@@ -41,9 +41,9 @@ pub fn run(workspace: &Workspace, plan: Plan, stop: &Stop) -> Result<()> {
             // What a halted chain leaves in the log does not count towards the next batch.
             let mut left = 0;
             halted.set(0);
-            group::keep_running("the archiver", stop, || {
+            group::keep_running("the archiver", shutdown, || {
                 loop {
-                    let carry_on = stop.pause(plan.interval.min(Duration::from_millis(500)));
+                    let carry_on = shutdown.pause(plan.interval.min(Duration::from_millis(500)));
                     if log.exists()
                         && (!carry_on
                             || flushed.elapsed() >= plan.interval
@@ -102,19 +102,19 @@ fn partition(
     plan: Plan,
     number: i32,
     all_held: &AtomicUsize,
-    stop: &Stop,
+    shutdown: &Shutdown,
 ) -> Result<()> {
     let (mut worker, mut upkeep) = (Worker::start(kafka, &workspace.archive, number)?, Upkeep::default());
     let halted = Halted::new("archiver", number);
     halted.set(0);
-    while !stop.requested() {
+    while !shutdown.requested() {
         let (mut count, mut held) = (0, Held(all_held, 0));
         let mut due = Instant::now() + plan.interval;
         let is_full = |own: usize| {
-            own >= FILE_WEIGHT_MAX
-                || (own >= FILE_WEIGHT_MAX / 8 && all_held.load(Ordering::Relaxed) >= 2 * FILE_WEIGHT_MAX)
+            own >= FILE_BYTES_MAX
+                || (own >= FILE_BYTES_MAX / 8 && all_held.load(Ordering::Relaxed) >= 2 * FILE_BYTES_MAX)
         };
-        while Instant::now() < due && count < plan.batch && !is_full(held.1) && !stop.requested() {
+        while Instant::now() < due && count < plan.batch && !is_full(held.1) && !shutdown.requested() {
             if let Some(taken) = worker.take(Duration::from_millis(100))? {
                 all_held.fetch_add(taken.weight, Ordering::Relaxed);
                 (count, held.1) = (count + 1, held.1 + taken.weight);
@@ -129,7 +129,7 @@ fn partition(
             .iter()
             .for_each(|(tenant, error)| tracing::error!(%tenant, "this chain is not being archived: {error}"));
         halted.set(worker.halted().len());
-        upkeep.run(workspace, plan, |tenant| !stop.requested() && kafka.partition_of(tenant) == number);
+        upkeep.run(workspace, plan, |tenant| !shutdown.requested() && kafka.partition_of(tenant) == number);
     }
     Ok(())
 }

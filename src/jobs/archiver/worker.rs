@@ -9,7 +9,7 @@ use crate::encoding::chain::Tip;
 use crate::storage::{
     archive::Archive,
     log::kafka::{
-        Mark, Topic,
+        ArchiveOffset, Topic,
         broker::{Broker, Cursor},
     },
 };
@@ -18,7 +18,7 @@ use std::{collections::BTreeMap, time::Duration};
 /// After any error it is spent.
 pub struct Worker {
     archive: Archive,
-    mark: Mark,
+    mark: ArchiveOffset,
     reader: Box<dyn Cursor>,
     waiting: BTreeMap<Tenant, Vec<Event>>,
     /// A halted chain keeps the mark where it is, so that none of its events is forgotten; the others go on.
@@ -34,7 +34,7 @@ pub struct Taken {
 
 impl Worker {
     pub fn start(broker: &dyn Broker, archive: &Archive, number: i32) -> Result<Self> {
-        let mark = Mark::load(archive, &broker.topic_id(Topic::Audit)?, number)?;
+        let mark = ArchiveOffset::load(archive, &broker.topic_id(Topic::Audit)?, number)?;
         let reader = broker.cursor("archiver-progress", Topic::Audit, number, mark.offset)?;
         reader.report(mark.offset);
         Ok(Self { archive: archive.clone(), mark, reader, waiting: BTreeMap::new(), halted: BTreeMap::new() })
@@ -47,9 +47,13 @@ impl Worker {
     /// Takes the next event, if one comes within `wait`.
     pub fn take(&mut self, wait: Duration) -> Result<Option<Taken>> {
         let mut taken = None;
-        self.reader.next(wait, &mut |entry| match (Mark::tenant_in(entry.key), Mark::event_in(entry.payload)) {
+        self.reader.next(wait, &mut |entry| match (
+            ArchiveOffset::tenant_in(entry.key),
+            ArchiveOffset::event_in(entry.payload),
+        ) {
             (Some(tenant), Ok(event)) if !self.halted.contains_key(&tenant) => {
-                taken = Some(Taken { weight: event.weight(), is_urgent: Row::kind(&event) == Some(Kind::Erased) });
+                taken =
+                    Some(Taken { weight: event.estimated_bytes(), is_urgent: Row::kind(&event) == Some(Kind::Erased) });
                 self.waiting.entry(tenant).or_default().push(event);
             }
             (Some(tenant), Err(error)) => drop(self.halted.insert(tenant, error)),

@@ -3,15 +3,15 @@
 //! SQLite has one writer, so a long transaction holds up every tenant. New limits of a long chain are therefore counted
 //! and stored before the transaction that activates them, which counts only the events that came meanwhile.
 
-use super::{Chainer, Seeding};
+use super::{Backfill, Chainer};
 use crate::domain::{
     Error, Result, Tenant,
-    decision::MemoryTally,
+    decision::MemoryCounterStore,
     event::Seq,
     message::{Answer, Status, Submission},
 };
 use crate::storage::{
-    log::{Ledger, sqlite::Sqlite},
+    log::{StateStore, sqlite::Sqlite},
     trail::Trail,
 };
 use std::collections::VecDeque;
@@ -41,12 +41,13 @@ impl Embedded<'_> {
         let mut failure: Option<(Tenant, Error)> = None;
         while !queue.is_empty() {
             let clocks = self.log.clocks()?;
-            let count = |ledger: &mut dyn Ledger, seeding: &Seeding| match &failure {
-                Some((tenant, error)) if *tenant == seeding.tenant => Ok(Some(Err(error.clone()))),
-                _ => self.count_remainder(ledger, seeding),
+            let count = |state_store: &mut dyn StateStore, backfill: &Backfill| match &failure {
+                Some((tenant, error)) if *tenant == backfill.tenant => Ok(Some(Err(error.clone()))),
+                _ => self.count_remainder(state_store, backfill),
             };
-            let answered =
-                self.log.transact(|ledger| self.chainer.answer_queue(ledger, &mut queue, Some(clocks), count))?;
+            let answered = self
+                .log
+                .transact(|state_store| self.chainer.answer_queue(state_store, &mut queue, Some(clocks), count))?;
             if !answered.is_empty() {
                 answers.extend(answered);
             } else if on_backfill == OnBackfill::Defer {
@@ -60,26 +61,30 @@ impl Embedded<'_> {
     }
 
     /// Counts what a backfill has not. Gives `None` if that is too much for one transaction.
-    fn count_remainder(&self, ledger: &mut dyn Ledger, seeding: &Seeding) -> Result<Option<Result<MemoryTally>>> {
-        let counted = ledger.book(&seeding.tenant)?.adopt_backfill(&seeding.tracker_ids())?;
-        if counted.is_none() && seeding.last > SHORT_CHAIN_MAX {
+    fn count_remainder(
+        &self,
+        state_store: &mut dyn StateStore,
+        backfill: &Backfill,
+    ) -> Result<Option<Result<MemoryCounterStore>>> {
+        let counted = state_store.tenant_store(&backfill.tenant)?.adopt_backfill(&backfill.tracker_ids())?;
+        if counted.is_none() && backfill.last > SHORT_CHAIN_MAX {
             return Ok(None);
         }
-        Ok(Some((self.trail)(&seeding.tenant).and_then(|trail| seeding.run_after(counted.unwrap_or(0), &trail))))
+        Ok(Some((self.trail)(&backfill.tenant).and_then(|trail| backfill.run_after(counted.unwrap_or(0), &trail))))
     }
 
     fn backfill(&self, submission: &Submission) -> Result<()> {
         let tenant = &submission.draft.tenant;
         let _alone = self.log.lock_backfill(tenant)?;
         // Whoever held the lock before may have done the work.
-        let needed = self.log.transact(|ledger| {
-            let Some(seeding) = self.chainer.seeding(ledger, submission)? else { return Ok(None) };
-            let book = ledger.book(tenant)?;
-            let is_done = book.adopt_backfill(&seeding.tracker_ids())?.is_some();
-            Ok((!is_done).then(|| (seeding, book.head().policy.clone())))
+        let needed = self.log.transact(|state_store| {
+            let Some(backfill) = self.chainer.backfill(state_store, submission)? else { return Ok(None) };
+            let tenant_store = state_store.tenant_store(tenant)?;
+            let is_done = tenant_store.adopt_backfill(&backfill.tracker_ids())?.is_some();
+            Ok((!is_done).then(|| (backfill, tenant_store.head().policy.clone())))
         })?;
-        let Some((seeding, policy)) = needed else { return Ok(()) };
-        let counts = seeding.run(&(self.trail)(tenant)?)?;
-        self.log.stage_backfill(tenant, policy, seeding.tracker_ids(), seeding.last, &counts)
+        let Some((backfill, policy)) = needed else { return Ok(()) };
+        let counts = backfill.run(&(self.trail)(tenant)?)?;
+        self.log.stage_backfill(tenant, policy, backfill.tracker_ids(), backfill.last, &counts)
     }
 }

@@ -3,7 +3,7 @@
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     approval::{Grant, Hold},
-    decision::{MemoryTally, Outcome, count_recorded},
+    decision::{MemoryCounterStore, Outcome, count_recorded},
     digest::Key,
     event::{Column, Event, INPUTS, Kind, Row, Seq},
     message::Decision,
@@ -11,16 +11,16 @@ use crate::domain::{
     time::Time,
 };
 use crate::encoding::chain::{self, Tip};
-use crate::jobs::{checkpoints, policies::Compiled, replay::columns_of};
+use crate::jobs::{checkpoints, policies::PolicyCache, replay::columns_of};
 use crate::storage::{
-    log::{Book, Ledger, RETRY_HORIZON, RETRY_MILLIS, Recalled, memory::MemoryLedger},
+    log::{IdempotencyRecord, RETRY_HORIZON, RETRY_MILLIS, StateStore, TenantStore, memory::MemoryStateStore},
     trail::{Query, Trail},
 };
 use std::{collections::BTreeMap, sync::Arc};
 
 /// Takes a linked event into everything but the counters.
-pub(super) fn fold(book: &mut dyn Book, event: &Event) -> Result<()> {
-    let (kind, head) = (Row::kind(event), book.head());
+pub(super) fn fold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<()> {
+    let (kind, head) = (Row::kind(event), tenant_store.head());
     head.tip = Tip::of(event);
     if kind.is_some_and(Kind::keeps_time) {
         head.clock = head.clock.max(event.at);
@@ -36,24 +36,24 @@ pub(super) fn fold(book: &mut dyn Book, event: &Event) -> Result<()> {
         Some(Kind::Decided | Kind::Escalation) => {
             let request_hash = event.request_hash.as_deref().and_then(|hash| hash.parse().ok());
             if let (Some(id), Some(request_hash), Some(decision)) = (id, request_hash, Decision::of(event)) {
-                book.remember(id, Recalled { request_hash, decision })?;
+                tenant_store.remember(id, IdempotencyRecord { request_hash, decision })?;
             }
             // History is not waiting for anyone.
             if let Some(hold) = Hold::opened_by(event).filter(|_| !event.flag("history")) {
-                book.put_hold(hold)?;
+                tenant_store.put_hold(hold)?;
             }
         }
         Some(Kind::Granted | Kind::Denied | Kind::Expired | Kind::Released) => {
-            if let Some(mut hold) = event.r#ref.as_deref().map(|id| book.hold(id)).transpose()?.flatten() {
+            if let Some(mut hold) = event.r#ref.as_deref().map(|id| tenant_store.hold(id)).transpose()?.flatten() {
                 hold.follow(event);
-                book.put_hold(hold)?;
+                tenant_store.put_hold(hold)?;
             }
             // A standing grant's release is part of the first answer.
             if let Some(id) = id.filter(|_| Row::detail(event).get("grants").is_some())
-                && let Some(mut first) = book.recall(id)?
+                && let Some(mut first) = tenant_store.recall(id)?
             {
                 first.decision.released = Some(event.id.clone());
-                book.remember(id, first)?;
+                tenant_store.remember(id, first)?;
             }
         }
         _ => {}
@@ -62,19 +62,19 @@ pub(super) fn fold(book: &mut dyn Book, event: &Event) -> Result<()> {
 }
 
 /// Takes in an event of a snapshot's tail, counters too. Gives false unless it is the next of its chain.
-pub fn fold_recorded(ledger: &mut dyn Ledger, compiled: &Compiled, event: &Event) -> Result<bool> {
-    let head = ledger.book(&event.tenant)?.head();
+pub fn fold_recorded(state_store: &mut dyn StateStore, compiled: &PolicyCache, event: &Event) -> Result<bool> {
+    let head = state_store.tenant_store(&event.tenant)?.head();
     let Some(hash) = head.policy.clone().filter(|_| chain::check_place(event, head.tip).is_ok()) else {
         return Ok(false);
     };
-    let policy = compiled.stored(ledger, &hash)?;
-    let book = ledger.book(&event.tenant)?;
-    count_recorded(&policy.trackers, event, book)?;
-    fold(book, event).map(|()| true)
+    let policy = compiled.stored(state_store, &hash)?;
+    let tenant_store = state_store.tenant_store(&event.tenant)?;
+    count_recorded(&policy.trackers, event, tenant_store)?;
+    fold(tenant_store, event).map(|()| true)
 }
 
 /// Trackers that must start from what a chain has recorded.
-pub struct Seeding {
+pub struct Backfill {
     pub tenant: Tenant,
     pub trackers: Vec<Arc<Tracker>>,
     /// Nothing will be decided at an earlier time.
@@ -85,7 +85,7 @@ pub struct Seeding {
 /// All that the result of a seeding depends on: the chain, its end, and the trackers.
 pub(super) type Basis = (Tenant, Seq, Vec<Key>);
 
-impl Seeding {
+impl Backfill {
     pub(super) fn basis(&self) -> Basis {
         (self.tenant.clone(), self.last, self.tracker_ids())
     }
@@ -99,82 +99,82 @@ impl Seeding {
         Query { since: self.clock.minus(window), ..Query::of(&columns_of(&self.trackers)).seqs(1, self.last) }
     }
 
-    pub fn run(&self, trail: &Trail) -> Result<MemoryTally> {
+    pub fn run(&self, trail: &Trail) -> Result<MemoryCounterStore> {
         self.run_after(0, trail)
     }
 
     /// Counts only the events after `counted`.
-    pub(super) fn run_after(&self, counted: Seq, trail: &Trail) -> Result<MemoryTally> {
-        let mut tally = MemoryTally::default();
+    pub(super) fn run_after(&self, counted: Seq, trail: &Trail) -> Result<MemoryCounterStore> {
+        let mut counters = MemoryCounterStore::default();
         if !self.trackers.is_empty() && counted < self.last {
             trail.rows(&self.tenant, &self.query().seqs(counted + 1, self.last), |row| {
-                count_recorded(&self.trackers, row, &mut tally).map(|()| true)
+                count_recorded(&self.trackers, row, &mut counters).map(|()| true)
             })?;
         }
-        Ok(tally)
+        Ok(counters)
     }
 }
 
 /// Fills an empty ledger from the trail alone, as after the loss of a cluster or a data folder.
-pub fn rebuild(ledger: &mut dyn Ledger, trail: &Trail, compiled: &Compiled) -> Result<()> {
-    rebuild_default(ledger, trail)?;
-    own_chains(ledger, trail)?
+pub fn rebuild(state_store: &mut dyn StateStore, trail: &Trail, compiled: &PolicyCache) -> Result<()> {
+    rebuild_default(state_store, trail)?;
+    own_chains(state_store, trail)?
         .iter()
-        .try_for_each(|(tenant, signed)| rebuild_chain(ledger, trail, compiled, tenant, *signed))
+        .try_for_each(|(tenant, signed)| rebuild_chain(state_store, trail, compiled, tenant, *signed))
 }
 
 /// `rebuild`, halting a damaged chain alone. Given a ledger that is not empty, it tries the halted chains again.
 pub(super) fn rebuild_apart(
-    ledger: &mut MemoryLedger,
+    state_store: &mut MemoryStateStore,
     trail: &Trail,
-    compiled: &Compiled,
+    compiled: &PolicyCache,
     is_empty: bool,
 ) -> Result<()> {
     if is_empty {
-        rebuild_default(ledger, trail)?;
+        rebuild_default(state_store, trail)?;
     }
-    let mut chains = own_chains(ledger, trail)?;
-    chains.retain(|tenant, _| is_empty || ledger.halted().contains_key(tenant));
+    let mut chains = own_chains(state_store, trail)?;
+    chains.retain(|tenant, _| is_empty || state_store.halted().contains_key(tenant));
     for (tenant, signed) in chains {
-        match rebuild_chain(ledger, trail, compiled, &tenant, signed) {
+        match rebuild_chain(state_store, trail, compiled, &tenant, signed) {
             Err(error) if error.kind() != ErrorKind::Damaged || tenant.is_defaults() => return Err(error),
-            ended => ledger.rebuilt(&tenant, ended.err()),
+            ended => state_store.rebuilt(&tenant, ended.err()),
         }
     }
     Ok(())
 }
 
 /// The ledger's chains, each with how many of its events are under a checkpoint.
-fn own_chains(ledger: &dyn Ledger, trail: &Trail) -> Result<BTreeMap<Tenant, u64>> {
+fn own_chains(state_store: &dyn StateStore, trail: &Trail) -> Result<BTreeMap<Tenant, u64>> {
     // The names are enough, so a checkpoint that has become unreadable still counts.
     let names = checkpoints::names(&trail.archive, None)?;
     let signed = names.into_iter().map(|(tenant, names)| (tenant, names.last().map_or(0, |(size, _)| *size)));
     let mut chains: BTreeMap<_, _> = trail.tenants()?.into_iter().map(|tenant| (tenant, 0)).collect();
     chains.extend(signed);
-    chains.retain(|tenant, _| ledger.owns(tenant));
+    chains.retain(|tenant, _| state_store.owns(tenant));
     Ok(chains)
 }
 
-fn rebuild_default(ledger: &mut dyn Ledger, trail: &Trail) -> Result<()> {
+fn rebuild_default(state_store: &mut dyn StateStore, trail: &Trail) -> Result<()> {
     let tenant = Tenant::defaults();
     if let last @ 1.. = trail.length(&tenant)?
         && let Some(hash) = trail.event(&tenant, last)?.policy_hash
     {
-        ledger.put_document(&hash, &trail.policy(&hash)?)?;
-        ledger.set_default_policy(&hash)?;
+        state_store.put_document(&hash, &trail.policy(&hash)?)?;
+        state_store.set_default_policy(&hash)?;
     }
     Ok(())
 }
 
 fn rebuild_chain(
-    ledger: &mut dyn Ledger,
+    state_store: &mut dyn StateStore,
     trail: &Trail,
-    compiled: &Compiled,
+    compiled: &PolicyCache,
     tenant: &Tenant,
     signed: u64,
 ) -> Result<()> {
     tracing::info!(%tenant, "rebuilding the chainer's state from the trail");
-    let (book, last) = (ledger.book(tenant)?, trail.length(tenant)?);
+    let (tenant_store, last) = (state_store.tenant_store(tenant)?, trail.length(tenant)?);
     // Going on from a chain that has lost its end would give its last numbers to other events.
     if signed > last as u64 {
         return Err(Error::damaged(format!(
@@ -200,17 +200,17 @@ fn rebuild_chain(
         Column::ALL.iter().copied().filter(|column| INPUTS.iter().all(|(input, _)| input != column)).collect();
     trail.rows(tenant, &Query::of(&columns), |row| {
         match matters(row) {
-            true => fold(book, &Event::from_row(row)?)?,
-            false => book.head().clock = row.at(),
+            true => fold(tenant_store, &Event::from_row(row)?)?,
+            false => tenant_store.head().clock = row.at(),
         }
         Ok(true)
     })?;
-    let head = book.head().clone();
+    let head = tenant_store.head().clone();
     let Some(hash) = &head.policy else { return Ok(()) };
     let policy = compiled.of(&trail.policy(hash)?)?;
-    let seeding =
-        Seeding { tenant: tenant.clone(), trackers: policy.trackers.clone(), clock: head.clock, last: head.tip.seq };
-    let seeded = seeding.run(trail)?;
-    ledger.put_document(hash, &policy.document)?;
-    ledger.book(tenant)?.retrack(&[], &seeded)
+    let backfill =
+        Backfill { tenant: tenant.clone(), trackers: policy.trackers.clone(), clock: head.clock, last: head.tip.seq };
+    let backfilled = backfill.run(trail)?;
+    state_store.put_document(hash, &policy.document)?;
+    state_store.tenant_store(tenant)?.retrack(&[], &backfilled)
 }

@@ -5,25 +5,26 @@ mod fold;
 pub mod service;
 mod step;
 
-pub use fold::{Seeding, fold_recorded, rebuild};
+pub use crate::compat::types::jobs_chainer::*;
+pub use fold::{Backfill, fold_recorded, rebuild};
 pub use step::conflict;
 
-use super::policies::Compiled;
+use super::policies::PolicyCache;
 use crate::domain::{
     Error, Result, Tenant,
     clock::Clocks,
-    decision::MemoryTally,
+    decision::MemoryCounterStore,
     digest::{Digest, RequestKey},
     event::{Event, Row},
     message::{Answer, Intent, Status, Submission, check_expected_policy},
     policy::{self, Policy},
 };
-use crate::storage::{log::Ledger, trail::Trail};
+use crate::storage::{log::StateStore, trail::Trail};
 use std::{collections::VecDeque, sync::Arc};
 use step::Step;
 
 pub struct Chainer<'a> {
-    pub compiled: &'a Compiled,
+    pub compiled: &'a PolicyCache,
     pub key: RequestKey,
 }
 
@@ -32,42 +33,42 @@ impl Chainer<'_> {
     /// this transaction's events, so a submission that needs it must come first in one.
     pub fn run_queue(
         &self,
-        ledger: &mut dyn Ledger,
+        state_store: &mut dyn StateStore,
         queue: &mut VecDeque<Submission>,
         trail: impl Fn(&Tenant) -> Result<Trail>,
     ) -> Result<Vec<Answer>> {
-        self.answer_queue(ledger, queue, None, |_, seeding| {
-            Ok(Some(trail(&seeding.tenant).and_then(|trail| seeding.run(&trail))))
+        self.answer_queue(state_store, queue, None, |_, backfill| {
+            Ok(Some(trail(&backfill.tenant).and_then(|trail| backfill.run(&trail))))
         })
     }
 
     /// `run_queue`, with a check of the writer's clock. If `count` gives `None`, the submission stays in the queue.
     fn answer_queue(
         &self,
-        ledger: &mut dyn Ledger,
+        state_store: &mut dyn StateStore,
         queue: &mut VecDeque<Submission>,
         clocks: Option<Clocks>,
-        count: impl Fn(&mut dyn Ledger, &Seeding) -> Result<Option<Result<MemoryTally>>>,
+        count: impl Fn(&mut dyn StateStore, &Backfill) -> Result<Option<Result<MemoryCounterStore>>>,
     ) -> Result<Vec<Answer>> {
         let mut answers = Vec::new();
         // A submission that is declined activates nothing, and the next one needs the same counts.
-        let mut counted: Option<(fold::Basis, Result<MemoryTally>)> = None;
-        let nothing = MemoryTally::default();
+        let mut counted: Option<(fold::Basis, Result<MemoryCounterStore>)> = None;
+        let nothing = MemoryCounterStore::default();
         while let Some(submission) = queue.pop_front() {
             let is_history = submission.intent == Intent::Ingest;
-            let answer = if let Some(declined) = self.check_writer(ledger, &submission, clocks)? {
+            let answer = if let Some(declined) = self.check_writer(state_store, &submission, clocks)? {
                 declined
-            } else if let Some(seeding) = self.seeding(ledger, &submission)? {
+            } else if let Some(backfill) = self.backfill(state_store, &submission)? {
                 if answers.is_empty() {
-                    counted = count(ledger, &seeding)?.map(|counts| (seeding.basis(), counts));
+                    counted = count(state_store, &backfill)?.map(|counts| (backfill.basis(), counts));
                 }
-                let Some((_, counts)) = counted.as_ref().filter(|(basis, _)| *basis == seeding.basis()) else {
+                let Some((_, counts)) = counted.as_ref().filter(|(basis, _)| *basis == backfill.basis()) else {
                     queue.push_front(submission);
                     break;
                 };
-                self.step_with(ledger, submission, counts.as_ref())?
+                self.step_with(state_store, submission, counts.as_ref())?
             } else {
-                self.step_with(ledger, submission, Ok(&nothing))?
+                self.step_with(state_store, submission, Ok(&nothing))?
             };
             // History must come in order, so none may pass a record that has to be sent again.
             let held_back = if is_history && answer.status == Status::Retry { queue.drain(..).count() } else { 0 };
@@ -79,60 +80,65 @@ impl Chainer<'_> {
     /// What Kafka checks outside the chainer's step: the writer's clock, and the default policy that it expects.
     fn check_writer(
         &self,
-        ledger: &mut dyn Ledger,
+        state_store: &mut dyn StateStore,
         submission: &Submission,
         clocks: Option<Clocks>,
     ) -> Result<Option<Answer>> {
         if submission.intent == Intent::SetDefault {
-            return conflicting_change(ledger, &submission.draft);
+            return conflicting_change(state_store, &submission.draft);
         }
-        wrong_clock(ledger, submission, clocks)
+        wrong_clock(state_store, submission, clocks)
     }
 
     /// The policy that will be in force for a submission. An `Err` inside is a document that does not compile.
-    fn next_policy(&self, ledger: &mut dyn Ledger, submission: &Submission) -> Result<Result<Arc<Policy>>> {
+    fn next_policy(&self, state_store: &mut dyn StateStore, submission: &Submission) -> Result<Result<Arc<Policy>>> {
         let draft = &submission.draft;
-        let head = ledger.book(&draft.tenant)?.head();
+        let head = state_store.tenant_store(&draft.tenant)?.head();
         let hash = match submission.intent {
             Intent::Activate | Intent::SetDefault => {
                 return Ok(self.compiled.of(&Row::detail(draft).text_at("document").unwrap_or_default()));
             }
             _ if head.own_policy && submission.intent != Intent::Inherit => head.policy.clone(),
-            _ => ledger.default_policy()?,
+            _ => state_store.default_policy()?,
         };
-        hash.map_or_else(|| self.compiled.of(policy::EMPTY), |hash| self.compiled.stored(ledger, &hash)).map(Ok)
+        hash.map_or_else(|| self.compiled.of(policy::EMPTY), |hash| self.compiled.stored(state_store, &hash)).map(Ok)
     }
 
     /// What must be counted from the trail before this submission can be taken.
-    pub fn seeding(&self, ledger: &mut dyn Ledger, submission: &Submission) -> Result<Option<Seeding>> {
-        let (tenant, Ok(next)) = (&submission.draft.tenant, self.next_policy(ledger, submission)?) else {
+    pub fn backfill(&self, state_store: &mut dyn StateStore, submission: &Submission) -> Result<Option<Backfill>> {
+        let (tenant, Ok(next)) = (&submission.draft.tenant, self.next_policy(state_store, submission)?) else {
             return Ok(None);
         };
-        let head = ledger.book(tenant)?.head();
+        let head = state_store.tenant_store(tenant)?.head();
         let Some(hash) = head.policy.as_ref().filter(|hash| **hash != next.hash && !tenant.is_defaults()).cloned()
         else {
             return Ok(None);
         };
         let (clock, last) = (head.clock, head.tip.seq);
-        let current = self.compiled.stored(ledger, &hash)?;
+        let current = self.compiled.stored(state_store, &hash)?;
         let trackers: Vec<_> =
             next.trackers.iter().filter(|new| current.trackers.iter().all(|old| old.id != new.id)).cloned().collect();
-        Ok((!trackers.is_empty()).then(|| Seeding { tenant: tenant.clone(), trackers, clock, last }))
+        Ok((!trackers.is_empty()).then(|| Backfill { tenant: tenant.clone(), trackers, clock, last }))
     }
 
-    /// Takes one submission. `seeded` is the result of its `seeding`. An `Err` spoils the whole transaction.
-    pub fn step(&self, ledger: &mut dyn Ledger, submission: Submission, seeded: Result<MemoryTally>) -> Result<Answer> {
-        self.step_with(ledger, submission, seeded.as_ref())
+    /// Takes one submission. `backfilled` is the result of its `backfill`. An `Err` spoils the whole transaction.
+    pub fn step(
+        &self,
+        state_store: &mut dyn StateStore,
+        submission: Submission,
+        backfilled: Result<MemoryCounterStore>,
+    ) -> Result<Answer> {
+        self.step_with(state_store, submission, backfilled.as_ref())
     }
 
     fn step_with(
         &self,
-        ledger: &mut dyn Ledger,
+        state_store: &mut dyn StateStore,
         submission: Submission,
-        seeded: Result<&MemoryTally, &Error>,
+        backfilled: Result<&MemoryCounterStore, &Error>,
     ) -> Result<Answer> {
-        let (policy, seeded) = match (self.next_policy(ledger, &submission)?, seeded) {
-            (Ok(policy), Ok(seeded)) => (policy, seeded),
+        let (policy, backfilled) = match (self.next_policy(state_store, &submission)?, backfilled) {
+            (Ok(policy), Ok(backfilled)) => (policy, backfilled),
             (Err(error), _) => return Ok(Answer::declined(Status::Refused, error)),
             (_, Err(error)) => {
                 tracing::warn!(tenant = %submission.draft.tenant, "the new limits cannot be counted: {error}");
@@ -140,14 +146,14 @@ impl Chainer<'_> {
             }
         };
         if matches!(submission.intent, Intent::Activate | Intent::Inherit)
-            && let Some(conflict) = conflicting_change(ledger, &submission.draft)?
+            && let Some(conflict) = conflicting_change(state_store, &submission.draft)?
         {
             return Ok(conflict);
         }
         let Submission { intent, known_tenant_only, wants_event, finding, draft, .. } = submission;
         let tenant = draft.tenant.clone();
-        let is_unknown = known_tenant_only && ledger.book(&tenant)?.head().tip.seq == 0;
-        let mut step = Step { chainer: self, ledger, policy, seeded, wants_event };
+        let is_unknown = known_tenant_only && state_store.tenant_store(&tenant)?.head().tip.seq == 0;
+        let mut step = Step { chainer: self, state_store, policy, backfilled, wants_event };
         match intent {
             Intent::Refuse => {
                 let answer = Answer::declined(Status::Refused, draft.reason.as_deref().unwrap_or_default());
@@ -175,16 +181,20 @@ impl Chainer<'_> {
 }
 
 /// The answer to a submission whose writer has a wrong clock.
-fn wrong_clock(ledger: &mut dyn Ledger, submission: &Submission, clocks: Option<Clocks>) -> Result<Option<Answer>> {
+fn wrong_clock(
+    state_store: &mut dyn StateStore,
+    submission: &Submission,
+    clocks: Option<Clocks>,
+) -> Result<Option<Answer>> {
     let Some(clocks) = clocks else { return Ok(None) };
-    let tenant_clock = ledger.book(&submission.draft.tenant)?.head().clock;
+    let tenant_clock = state_store.tenant_store(&submission.draft.tenant)?.head().clock;
     Ok(clocks.check(submission, tenant_clock).err().map(|error| Answer::declined(Status::Retry, error)))
 }
 
 /// The answer to a policy change that expects another version than the one that governs its tenant.
-fn conflicting_change(ledger: &mut dyn Ledger, change: &Event) -> Result<Option<Answer>> {
-    let head = ledger.book(&change.tenant)?.head();
-    let in_force = if head.own_policy { head.policy.clone() } else { ledger.default_policy()? };
+fn conflicting_change(state_store: &mut dyn StateStore, change: &Event) -> Result<Option<Answer>> {
+    let head = state_store.tenant_store(&change.tenant)?.head();
+    let in_force = if head.own_policy { head.policy.clone() } else { state_store.default_policy()? };
     let in_force = in_force.unwrap_or_else(|| Digest::of(policy::EMPTY).to_string());
     Ok(check_expected_policy(change, &in_force).err().map(|error| Answer::declined(Status::Conflict, error)))
 }

@@ -1,23 +1,23 @@
 //! The chainer on Kafka: one worker for each partition of the decisions topic.
 
 use super::{
-    Chainer, Seeding,
+    Backfill, Chainer,
     fold::{Basis, rebuild_apart},
     fold_recorded, retry, wrong_clock,
 };
 use crate::domain::{
     Error, Result, Tenant,
     clock::Clocks,
-    decision::MemoryTally,
+    decision::MemoryCounterStore,
     message::{Answer, Intent, Status, Submission},
 };
 use crate::encoding::avro::Record;
-use crate::jobs::policies::Compiled;
+use crate::jobs::policies::PolicyCache;
 use crate::storage::{
-    Stop,
+    Shutdown,
     archive::Archive,
     log::{
-        Ledger, Log,
+        Log, StateStore,
         kafka::{
             Kafka, Topic, batch_of,
             broker::{Broker, Cursor},
@@ -25,7 +25,7 @@ use crate::storage::{
             state::{Outgoing, Partition},
             trail_on,
         },
-        memory::MemoryLedger,
+        memory::MemoryStateStore,
     },
     metrics::{Answered, Asked, Halted},
 };
@@ -45,15 +45,15 @@ const REPORT_IDLE: Duration = Duration::from_secs(30);
 /// How often the chainer makes sure that the decisions topic is still the one that its offsets belong to.
 const TOPIC_CHECK_EVERY: Duration = Duration::from_secs(1);
 
-pub fn run(kafka: &Kafka, archive: &Archive, stop: &Stop) -> Result<()> {
-    let compiled = Compiled::default();
+pub fn run(kafka: &Kafka, archive: &Archive, shutdown: &Shutdown) -> Result<()> {
+    let compiled = PolicyCache::default();
     let chainer = Chainer { compiled: &compiled, key: kafka.request_key()? };
-    group::for_own_partitions(kafka, "chainer", Topic::Decisions, stop, |number, stop| {
+    group::for_own_partitions(kafka, "chainer", Topic::Decisions, shutdown, |number, shutdown| {
         let (mut worker, halted) =
             (Worker::start(&chainer, Arc::new(kafka.clone()), archive, number)?, Halted::new("chainer", number));
-        halted.set(worker.ledger.halted().len());
+        halted.set(worker.state_store.halted().len());
         let mut reported = (-1, Instant::now());
-        while !stop.requested() {
+        while !shutdown.requested() {
             worker.round(BATCH_RECORDS_MAX)?;
             let next = worker.reader.next_offset();
             if reported.1.elapsed() > if next == reported.0 { REPORT_IDLE } else { REPORT_BUSY } {
@@ -72,12 +72,12 @@ pub struct Worker<'a> {
     archive: &'a Archive,
     reader: Box<dyn Cursor>,
     partition: Partition,
-    ledger: MemoryLedger,
+    state_store: MemoryStateStore,
     outgoing: Vec<Outgoing>,
     answered: Answered,
     parked: BTreeMap<Tenant, Parked>,
     /// Finished seedings. One is kept until it is used, since a submission that is declined activates nothing.
-    seeded: BTreeMap<Tenant, (Basis, MemoryTally)>,
+    backfilled: BTreeMap<Tenant, (Basis, MemoryCounterStore)>,
     /// The last batch of history in which a record was told to retry, and that answer. History must come in order,
     /// so the rest of the batch gets it too.
     held_back: BTreeMap<Tenant, (Vec<u8>, Answer)>,
@@ -89,48 +89,48 @@ struct Parked {
     queue: VecDeque<(i64, Submission)>,
     basis: Basis,
     /// It starts once the events that it must see are committed.
-    seeding: Option<Seeding>,
-    running: Option<mpsc::Receiver<Result<MemoryTally>>>,
+    backfill: Option<Backfill>,
+    running: Option<mpsc::Receiver<Result<MemoryCounterStore>>>,
 }
 
 impl<'a> Worker<'a> {
     pub fn start(chainer: &'a Chainer<'a>, broker: Arc<dyn Broker>, archive: &'a Archive, number: i32) -> Result<Self> {
         // A commit that failed may still have landed, so every start asks the log where the chains stand.
         let mut partition = Partition::take_over_on(broker.clone(), number)?;
-        let restored = partition.restore(|ledger, event| fold_recorded(ledger, chainer.compiled, &event))?;
-        let (is_empty, mut ledger) = (restored.is_none(), restored.unwrap_or_default());
-        ledger.share = Some((number, broker.partition_count()));
-        if is_empty || !ledger.halted().is_empty() {
+        let restored = partition.restore(|state_store, event| fold_recorded(state_store, chainer.compiled, &event))?;
+        let (is_empty, mut state_store) = (restored.is_none(), restored.unwrap_or_default());
+        state_store.share = Some((number, broker.partition_count()));
+        if is_empty || !state_store.halted().is_empty() {
             let rebuilt = trail_on(&broker, archive, None)
-                .and_then(|trail| rebuild_apart(&mut ledger, &trail, chainer.compiled, is_empty));
+                .and_then(|trail| rebuild_apart(&mut state_store, &trail, chainer.compiled, is_empty));
             match rebuilt {
-                Ok(()) => partition.commit(&mut ledger, &[], true)?,
+                Ok(()) => partition.commit(&mut state_store, &[], true)?,
                 Err(error) if is_empty => return Err(error),
                 // The other chains do not need the archive, so they go on from the snapshot.
                 Err(error) => {
                     tracing::warn!("the halted chains cannot be tried again now: {error}");
-                    ledger = partition
-                        .restore(|ledger, event| fold_recorded(ledger, chainer.compiled, &event))?
+                    state_store = partition
+                        .restore(|state_store, event| fold_recorded(state_store, chainer.compiled, &event))?
                         .ok_or(error)?;
-                    ledger.share = Some((number, broker.partition_count()));
+                    state_store.share = Some((number, broker.partition_count()));
                 }
             }
         }
-        ledger.halted().iter().for_each(|(tenant, why)| tracing::error!(%tenant, "this chain is halted: {why}"));
+        state_store.halted().iter().for_each(|(tenant, why)| tracing::error!(%tenant, "this chain is halted: {why}"));
         let first = partition.position.parked.first().copied().unwrap_or(partition.position.next);
         let reader = broker.cursor("chainer-progress", Topic::Decisions, number, first)?;
-        let (outgoing, answered, parked, seeded, held_back) = Default::default();
+        let (outgoing, answered, parked, backfilled, held_back) = Default::default();
         Ok(Self {
             chainer,
             broker,
             archive,
             reader,
             partition,
-            ledger,
+            state_store,
             outgoing,
             answered,
             parked,
-            seeded,
+            backfilled,
             held_back,
             topic_checked: Instant::now(),
         })
@@ -187,10 +187,10 @@ impl<'a> Worker<'a> {
     }
 
     fn commit(&mut self) -> Result<()> {
-        self.partition.commit(&mut self.ledger, &self.outgoing, false)?;
+        self.partition.commit(&mut self.state_store, &self.outgoing, false)?;
         self.outgoing.clear();
         std::mem::take(&mut self.answered).committed();
-        self.start_seeding();
+        self.start_backfills();
         Ok(())
     }
 
@@ -222,7 +222,8 @@ impl<'a> Worker<'a> {
         // A record that is read again was parked, so it has passed this check.
         if let Some(reference) = appended
             && is_new
-            && let Some(answer) = wrong_clock(&mut self.ledger, &submission, Some(Clocks { writer: sent, reference }))?
+            && let Some(answer) =
+                wrong_clock(&mut self.state_store, &submission, Some(Clocks { writer: sent, reference }))?
         {
             return self.answer(submission, |_, _| Ok(answer));
         }
@@ -240,24 +241,24 @@ impl<'a> Worker<'a> {
                     self.broker.wait();
                 }
             }
-        } else if !self.ledger.owns(&tenant) {
+        } else if !self.state_store.owns(&tenant) {
             tracing::error!(offset, %tenant, "passing over a record on the wrong partition of the decisions topic");
             return Ok(());
         }
         if !self.parked.contains_key(&tenant)
-            && let Some(seeding) = self.chainer.seeding(&mut self.ledger, &submission)?
+            && let Some(backfill) = self.chainer.backfill(&mut self.state_store, &submission)?
         {
-            let basis = seeding.basis();
-            if let Some((_, tally)) = self.seeded.remove(&tenant).filter(|(counted, _)| *counted == basis) {
-                self.step(offset, submission, Ok(&tally))?;
-                if self.ledger.book(&tenant)?.head().tip.seq == seeding.last {
-                    self.seeded.insert(tenant, (basis, tally));
+            let basis = backfill.basis();
+            if let Some((_, counters)) = self.backfilled.remove(&tenant).filter(|(counted, _)| *counted == basis) {
+                self.step(offset, submission, Ok(&counters))?;
+                if self.state_store.tenant_store(&tenant)?.head().tip.seq == backfill.last {
+                    self.backfilled.insert(tenant, (basis, counters));
                 }
                 return Ok(());
             }
             self.parked.insert(
                 tenant.clone(),
-                Parked { queue: VecDeque::new(), basis, seeding: Some(seeding), running: None },
+                Parked { queue: VecDeque::new(), basis, backfill: Some(backfill), running: None },
             );
         }
         match self.parked.get_mut(&tenant) {
@@ -266,20 +267,25 @@ impl<'a> Worker<'a> {
                 parked.queue.push_back((offset, submission));
                 Ok(())
             }
-            None => self.step(offset, submission, Ok(&MemoryTally::default())),
+            None => self.step(offset, submission, Ok(&MemoryCounterStore::default())),
         }
     }
 
-    fn step(&mut self, offset: i64, submission: Submission, seeded: Result<&MemoryTally, &Error>) -> Result<()> {
+    fn step(
+        &mut self,
+        offset: i64,
+        submission: Submission,
+        backfilled: Result<&MemoryCounterStore, &Error>,
+    ) -> Result<()> {
         self.partition.position.parked.remove(&offset);
         self.answer(submission, |worker, submission| {
             let tenant = &submission.draft.tenant;
-            match worker.ledger.halted().get(tenant) {
+            match worker.state_store.halted().get(tenant) {
                 Some(why) => {
                     let what = format!("the chain of {tenant} is halted, so nothing may go ahead");
                     Ok(retry(&what, submission.intent, format_args!("{why}; then restart the chainer")))
                 }
-                None => worker.chainer.step_with(&mut worker.ledger, submission, seeded),
+                None => worker.chainer.step_with(&mut worker.state_store, submission, backfilled),
             }
         })
     }
@@ -294,7 +300,7 @@ impl<'a> Worker<'a> {
         // The evaluator kept a refused record because no policy that it knew of withholds anything.
         if let Some(origin) = &mut origin
             && !origin.record.is_empty()
-            && self.chainer.next_policy(&mut self.ledger, &submission)??.record.withholds()
+            && self.chainer.next_policy(&mut self.state_store, &submission)??.record.withholds()
         {
             origin.record.clear();
         }
@@ -313,21 +319,19 @@ impl<'a> Worker<'a> {
         }
         self.answered.add(asked, &answer);
         self.outgoing.extend(origin.map(|origin| Outgoing { origin, tenant, request_id, recorded_at, answer }));
-        self.partition.stage(&mut self.ledger)
+        self.partition.stage(&mut self.state_store)
     }
 
-    fn start_seeding(&mut self) {
+    fn start_backfills(&mut self) {
         for parked in self.parked.values_mut() {
-            if let Some(seeding) = parked.seeding.take() {
+            if let Some(backfill) = parked.backfill.take() {
                 let (broker, archive, (done, running)) = (self.broker.clone(), self.archive.clone(), mpsc::channel());
                 parked.running = Some(running);
-                tracing::info!(tenant = %seeding.tenant, "counting new limits from the trail; the tenant waits");
+                tracing::info!(tenant = %backfill.tenant, "counting new limits from the trail; the tenant waits");
                 self.broker.background(Box::new(move || {
-                    drop(
-                        done.send(
-                            trail_on(&broker, &archive, Some(&seeding.tenant)).and_then(|trail| seeding.run(&trail)),
-                        ),
-                    )
+                    drop(done.send(
+                        trail_on(&broker, &archive, Some(&backfill.tenant)).and_then(|trail| backfill.run(&trail)),
+                    ))
                 }));
             }
         }
@@ -336,23 +340,23 @@ impl<'a> Worker<'a> {
     /// Goes on with the tenants whose seeding has ended. Gives whether there were any.
     fn resume(&mut self) -> Result<bool> {
         let ended = |(tenant, parked): (&Tenant, &Parked)| match parked.running.as_ref()?.try_recv() {
-            Ok(seeded) => Some((tenant.clone(), seeded)),
+            Ok(backfilled) => Some((tenant.clone(), backfilled)),
             Err(mpsc::TryRecvError::Empty) => None,
             Err(mpsc::TryRecvError::Disconnected) => Some((tenant.clone(), Err(Error::failed("seeding broke down")))),
         };
         let ready: Vec<_> = self.parked.iter().filter_map(ended).collect();
         let any = !ready.is_empty();
         let queues: Vec<_> = ready.iter().filter_map(|(tenant, _)| self.parked.remove(tenant)).collect();
-        for ((tenant, seeded), Parked { queue, basis, .. }) in ready.into_iter().zip(queues) {
-            match &seeded {
+        for ((tenant, backfilled), Parked { queue, basis, .. }) in ready.into_iter().zip(queues) {
+            match &backfilled {
                 Ok(_) => tracing::info!(%tenant, waiting = queue.len(), "the new limits are counted"),
                 Err(error) => tracing::warn!(%tenant, "the new limits cannot be counted: {error}"),
             }
-            let failure = seeded.map(|tally| self.seeded.insert(tenant, (basis, tally))).err();
+            let failure = backfilled.map(|counters| self.backfilled.insert(tenant, (basis, counters))).err();
             for (offset, submission) in queue {
                 match &failure {
                     // One failure answers for all who wait, who would otherwise each fail in turn.
-                    Some(error) if self.chainer.seeding(&mut self.ledger, &submission)?.is_some() => {
+                    Some(error) if self.chainer.backfill(&mut self.state_store, &submission)?.is_some() => {
                         self.step(offset, submission, Err(error))?
                     }
                     _ => self.take(offset, submission)?,

@@ -4,7 +4,7 @@ use super::{Chainer, fold};
 use crate::domain::{
     Error, Result, Tenant,
     approval::{Grant, Hold, Person},
-    decision::{self, ENGINE, Finding, MemoryTally, Outcome, Verdict, Without},
+    decision::{self, ENGINE, Finding, MemoryCounterStore, Outcome, Verdict, Without},
     digest::{Digest, Key},
     event::{Column, Event, Kind, Row},
     message::{Answer, Decision, Status},
@@ -13,7 +13,7 @@ use crate::domain::{
 };
 use crate::encoding::chain;
 use crate::jobs::evaluator;
-use crate::storage::log::{HOLD_GRACE, Ledger, Recalled, is_past_retry_horizon};
+use crate::storage::log::{HOLD_GRACE, IdempotencyRecord, StateStore, is_past_retry_horizon};
 use std::sync::Arc;
 
 /// An answer that ends a step early.
@@ -34,25 +34,25 @@ macro_rules! or_answer {
 
 pub(super) struct Step<'a> {
     pub chainer: &'a Chainer<'a>,
-    pub ledger: &'a mut dyn Ledger,
+    pub state_store: &'a mut dyn StateStore,
     pub policy: Arc<Policy>,
-    pub seeded: &'a MemoryTally,
+    pub backfilled: &'a MemoryCounterStore,
     pub wants_event: bool,
 }
 
 impl Step<'_> {
     /// Links a draft and folds it into the state.
     fn link(&mut self, event: &mut Event) -> Result<()> {
-        let book = self.ledger.book(&event.tenant)?;
-        chain::link(event, book.head().tip);
-        fold::fold(book, event)
+        let tenant_store = self.state_store.tenant_store(&event.tenant)?;
+        chain::link(event, tenant_store.head().tip);
+        fold::fold(tenant_store, event)
     }
 
     /// Gives the event back if the caller wants it.
     fn append(&mut self, mut event: Event) -> Result<Option<Event>> {
         self.link(&mut event)?;
         let copy = self.wants_event.then(|| event.clone());
-        self.ledger.append(event).map(|()| copy)
+        self.state_store.append(event).map(|()| copy)
     }
 
     pub fn record(&mut self, draft: Event) -> Result<Answer> {
@@ -70,10 +70,10 @@ impl Step<'_> {
 
     pub fn activate(&mut self, mut draft: Event, own: bool) -> Result<Option<Event>> {
         let policy = self.policy.clone();
-        self.ledger.put_document(&policy.hash, &policy.document)?;
-        let book = self.ledger.book(&draft.tenant)?;
-        book.retrack(&policy.trackers.iter().map(|tracker| tracker.id).collect::<Vec<_>>(), self.seeded)?;
-        if let Some(previous) = &book.head().policy {
+        self.state_store.put_document(&policy.hash, &policy.document)?;
+        let tenant_store = self.state_store.tenant_store(&draft.tenant)?;
+        tenant_store.retrack(&policy.trackers.iter().map(|tracker| tracker.id).collect::<Vec<_>>(), self.backfilled)?;
+        if let Some(previous) = &tenant_store.head().policy {
             draft.put_detail("previous", previous);
         }
         if !own {
@@ -85,15 +85,15 @@ impl Step<'_> {
     }
 
     pub fn set_default(&mut self, draft: Event) -> Result<Answer> {
-        self.ledger.put_document(&self.policy.hash, &self.policy.document)?;
-        self.ledger.set_default_policy(&self.policy.hash)?;
+        self.state_store.put_document(&self.policy.hash, &self.policy.document)?;
+        self.state_store.set_default_policy(&self.policy.hash)?;
         let draft = Event { tenant: Tenant::defaults(), ..draft };
-        Ok(Answer::recorded(if self.ledger.owns(&draft.tenant) { self.activate(draft, true)? } else { None }))
+        Ok(Answer::recorded(if self.state_store.owns(&draft.tenant) { self.activate(draft, true)? } else { None }))
     }
 
     /// Activates the default policy just before `next`, if the tenant follows it and it has changed.
     fn catch_up(&mut self, next: &Event) -> Result<()> {
-        if self.ledger.book(&next.tenant)?.head().policy.as_ref() != Some(&self.policy.hash) {
+        if self.state_store.tenant_store(&next.tenant)?.head().policy.as_ref() != Some(&self.policy.hash) {
             let draft = Event::draft(next.tenant.clone(), Kind::PolicyActivated.name(), next.recorded_at);
             self.activate(Event { at: next.at, ..draft }, false)?;
         }
@@ -102,7 +102,7 @@ impl Step<'_> {
 
     /// An agent cannot move a window by its own clock, nor can ours by stepping back.
     fn stamp(&mut self, draft: &mut Event) -> Result<()> {
-        draft.at = draft.recorded_at.max(self.ledger.book(&draft.tenant)?.head().clock);
+        draft.at = draft.recorded_at.max(self.state_store.tenant_store(&draft.tenant)?.head().clock);
         Ok(())
     }
 
@@ -112,12 +112,15 @@ impl Step<'_> {
     }
 
     fn first_answer(&mut self, draft: &Event) -> Result<Stopped<()>> {
-        let (Some(id), book) = (&draft.request_id, self.ledger.book(&draft.tenant)?) else { return Ok(Ok(())) };
-        let first = book.recall(Key::of(id))?;
-        let is_remembered =
-            |first: &Recalled| !is_past_retry_horizon(first.decision.seq, first.decision.at, book.head());
+        let (Some(id), tenant_store) = (&draft.request_id, self.state_store.tenant_store(&draft.tenant)?) else {
+            return Ok(Ok(()));
+        };
+        let first = tenant_store.recall(Key::of(id))?;
+        let is_remembered = |first: &IdempotencyRecord| {
+            !is_past_retry_horizon(first.decision.seq, first.decision.at, tenant_store.head())
+        };
         let Some(first) = first.filter(is_remembered) else {
-            if book.has_room_for_id() {
+            if tenant_store.has_room_for_id() {
                 return Ok(Ok(()));
             }
             let why = "this tenant has sent more ids in the last minutes than can be remembered; send the request again later";
@@ -151,7 +154,7 @@ impl Step<'_> {
 
     pub fn decide(&mut self, mut draft: Event, finding: Option<Finding>, is_history: bool) -> Result<Answer> {
         or_answer!(self.first_answer(&draft)?);
-        let clock = self.ledger.book(&draft.tenant)?.head().clock;
+        let clock = self.state_store.tenant_store(&draft.tenant)?.head().clock;
         if !is_history {
             self.stamp(&mut draft)?;
         } else if draft.at < clock {
@@ -165,21 +168,21 @@ impl Step<'_> {
         }
         let finding = or_answer!(self.current_finding(&mut draft, finding));
         self.catch_up(&draft)?;
-        let (policy, book) = (&self.policy, self.ledger.book(&draft.tenant)?);
+        let (policy, tenant_store) = (&self.policy, self.state_store.tenant_store(&draft.tenant)?);
         if is_history && draft.outcome.is_some() {
             (draft.policy_hash, draft.engine) = (None, None);
-            decision::count_recorded(&policy.trackers, &draft, book)?;
+            decision::count_recorded(&policy.trackers, &draft, tenant_store)?;
         } else {
-            decision::settle(policy, &finding, draft.at, book)?.record(policy, finding.score, &mut draft);
+            decision::settle(policy, &finding, draft.at, tenant_store)?.record(policy, finding.score, &mut draft);
         }
         self.link(&mut draft)?;
         let (mut decision, event) = (Decision::of(&draft), self.wants_event.then(|| draft.clone()));
         let release = if is_history { None } else { self.standing_release(&draft)? };
-        self.ledger.append(draft)?;
+        self.state_store.append(draft)?;
         if let (Some(mut release), Some(decision)) = (release, &mut decision) {
             self.let_go(&mut release, &finding)?;
             decision.released = Some(release.id.clone());
-            self.ledger.append(release)?;
+            self.state_store.append(release)?;
         }
         Ok(Answer { status: Status::Decided, decision, error: None, event })
     }
@@ -187,7 +190,9 @@ impl Step<'_> {
     /// The release of a held action that standing grants cover.
     fn standing_release(&mut self, decision: &Event) -> Result<Option<Event>> {
         let Some(hold) = Hold::opened_by(decision) else { return Ok(None) };
-        let Some(grants) = Grant::covering(&self.ledger.book(&decision.tenant)?.head().grants, &hold, decision) else {
+        let Some(grants) =
+            Grant::covering(&self.state_store.tenant_store(&decision.tenant)?.head().grants, &hold, decision)
+        else {
             return Ok(None);
         };
         let mut release = Event { at: decision.at, ..Event::about(decision, Kind::Released, decision.recorded_at) };
@@ -222,15 +227,18 @@ impl Step<'_> {
             release.at,
             None,
             true,
-            self.ledger.book(&release.tenant)?,
+            self.state_store.tenant_store(&release.tenant)?,
         )?;
         self.link(release)
     }
 
     fn open_hold(&mut self, draft: &Event) -> Result<Stopped<Hold>> {
         let id = draft.r#ref.as_deref().unwrap_or_default();
-        let hold =
-            self.ledger.book(&draft.tenant)?.hold(id)?.filter(|hold| draft.at < hold.expires_at.plus(HOLD_GRACE));
+        let hold = self
+            .state_store
+            .tenant_store(&draft.tenant)?
+            .hold(id)?
+            .filter(|hold| draft.at < hold.expires_at.plus(HOLD_GRACE));
         Ok(hold.map_or_else(
             || refuse(format!("{} is no open approval: it was released, denied or has expired", quote(id))),
             Ok,
@@ -239,7 +247,7 @@ impl Step<'_> {
 
     pub fn review(&mut self, mut draft: Event) -> Result<Answer> {
         self.stamp(&mut draft)?;
-        let grants = &self.ledger.book(&draft.tenant)?.head().grants;
+        let grants = &self.state_store.tenant_store(&draft.tenant)?.head().grants;
         let withdrawn = grants.iter().find(|grant| Some(&grant.id) == draft.r#ref.as_ref()).cloned();
         let checked = match Row::kind(&draft) {
             Some(Kind::Granted) if draft.r#ref.is_none() => Ok(()),
@@ -272,7 +280,7 @@ impl Step<'_> {
         let finding = or_answer!(self.current_finding(&mut draft, finding));
         self.catch_up(&draft)?;
         let others = &mut Without {
-            tally: self.ledger.book(&draft.tenant)?,
+            tally: self.state_store.tenant_store(&draft.tenant)?,
             policy: &self.policy,
             finding: &finding,
             held_at: hold.at,
@@ -295,7 +303,7 @@ impl Step<'_> {
         draft.put_detail("approved_by", &hold.granted_by);
         self.let_go(&mut draft, &finding)?;
         let copy = self.wants_event.then(|| draft.clone());
-        self.ledger.append(draft).map(|()| Answer::recorded(copy))
+        self.state_store.append(draft).map(|()| Answer::recorded(copy))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::storage::{
     archive::Archive,
     log::{
         Log,
-        kafka::{Address, Kafka, Mark, Topic, TopicState},
+        kafka::{Address, ArchiveOffset, Kafka, Topic, TopicState},
     },
     now,
 };
@@ -165,7 +165,8 @@ fn retention(kafka: &Kafka, archive: &Archive, topics: &Topics) -> Result<Vec<Fl
     }
     let (id, kept) = (kafka.topic_id(&audit)?, kept_for(&topics[&audit]));
     for partition in 0..kafka.partitions {
-        let ((first, end), mark) = (kafka.offsets(Topic::Audit, partition)?, Mark::load(archive, &id, partition)?);
+        let ((first, end), mark) =
+            (kafka.offsets(Topic::Audit, partition)?, ArchiveOffset::load(archive, &id, partition)?);
         // The mark may stand just before a transaction's marker, which is no event.
         if first > mark.offset + 1 {
             flaws.push(failed(

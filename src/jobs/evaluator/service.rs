@@ -3,13 +3,13 @@
 use super::{prepare, refusal, throttle::Throttle};
 use crate::domain::{
     Error, Result, Tenant,
-    message::{Origin, Place, Submission},
-    proposal::{self, Door, Proposal},
+    message::{Origin, SourceOffset, Submission},
+    proposal::{self, ParseOptions, Proposal},
 };
 use crate::encoding::avro::{MAGIC, Record, request_as_json};
 use crate::jobs::Workspace;
 use crate::storage::{
-    Stop,
+    Shutdown,
     log::kafka::{BorrowedMessage, Kafka, Message, Topic, UnreadableBatch, Writer, group, header},
     now,
 };
@@ -26,9 +26,9 @@ const CORRELATION_BYTES_MAX: usize = 1024;
 /// A topic that is made again gets a new id, and its offsets start over.
 const TOPIC_ID_AGE_MAX: Duration = Duration::from_secs(30);
 
-pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
+pub fn run(workspace: &Workspace, kafka: &Kafka, shutdown: &Shutdown) -> Result<()> {
     workspace.request_key()?;
-    group::keep_running("the evaluator", stop, || {
+    group::keep_running("the evaluator", shutdown, || {
         let (member, writer, decisions) = (
             group::Member::of_requests(kafka)?,
             Writer::gapless(&kafka.address)?,
@@ -40,7 +40,7 @@ pub fn run(workspace: &Workspace, kafka: &Kafka, stop: &Stop) -> Result<()> {
             let tenant = &submission.draft.tenant;
             writer.send(&decisions, Some(kafka.partition_of(tenant)), tenant.as_str(), Some(&submission.encode()?), &[])
         };
-        while !stop.requested() {
+        while !shutdown.requested() {
             // Runs of records from one partition: its name and number, the next offset, and how many.
             let (mut runs, mut wait) = (Vec::<((String, i32), i64, usize)>::new(), Duration::from_millis(100));
             for _ in 0..BATCH_RECORDS_MAX {
@@ -86,7 +86,7 @@ struct Source {
 }
 
 impl Evaluator<'_> {
-    fn place(&mut self, topic: &str, partition: i32, offset: i64) -> Result<Place> {
+    fn place(&mut self, topic: &str, partition: i32, offset: i64) -> Result<SourceOffset> {
         let is_fresh = |source: &Source| {
             source.checked.elapsed() < TOPIC_ID_AGE_MAX
                 && source.last_offsets.get(&partition).is_some_and(|last| *last < offset)
@@ -104,13 +104,13 @@ impl Evaluator<'_> {
         }
         let source = self.sources.get_mut(topic).expect("it was just put there");
         source.last_offsets.insert(partition, offset);
-        Ok(Place { topic: topic.to_owned(), topic_id: source.id.clone(), partition, offset })
+        Ok(SourceOffset { topic: topic.to_owned(), topic_id: source.id.clone(), partition, offset })
     }
 
     /// The tenant that a requests topic is for, unless it is the shared one.
     fn tenant_of(&self, topic: &str) -> Result<Option<Tenant>> {
         let rest = topic.strip_prefix(&self.kafka.address.topic(Topic::Requests));
-        rest.and_then(|rest| rest.strip_prefix('.')).map(Tenant::fleet).transpose()
+        rest.and_then(|rest| rest.strip_prefix('.')).map(Tenant::parse_unreserved).transpose()
     }
 
     /// Refuses the records of a batch that cannot be unpacked. Their answers carry nothing but their places.
@@ -153,9 +153,9 @@ impl Evaluator<'_> {
         let payload = message.payload().unwrap_or_default();
         let bound = self.tenant_of(message.topic());
         let text = as_json(payload);
-        let parsed = bound
-            .clone()
-            .and_then(|tenant| Proposal::parse(text.as_ref().map_err(Error::clone)?, &Door { tenant, zone: None }));
+        let parsed = bound.clone().and_then(|tenant| {
+            Proposal::parse(text.as_ref().map_err(Error::clone)?, &ParseOptions { tenant, zone: None })
+        });
         let submission = match parsed {
             Ok(proposal) => {
                 prepare(&*self.workspace.policy(&proposal.0.tenant)?, proposal, &self.workspace.request_key()?, now())

@@ -49,7 +49,8 @@ impl<'a> Throttle<'a> {
         }
         self.due = Instant::now() + CHECK_EVERY;
         let own = format!("{}.", self.kafka.address.topic(Topic::Requests));
-        let fed = |topic: &str| Some(self.kafka.partition_of(&Tenant::fleet(topic.strip_prefix(&own)?).ok()?));
+        let fed =
+            |topic: &str| Some(self.kafka.partition_of(&Tenant::parse_unreserved(topic.strip_prefix(&own)?).ok()?));
         let floods: Vec<_> = std::mem::take(&mut self.taken)
             .into_iter()
             .filter(|(_, records)| *records >= FLOOD_LEAST)

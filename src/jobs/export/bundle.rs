@@ -7,7 +7,7 @@ use super::{
 use crate::domain::{
     Context, Error, Result, Tenant,
     digest::Digest,
-    event::{Column, FORMAT, Kind, Row, Runs, Seq, check_format},
+    event::{Column, FORMAT, Kind, Row, Seq, SeqRanges, check_format},
     json::{self, Json},
     merkle::Tree,
     policy::Policy,
@@ -155,7 +155,7 @@ pub(crate) fn bundle_for(
         let held = held_by_reader.iter().filter(|held| held.tenant == tenant).map(|held| held.size);
         let cuts = newest.chain(held).collect();
         let mut outliner = Outliner { trail, tenant: &tenant, selection, held: None, length, cuts };
-        let in_force = policies::current(trail, &tenant, &policies::Compiled::default())?;
+        let in_force = policies::current(trail, &tenant, &policies::PolicyCache::default())?;
         in_force_documents.insert(in_force.hash.clone(), in_force.document.clone());
         let (mut span, mut window) = (None::<(Seq, Seq)>, lookback.map_or(0, |span| span.0));
         window = in_force.trackers.iter().map(|tracker| tracker.window.0).fold(window, i64::max);
@@ -208,7 +208,7 @@ pub(crate) fn bundle_for(
             Ok(())
         })?;
         let later = trail.find(&tenant, &Query::of(&[Column::Kind, Column::Detail]).seqs(last + 1, length), |row| {
-            Runs::erased_by(row).overlaps(first, last)
+            SeqRanges::erased_by(row).overlaps(first, last)
         })?;
         let erasures = later
             .iter()

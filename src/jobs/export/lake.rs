@@ -9,7 +9,7 @@ use crate::domain::{
     event::{Event, Seq},
 };
 use crate::encoding::{batch::to_arrow, parquet};
-use crate::jobs::{Progress, archiver::FILE_WEIGHT_MAX, audit, selection::Selection};
+use crate::jobs::{Progress, archiver::FILE_BYTES_MAX, audit, selection::Selection};
 use crate::storage::{archive::Store, input::Input, trail::Trail};
 use std::{collections::BTreeMap, ops::RangeInclusive, path::Path};
 
@@ -35,13 +35,13 @@ pub fn to_lake(
     if format == Format::Delta {
         lake.table = Some(Table::open(store)?);
     }
-    let (mut run, mut weight, mut count) = (Vec::<Event>::new(), 0, 0);
+    let (mut run, mut estimated_bytes, mut count) = (Vec::<Event>::new(), 0, 0);
     audit::each(trail, selection, &lake.reached()?, |event| {
-        if run.first().is_some_and(|first| first.tenant != event.tenant) || weight >= FILE_WEIGHT_MAX {
-            weight = 0;
+        if run.first().is_some_and(|first| first.tenant != event.tenant) || estimated_bytes >= FILE_BYTES_MAX {
+            estimated_bytes = 0;
             lake.add(&std::mem::take(&mut run))?;
         }
-        (weight, count) = (weight + event.weight(), count + 1);
+        (estimated_bytes, count) = (estimated_bytes + event.estimated_bytes(), count + 1);
         run.push(event);
         progress.advance(1).map(|()| true)
     })?;

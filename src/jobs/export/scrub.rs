@@ -6,7 +6,7 @@
 use super::{Format, UNWRITABLE, lake::Lake};
 use crate::domain::{
     Context, Result, Tenant,
-    event::{Column, Event, INPUTS, Kind, Row, Runs, Seq},
+    event::{Column, Event, INPUTS, Kind, Row, Seq, SeqRanges},
 };
 use crate::encoding::parquet;
 use crate::jobs::selection::Selection;
@@ -21,7 +21,7 @@ use arrow::{
 use bytes::Bytes;
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-type Erased = BTreeMap<Tenant, Runs>;
+type Erased = BTreeMap<Tenant, SeqRanges>;
 
 impl Lake<'_> {
     pub(super) fn apply_erasures(&mut self, trail: &Trail, selection: &Selection) -> Result<()> {
@@ -36,7 +36,7 @@ impl Lake<'_> {
             }
             let query = Query::of(&[Column::Kind]).seqs(searched + 1, length);
             for erasure in trail.find(&tenant, &query, |row| row.kind() == Some(Kind::Erased))? {
-                erased.entry(tenant.clone()).or_default().join(&Runs::erased_by(&erasure));
+                erased.entry(tenant.clone()).or_default().join(&SeqRanges::erased_by(&erasure));
             }
             progress.push((marker, length));
         }

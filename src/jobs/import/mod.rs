@@ -10,7 +10,7 @@ use crate::domain::{
     decision::{Cause, Outcome},
     json::{self, Json},
     named_enum,
-    proposal::{self, Door, Proposal},
+    proposal::{self, ParseOptions, Proposal},
     time::Time,
 };
 use crate::storage::{
@@ -140,9 +140,9 @@ pub fn read(path: &Path, mut input: Input, options: &Options, sink: Sink) -> Res
         }
         (None, None) => detect(&mut input)?,
     };
-    let door = Door { tenant: options.tenant.clone(), zone: options.zone.clone() };
+    let parse_options = ParseOptions { tenant: options.tenant.clone(), zone: options.zone.clone() };
     let (name, mut reader) =
-        (input.name.clone(), Reader { format, options, door, sink, line: 0, ids: HashMap::new(), emitted: 0 });
+        (input.name.clone(), Reader { format, options, parse_options, sink, line: 0, ids: HashMap::new(), emitted: 0 });
     let mut state = (transcripts::State::default(), peers::State::new(options)?);
     let mut take = |reader: &mut Reader, record: Json| match format {
         Format::ClaudeCode => state.0.claude(reader, record),
@@ -162,7 +162,7 @@ pub fn read(path: &Path, mut input: Input, options: &Options, sink: Sink) -> Res
             reader.line = record.as_ref().map_or(reader.line + 1, |record| record.line);
             match record.and_then(|record| record.bytes.ok_or_else(proposal::too_large)) {
                 Ok(bytes) if format == Format::Proposals => {
-                    let proposal = Proposal::parse(&bytes, &reader.door);
+                    let proposal = Proposal::parse(&bytes, &reader.parse_options);
                     (reader.sink)(reader.line, proposal.map(Imported::from))?;
                 }
                 Ok(bytes) => match str::from_utf8(&bytes)
@@ -188,7 +188,7 @@ pub fn read(path: &Path, mut input: Input, options: &Options, sink: Sink) -> Res
 struct Reader<'a> {
     format: Format,
     options: &'a Options,
-    door: Door,
+    parse_options: ParseOptions,
     sink: Sink<'a>,
     line: u64,
     /// For each source id, what tells its uses apart.
@@ -270,7 +270,7 @@ impl Reader<'_> {
         call.fields.push((proposal::TOOL_CALL, "true".to_owned()));
         let mut text = String::new();
         json::write_object(&mut text, call.fields, |value, out| out.push_str(&value));
-        let imported = Proposal::parse(text.as_bytes(), &self.door).map(|mut proposal| {
+        let imported = Proposal::parse(text.as_bytes(), &self.parse_options).map(|mut proposal| {
             let event = &mut proposal.0;
             event.imported_from = Some(self.format.to_string());
             let withheld = call

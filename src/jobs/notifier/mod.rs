@@ -11,7 +11,7 @@ use crate::domain::{
     time::{Span, Time},
 };
 use crate::storage::{
-    Stop, files,
+    Shutdown, files,
     log::kafka::group::keep_running,
     now,
     post::{Mailer, Webhook},
@@ -67,10 +67,10 @@ fn route(row: &impl Row) -> Option<Route> {
 
 impl Notifier {
     /// Delivers until asked to stop, backing off while a destination fails.
-    pub fn run(&self, workspace: &Workspace, stop: &Stop) {
-        keep_running("the notifier", stop, || {
+    pub fn run(&self, workspace: &Workspace, shutdown: &Shutdown) {
+        keep_running("the notifier", shutdown, || {
             let (mut follower, mut due, mut pause) = (Follower::start(workspace)?, Instant::now(), Duration::ZERO);
-            while !stop.requested() {
+            while !shutdown.requested() {
                 let is_urgent = follower.poll()?.iter().any(|event| route(event) == Some(Route::Immediate));
                 if Instant::now() >= due || is_urgent {
                     let round = self.deliver(workspace, false)?;

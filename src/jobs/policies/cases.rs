@@ -3,14 +3,14 @@
 use super::Diagnostic;
 use crate::domain::{
     Result, Tenant,
-    decision::{Finding, MemoryTally, Outcome, evaluate, settle},
+    decision::{Finding, MemoryCounterStore, Outcome, evaluate, settle},
     event::{Column, Event, Row},
     json::{self, Json},
     policy::{
         Policy,
         node::{Checked, Node, Value},
     },
-    proposal::{Door, Proposal},
+    proposal::{ParseOptions, Proposal},
     time::{SECOND, Time},
 };
 use crate::encoding::yaml;
@@ -20,14 +20,14 @@ use std::collections::BTreeMap;
 /// Decides proposals in order from empty state, each at its own `time`, and records nothing.
 pub struct Sandbox<'a> {
     policy: &'a Policy,
-    tallies: BTreeMap<Tenant, MemoryTally>,
+    counters: BTreeMap<Tenant, MemoryCounterStore>,
     /// The time of a proposal that has none.
     clock: Time,
 }
 
 impl<'a> Sandbox<'a> {
     pub fn new(policy: &'a Policy, now: Time) -> Self {
-        Self { policy, tallies: BTreeMap::new(), clock: now }
+        Self { policy, counters: BTreeMap::new(), clock: now }
     }
 
     /// The draft, with its decision and with what the policy withholds taken out.
@@ -35,8 +35,8 @@ impl<'a> Sandbox<'a> {
         self.clock = draft.proposed_at.unwrap_or(self.clock);
         draft.at = self.clock;
         let finding = Finding { untimed: draft.proposed_at.is_none(), ..evaluate(self.policy, &draft) };
-        let tally = self.tallies.entry(draft.tenant.clone()).or_insert_with(MemoryTally::unordered);
-        settle(self.policy, &finding, draft.at, tally)?.record(self.policy, finding.score, &mut draft);
+        let counters = self.counters.entry(draft.tenant.clone()).or_insert_with(MemoryCounterStore::unordered);
+        settle(self.policy, &finding, draft.at, counters)?.record(self.policy, finding.score, &mut draft);
         self.policy.withhold(&mut draft);
         Ok(draft)
     }
@@ -90,7 +90,7 @@ fn check(sandbox: &mut Sandbox, node: &Node, name: &str) -> Checked<Checkmark> {
     }
     sandbox.clock = sandbox.clock.plus(SECOND);
     let decided =
-        Proposal::parse(call.json().as_bytes(), &Door::default()).and_then(|proposal| sandbox.decide(proposal));
+        Proposal::parse(call.json().as_bytes(), &ParseOptions::default()).and_then(|proposal| sandbox.decide(proposal));
     let event = decided.map_err(|error| call.spot.problem(error.to_string()))?;
     let (outcome, rule): (Outcome, _) = (node.need("expect", "allow")?.parse()?, node.text_at("rule")?);
     let by = |rule: &Option<String>| rule.as_ref().map(|rule| format!(" by {rule}")).unwrap_or_default();

@@ -6,13 +6,14 @@ mod file;
 pub mod sweep;
 mod versions;
 
+pub use crate::compat::types::jobs_policies::*;
 pub(crate) use change::{Expected, PolicyChange};
 pub use file::{Diagnostic, PolicyFile, filter, validation};
 pub use versions::{TenantState, Version, changes, current, history, in_force, resolve, source, tenants};
 pub(crate) use versions::{Tenants, readable_changes};
 
 use crate::domain::{Error, Result, digest::Digest, policy::Policy};
-use crate::storage::{lock, log::Ledger};
+use crate::storage::{lock, log::StateStore};
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex},
@@ -20,14 +21,14 @@ use std::{
 
 /// The policies that were compiled last, so that each is compiled once.
 #[derive(Default)]
-pub struct Compiled {
+pub struct PolicyCache {
     by_hash: Mutex<HashMap<String, Arc<Policy>>>,
     recent: Mutex<Vec<(Arc<str>, Arc<Policy>)>>,
 }
 
 const KEPT_MAX: usize = 4096;
 
-impl Compiled {
+impl PolicyCache {
     pub fn of(&self, document: &str) -> Result<Arc<Policy>> {
         let hash = Digest::of(document).to_string();
         if let Some(policy) = lock(&self.by_hash).get(&hash) {
@@ -52,11 +53,11 @@ impl Compiled {
         Ok(policy)
     }
 
-    pub fn stored(&self, ledger: &mut dyn Ledger, hash: &str) -> Result<Arc<Policy>> {
+    pub fn stored(&self, state_store: &mut dyn StateStore, hash: &str) -> Result<Arc<Policy>> {
         if let Some(policy) = lock(&self.by_hash).get(hash) {
             return Ok(policy.clone());
         }
-        self.of(&ledger
+        self.of(&state_store
             .document(hash)?
             .ok_or_else(|| Error::damaged(format!("the log has lost the policy {hash}; apply it again")))?)
     }

@@ -77,7 +77,7 @@ pub fn in_force(trail: &Trail, tenant: &Tenant, at: Option<Time>) -> Result<Opti
 }
 
 /// The policy that governs the tenant now.
-pub fn current(trail: &Trail, tenant: &Tenant, compiled: &super::Compiled) -> Result<Arc<Policy>> {
+pub fn current(trail: &Trail, tenant: &Tenant, compiled: &super::PolicyCache) -> Result<Arc<Policy>> {
     compiled.of(&in_force(trail, tenant, None)?
         .map_or(Ok(policy::EMPTY.to_owned()), |version| trail.policy(&version.policy_hash))?)
 }

@@ -3,7 +3,7 @@
 use super::owned;
 use crate::domain::{
     Result, Tenant,
-    decision::{self, Alternatives, Cause, ENGINE, Finding, Outcome, Route, Tally, Terms, Truth, Verdict},
+    decision::{self, Alternatives, Cause, CounterStore, ENGINE, Finding, Outcome, Route, Terms, Truth, Verdict},
     event::{Cell, Column, Kind, Row, Seq},
     named_enum,
     policy::Policy,
@@ -41,7 +41,7 @@ impl<'a> Judgement<'a> {
         policy: Option<&'a Policy>,
         finding: &Finding,
         is_own_version: bool,
-        tally: &mut dyn Tally,
+        counters: &mut dyn CounterStore,
     ) -> Result<Self> {
         let (Some(policy), Some(before)) = (policy, row.outcome()) else {
             return Ok(Self::NotReplayed { cause: Cause::Imported, rule: None, field: None, undecided: Vec::new() });
@@ -62,7 +62,7 @@ impl<'a> Judgement<'a> {
                 undecided: Vec::new(),
             });
         }
-        let truths = decision::resolve(policy, finding, row.at(), tally)?;
+        let truths = decision::resolve(policy, finding, row.at(), counters)?;
         let id = |(rule, _): &(u32, Truth)| &*policy.rule(*rule).id;
         let reached = || truths.iter().map(id).collect();
         let verdict = match Alternatives::of(policy, &truths, row.text(Column::Rule)) {

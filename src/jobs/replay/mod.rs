@@ -2,12 +2,12 @@
 
 mod assessment;
 mod baseline;
+mod chain_replay;
+mod field_coverage;
 mod judge;
-mod lane;
 mod report;
 pub mod shards;
 mod sums;
-mod survey;
 
 pub(crate) use assessment::Assessment;
 pub use judge::{Change, Line};
@@ -21,7 +21,7 @@ use crate::domain::{
 };
 use crate::encoding::batch::Batch;
 use crate::storage::trail::{Flow, Query, Trail};
-use lane::{Evaluated, Lane, Pass, Rules};
+use chain_replay::{ChainReplay, Evaluated, Pass, Rules};
 use report::Builder;
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -113,7 +113,7 @@ impl Replay<'_> {
         baseline: &Baseline,
         mut sink: Option<Sink>,
     ) -> Result<Vec<Assessment>> {
-        let compiled = policies::Compiled::default();
+        let compiled = policies::PolicyCache::default();
         let comparisons = if matches!(baseline.against, Against::RecordAndCurrent) { 2 } else { 1 };
         let mut reports: Vec<_> = (0..comparisons).flat_map(|_| candidates).map(Builder::new).collect();
         let wants_lines = sink.is_some();
@@ -125,16 +125,20 @@ impl Replay<'_> {
         }
         for tenant in &tenants {
             let rules = self.all_rules(candidates, baseline, tenant, &compiled)?;
-            let mut lanes: Vec<_> = rules.iter().map(|rules| Lane::new(tenant, rules, self.every_line)).collect();
+            let mut chain_replays: Vec<_> =
+                rules.iter().map(|rules| ChainReplay::new(tenant, rules, self.every_line)).collect();
             self.pass(tenant, &rules, self.query(&rules), wants_lines, &mut reports, |candidate, batch, pending| {
                 for (row, pending) in pending {
                     let is_heard = wants_lines && candidate < candidates.len();
-                    let line = lanes[candidate].settle(&batch.row(*row), pending, is_heard)?;
+                    let line = chain_replays[candidate].settle(&batch.row(*row), pending, is_heard)?;
                     line.zip(sink.as_mut()).map_or(Ok(()), |(line, sink)| sink(candidate, line))?;
                 }
                 Ok(())
             })?;
-            reports.iter_mut().zip(lanes).for_each(|(report, lane)| report.sums.merge(lane.sums));
+            reports
+                .iter_mut()
+                .zip(chain_replays)
+                .for_each(|(report, chain_replay)| report.sums.merge(chain_replay.sums));
         }
         Ok(assessments(reports, candidates.len()))
     }
@@ -145,7 +149,7 @@ impl Replay<'_> {
         candidates: &[Candidate],
         baseline: &Baseline,
         tenant: &Tenant,
-        compiled: &policies::Compiled,
+        compiled: &policies::PolicyCache,
     ) -> Result<Vec<Rules>> {
         let in_force = || match baseline.in_force {
             Some(in_force) => in_force(tenant),
@@ -190,7 +194,7 @@ impl Replay<'_> {
         mut query: Query,
         wants_lines: bool,
         reports: &mut [Builder],
-        mut rest: impl FnMut(usize, &Batch, &[(usize, lane::Pending)]) -> Result<()>,
+        mut rest: impl FnMut(usize, &Batch, &[(usize, chain_replay::Pending)]) -> Result<()>,
     ) -> Flow {
         if self.trail.whole_after.get(tenant).is_some_and(|start| query.since < *start) {
             let window = rules
@@ -206,12 +210,12 @@ impl Replay<'_> {
         }
         query.columns.extend(SHOWN.iter().filter(|_| wants_lines));
         reports.iter_mut().zip(rules).for_each(|(report, rules)| report.begin(rules));
-        let surveys: Vec<_> = reports.iter().map(|report| report.survey.clone()).collect();
+        let field_coverages: Vec<_> = reports.iter().map(|report| report.field_coverage.clone()).collect();
         let evaluate = |batch: &Batch| {
-            let each = |(rules, survey): (&Rules, &Arc<_>)| {
-                rules.evaluate(batch, &Pass { replay: self, tenant, survey, wants_lines })
+            let each = |(rules, field_coverage): (&Rules, &Arc<_>)| {
+                rules.evaluate(batch, &Pass { replay: self, tenant, field_coverage, wants_lines })
             };
-            rules.iter().zip(&surveys).map(each).collect::<Result<Vec<_>>>()
+            rules.iter().zip(&field_coverages).map(each).collect::<Result<Vec<_>>>()
         };
         self.trail.scan(tenant, &query, evaluate, |batch, evaluated| {
             for (candidate, Evaluated { sums, pending }) in evaluated?.into_iter().enumerate() {
@@ -223,7 +227,7 @@ impl Replay<'_> {
     }
 
     /// Every version that is recorded in the range.
-    fn recorded_rules(&self, tenant: &Tenant, compiled: &policies::Compiled) -> Result<Rules> {
+    fn recorded_rules(&self, tenant: &Tenant, compiled: &policies::PolicyCache) -> Result<Rules> {
         let query = Query { columns: vec![Column::PolicyHash], ..self.selection.query(&[]) };
         let distinct = |batch: &Batch| {
             let mut found = BTreeSet::new();

@@ -3,10 +3,10 @@
 use super::{
     Candidate,
     assessment::Assessment,
+    chain_replay::Rules,
+    field_coverage::{FieldCoverage, UnknownField},
     judge::Change,
-    lane::Rules,
     sums::Sums,
-    survey::{Survey, UnknownField},
 };
 use crate::domain::{
     Tenant,
@@ -123,7 +123,7 @@ pub struct ApprovalLoad {
 
 #[derive(Default)]
 pub(super) struct Builder {
-    pub survey: Arc<Survey>,
+    pub field_coverage: Arc<FieldCoverage>,
     pub sums: Sums,
     is_recorded: bool,
     policies: Vec<Arc<Policy>>,
@@ -202,7 +202,7 @@ impl Builder {
             self.policies.iter().flat_map(|policy| policy.rules.iter().zip(counts(policy)))
         {
             let place = *places.entry(&rule.id).or_insert_with(|| {
-                let nearest_action = if *fired == 0 { self.survey.nearest_action(rule) } else { None };
+                let nearest_action = if *fired == 0 { self.field_coverage.nearest_action(rule) } else { None };
                 report.rules.push(RuleCount {
                     id: rule.id.clone(),
                     fired: 0,
@@ -226,7 +226,7 @@ impl Builder {
             ApprovalLoad { approvers, before, after, before_per_day: per_day(before), after_per_day: per_day(after) }
         };
         report.approvals = sums.approvals.into_iter().map(load).collect();
-        report.unknown_fields = if self.is_recorded { Vec::new() } else { self.survey.unknown_fields() };
+        report.unknown_fields = if self.is_recorded { Vec::new() } else { self.field_coverage.unknown_fields() };
         report.policy_hash = if let [only] = &self.policies[..] { Some(only.hash.clone()) } else { None };
         report
     }

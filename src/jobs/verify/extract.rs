@@ -42,7 +42,7 @@ impl Extract {
         manifest.policies.values().try_for_each(|document| archive.put_policy(document, None))?;
         let origins: BTreeMap<_, _> =
             manifest.chains.iter().map(|chain| (chain.tenant.clone(), chain.before)).collect();
-        let (mut tips, mut waiting, mut weight) = (origins.clone(), BTreeMap::<Tenant, Vec<Event>>::new(), 0);
+        let (mut tips, mut waiting, mut estimated_bytes) = (origins.clone(), BTreeMap::<Tenant, Vec<Event>>::new(), 0);
         let flush = |waiting: &mut BTreeMap<Tenant, Vec<Event>>| {
             let mut runs = std::mem::take(waiting).into_iter();
             runs.try_for_each(|(tenant, run)| {
@@ -60,10 +60,10 @@ impl Extract {
                     event.seq
                 )));
             }
-            (*tip, weight) = (Tip::of(&event), weight + event.weight());
+            (*tip, estimated_bytes) = (Tip::of(&event), estimated_bytes + event.estimated_bytes());
             waiting.entry(event.tenant.clone()).or_default().push(event);
-            if weight >= archiver::FILE_WEIGHT_MAX {
-                weight = 0;
+            if estimated_bytes >= archiver::FILE_BYTES_MAX {
+                estimated_bytes = 0;
                 flush(&mut waiting).map_err(|error| error.at(&name))?;
             }
             progress.advance(1)?;
@@ -91,7 +91,7 @@ impl Extract {
     }
 
     /// The policy that governed a tenant when the file was written, as far as the file tells.
-    pub(crate) fn policy_in_force(&self, tenant: &Tenant, compiled: &policies::Compiled) -> Result<Arc<Policy>> {
+    pub(crate) fn policy_in_force(&self, tenant: &Tenant, compiled: &policies::PolicyCache) -> Result<Arc<Policy>> {
         let mut hash = self.in_force.get(tenant).cloned();
         if hash.is_none() {
             hash = policies::in_force(&self.trail, tenant, None)?.map(|version| version.policy_hash);

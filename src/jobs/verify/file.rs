@@ -3,7 +3,7 @@
 use super::{Anchors, Findings, Verification, Walk, inspect, range::RangeCheck};
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
-    event::{Event, Runs},
+    event::{Event, SeqRanges},
 };
 use crate::encoding::{
     chain::{self, Fault},
@@ -97,9 +97,9 @@ pub(crate) fn examine_file(
                 proof.checkpoint.check(&keys)?;
                 let erasure = checkpoints::proven_event(&proof)?;
                 walk.erased.join(&if erasure.tenant == chain.tenant {
-                    Runs::erased_by(&erasure)
+                    SeqRanges::erased_by(&erasure)
                 } else {
-                    Runs::default()
+                    SeqRanges::default()
                 });
             }
             walks.insert(chain.tenant.clone(), walk);

@@ -13,7 +13,7 @@ use super::{Progress, checkpoints, policies::PolicyFile};
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     digest::Digest,
-    event::{Column, INPUTS, Kind, Row, Runs, Seq},
+    event::{Column, INPUTS, Kind, Row, Seq, SeqRanges},
     merkle::Tree,
 };
 use crate::encoding::{
@@ -88,8 +88,8 @@ struct Walk {
     tenant: Tenant,
     tip: Tip,
     events: u64,
-    lacking: Runs,
-    erased: Runs,
+    lacking: SeqRanges,
+    erased: SeqRanges,
     /// Each version, and an event that activates it.
     policies: BTreeMap<String, Seq>,
     tree: Tree,
@@ -164,7 +164,7 @@ impl Walk {
             self.lacking.push(self.tip.seq);
         }
         match event.kind() {
-            Some(Kind::Erased) => self.erased.join(&Runs::erased_by(event)),
+            Some(Kind::Erased) => self.erased.join(&SeqRanges::erased_by(event)),
             Some(Kind::PolicyActivated) => {
                 self.policies.extend(event.text(Column::PolicyHash).map(|hash| (hash.to_owned(), event.seq())))
             }
@@ -219,7 +219,7 @@ impl Walk {
     }
 
     /// Fails if a file of the archive holds an input that is erased, or that readers hide as if it were.
-    fn check_erasures(&mut self, trail: &Trail, listed: &Runs) -> Result<()> {
+    fn check_erasures(&mut self, trail: &Trail, listed: &SeqRanges) -> Result<()> {
         let mut hidden = listed.clone();
         hidden.join(&self.erased);
         // An erasure is carried out before its event is archived, so any that is still to be done is in the log.

@@ -5,10 +5,10 @@ use super::{
     problem::{json, raw},
 };
 use crate::domain::{
-    approval::{Grant, Standing},
+    approval::{ApprovalStatus, Grant},
     event::Event,
     json::Json,
-    proposal::{Door, Proposal},
+    proposal::{ParseOptions, Proposal},
     time::Span,
 };
 use crate::encoding::event_json;
@@ -57,7 +57,9 @@ pub(super) async fn wait(request: Request) -> Reply {
         let own = request.clone();
         let found = blocking(move || approval(own.find(&own.id, false)?)).await?;
         let Some(news) = news.as_mut().filter(|_| {
-            found.hold.standing(now()) == Standing::Pending && Instant::now() < end && !request.app.stop.requested()
+            found.hold.status(now()) == ApprovalStatus::Pending
+                && Instant::now() < end
+                && !request.app.shutdown.requested()
         }) else {
             return json(&found);
         };
@@ -96,7 +98,7 @@ pub(super) fn review(request: &Request, grants: bool) -> Reply {
 pub(super) fn release(request: &Request) -> Reply {
     let (text, approval) = (request.signed(Json(&request.stored()?)), approval(request.find(&request.id, true)?)?);
     let proposal =
-        Proposal::parse(text.as_bytes(), &Door { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
+        Proposal::parse(text.as_bytes(), &ParseOptions { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
     let header = request.head.headers.get("idempotency-key");
     let key = header.map(|key| IdempotencyKey::new(&request.token.id, key.as_bytes())).transpose()?;
     let release = request.app.workspace.release_with_key(&approval, &proposal, key.as_ref())?;

@@ -20,18 +20,19 @@ const BATCH_MAX: usize = 1000;
 
 /// Decides in order. A proposal that is invalid is recorded as refused, and does not stop the others.
 async fn decide_all(request: &Request, texts: Vec<Vec<u8>>) -> Result<Vec<Result<Answer, Problem>>, Problem> {
-    let (workspace, door) = (&request.app.workspace, request.door()?);
+    let (workspace, parse_options) = (&request.app.workspace, request.parse_options()?);
     let (mut proposals, mut results) = (Vec::new(), Vec::new());
     for text in texts {
-        results.push(match Proposal::parse(&text, &door) {
+        results.push(match Proposal::parse(&text, &parse_options) {
             Ok(proposal) => {
                 let draft = Event { tenant: proposal.0.tenant.clone(), ..Event::default() };
                 proposals.push(proposal);
                 Ok(draft)
             }
             Err(error) => {
-                let (workspace, door, is_large) = (workspace.clone(), door.clone(), text.len() > proposal::BYTES_MAX);
-                drop(blocking(move || Ok(workspace.admit(&text, &door)?)).await);
+                let (workspace, parse_options, is_large) =
+                    (workspace.clone(), parse_options.clone(), text.len() > proposal::BYTES_MAX);
+                drop(blocking(move || Ok(workspace.admit(&text, &parse_options)?)).await);
                 Err(if is_large {
                     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string())
                 } else {
@@ -193,6 +194,6 @@ pub(super) fn external(request: &Request) -> Reply {
         about: Box<RawValue>,
     }
     let external: External = request.body()?;
-    let about = Proposal::parse(request.signed(Json(external.about.get())).as_bytes(), &request.door()?)?;
+    let about = Proposal::parse(request.signed(Json(external.about.get())).as_bytes(), &request.parse_options()?)?;
     created(&request.app.workspace.record_external(&external.kind, about, external.outcome.as_deref())?)
 }

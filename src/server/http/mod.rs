@@ -2,15 +2,15 @@
 
 mod approvals;
 mod decisions;
+mod limiter;
 mod policies;
 mod problem;
 mod replays;
 mod request;
-mod room;
 mod trail;
 mod watch;
 
-use super::{console, mcp, operations, questions};
+use super::{console, mcp, operations, queries};
 use crate::jobs::{
     Workspace,
     batcher::Batcher,
@@ -20,7 +20,7 @@ use crate::jobs::{
         Tokens,
     },
 };
-use crate::storage::{Stop, metrics};
+use crate::storage::{Shutdown, metrics};
 use axum::{
     Router,
     extract::{Path, State},
@@ -29,9 +29,9 @@ use axum::{
     routing::{MethodFilter, on},
 };
 use futures::future::BoxFuture;
+use limiter::ConcurrencyLimiter;
 use problem::{Problem, Reply, json};
 use request::Request;
-use room::Room;
 use std::{collections::HashMap, sync::Arc, time::Instant};
 use tokio::sync::Semaphore;
 
@@ -42,7 +42,7 @@ const READING: usize = 1;
 const WAITING: usize = 2;
 const STREAMING: usize = 3;
 /// For each kind, how many requests it takes at once, and how many MiB their bodies may add up to.
-const ROOMS: [(usize, usize); 4] = [(512, 96), (64, 32), (256, 8), (64, 8)];
+const LIMITS: [(usize, usize); 4] = [(512, 96), (64, 32), (256, 8), (64, 8)];
 
 struct App {
     workspace: Arc<Workspace>,
@@ -52,8 +52,8 @@ struct App {
     watcher: watch::Watcher,
     replays: replays::Jobs,
     mcp: mcp::HttpService,
-    stop: Stop,
-    rooms: [Room; 4],
+    shutdown: Shutdown,
+    limiters: [ConcurrencyLimiter; 4],
     readers: Semaphore,
 }
 
@@ -104,7 +104,7 @@ pub const ROUTES: &[Route] = {
         route("GET", "/v1/verify", &[Read], Reads(trail::verify)),
         route("GET", "/v1/sessions", &[Read], Reads(trail::sessions)),
         route("GET", "/v1/sessions/{id}", &[Read], Reads(trail::session)),
-        route("POST", "/v1/sessions/{id}/replay", &[Read], Reads(trail::replay_session)).taking(&questions::FILTERS),
+        route("POST", "/v1/sessions/{id}/replay", &[Read], Reads(trail::replay_session)).taking(&queries::FILTERS),
         route("POST", "/v1/replays", &[Read], Reads(replays::start)),
         route("GET", "/v1/replays/{id}", &[Read], Write(replays::status)),
         route("DELETE", "/v1/replays/{id}", &[Read], Write(replays::cancel)).taking(&[]),
@@ -143,17 +143,17 @@ pub const ROUTES: &[Route] = {
     ]
 };
 
-pub(super) fn router(workspace: &Arc<Workspace>, stop: &Stop) -> Router {
+pub(super) fn router(workspace: &Arc<Workspace>, shutdown: &Shutdown) -> Router {
     let app = Arc::new(App {
         workspace: workspace.clone(),
         tokens: Tokens::of(&workspace.settings.data),
         batcher: Batcher::start(workspace),
-        monitor: Arc::new(Monitor::start(workspace, stop, true)),
-        watcher: watch::Watcher::start(workspace, stop),
+        monitor: Arc::new(Monitor::start(workspace, shutdown, true)),
+        watcher: watch::Watcher::start(workspace, shutdown),
         replays: replays::Jobs::default(),
         mcp: mcp::http_service(workspace),
-        stop: stop.clone(),
-        rooms: ROOMS.map(Room::new),
+        shutdown: shutdown.clone(),
+        limiters: LIMITS.map(ConcurrencyLimiter::new),
         readers: Semaphore::new(READERS_AT_ONCE),
     });
     let mut router = console::router().merge(operations::probes(&app.monitor));
@@ -205,7 +205,7 @@ async fn dispatch(app: Arc<App>, route: &'static Route, id: String, incoming: ax
         Handler::Write(_) | Handler::Read(_) => READING,
         Handler::Async(kind, _) => kind,
     };
-    let request = Request::read(&app, route.scopes, &app.rooms[kind], id, incoming).await?;
+    let request = Request::read(&app, route.scopes, &app.limiters[kind], id, incoming).await?;
     if route.method != "GET" {
         request.check_parameters(route.parameters)?;
     }

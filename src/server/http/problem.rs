@@ -2,7 +2,7 @@
 
 use crate::domain::{Error, ErrorKind};
 use crate::jobs::policies::Diagnostic;
-use crate::server::questions::to_json;
+use crate::server::queries::to_json;
 use axum::{
     http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},

@@ -7,8 +7,8 @@ use crate::jobs::{
     policies::PolicyFile,
     replay::{Against, Assessment, Baseline, Candidate, Replay},
 };
-use crate::server::questions::{self, Arguments};
-use crate::storage::{Stop, keys, lock};
+use crate::server::queries::{self, Arguments};
+use crate::storage::{Shutdown, keys, lock};
 use axum::{http::StatusCode, response::IntoResponse};
 use serde_json::json;
 use std::{
@@ -33,7 +33,7 @@ struct Job {
     is_owner_an_operator: bool,
     read: AtomicU64,
     total: AtomicU64,
-    cancelled: Stop,
+    cancelled: Shutdown,
     result: OnceLock<Result<Assessment>>,
 }
 
@@ -73,14 +73,14 @@ pub(super) fn start(request: &Request) -> Reply {
     if let Some(tenant) = request.parameter("tenant", arguments.get("tenant").map(String::as_str))?.map(str::to_owned) {
         arguments.insert("tenant".to_owned(), tenant);
     }
-    if let Some(name) = arguments.keys().find(|name| !questions::FILTERS.contains(&name.as_str())) {
+    if let Some(name) = arguments.keys().find(|name| !queries::FILTERS.contains(&name.as_str())) {
         return Err(Problem::invalid(text::unknown(
             "field",
             name,
-            &[&questions::FILTERS[..], &["yml", "against"]].concat(),
+            &[&queries::FILTERS[..], &["yml", "against"]].concat(),
         )));
     }
-    let (selection, workspace) = (questions::selection(&arguments, request.bound())?, request.app.workspace.clone());
+    let (selection, workspace) = (queries::selection(&arguments, request.bound())?, request.app.workspace.clone());
     let against = match against.as_deref() {
         None => Against::Record,
         Some("current") => Against::Current,

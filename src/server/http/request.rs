@@ -5,7 +5,7 @@ use crate::domain::{
     Tenant,
     event::{Event, Row},
     json::{self, Json, Shape},
-    proposal::Door,
+    proposal::ParseOptions,
     text,
 };
 use crate::jobs::{
@@ -13,7 +13,7 @@ use crate::jobs::{
     selection::Selection,
     tokens::{Scope, Token},
 };
-use crate::server::questions::{self, Arguments};
+use crate::server::queries::{self, Arguments};
 use crate::storage::trail::Trail;
 use axum::{
     body::{Bytes, HttpBody},
@@ -32,14 +32,14 @@ pub(super) struct Request {
     pub query: Arguments,
     pub head: Parts,
     pub body: Bytes,
-    _place: super::room::Place,
+    _permit: super::limiter::Permit,
 }
 
 impl Request {
     pub async fn read(
         app: &Arc<App>,
         scopes: &[Scope],
-        room: &super::Room,
+        limiter: &super::ConcurrencyLimiter,
         id: String,
         incoming: axum::extract::Request,
     ) -> Result<Self, Problem> {
@@ -77,12 +77,13 @@ impl Request {
         }
         // A tenant's tokens share its room.
         let caller = token.tenant.as_ref().map_or(&*token.id, Tenant::as_str);
-        let mut place = room.enter(caller, expected as u32).ok_or_else(|| Problem::busy("requests of this kind"))?;
+        let mut permit =
+            limiter.enter(caller, expected as u32).ok_or_else(|| Problem::busy("requests of this kind"))?;
         let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES_MAX)).await;
         let body = body
             .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 5 seconds"))?
             .map_err(|_| too_large())?;
-        place.spare((expected as usize).saturating_sub(body.len()));
+        permit.spare((expected as usize).saturating_sub(body.len()));
         let mut query = Arguments::new();
         for (name, value) in url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()) {
             if query.insert(name.to_string(), value.into_owned()).is_some() {
@@ -92,7 +93,7 @@ impl Request {
                 )));
             }
         }
-        Ok(Self { app: app.clone(), token, id, query, head, body, _place: place })
+        Ok(Self { app: app.clone(), token, id, query, head, body, _permit: permit })
     }
 
     pub fn bound(&self) -> Option<&Tenant> {
@@ -101,7 +102,7 @@ impl Request {
 
     /// The query, once it is known to hold no name but the filters' and these. A misspelt filter would widen the answer.
     pub fn arguments(&self, others: &[&str]) -> Result<&Arguments, Problem> {
-        let known = [&questions::FILTERS[..], others].concat();
+        let known = [&queries::FILTERS[..], others].concat();
         self.query
             .keys()
             .find(|name| !known.contains(&name.as_str()))
@@ -109,7 +110,7 @@ impl Request {
     }
 
     pub fn selection(&self, others: &[&str]) -> Result<Selection, Problem> {
-        Ok(questions::selection(self.arguments(others)?, self.bound())?)
+        Ok(queries::selection(self.arguments(others)?, self.bound())?)
     }
 
     /// Refuses any query parameter but these. One that is passed over could turn a trial into a change.
@@ -134,15 +135,15 @@ impl Request {
     }
 
     /// How to read this request's proposals. A token's tenant takes the place of any that they or the query name.
-    pub fn door(&self) -> Result<Door, Problem> {
+    pub fn parse_options(&self) -> Result<ParseOptions, Problem> {
         let tenant = if self.bound().is_some() { self.bound().cloned() } else { self.tenant(None)? };
-        Ok(Door { tenant, zone: None })
+        Ok(ParseOptions { tenant, zone: None })
     }
 
     /// The tenant that a write is for: the token's, or else the one named in the body or the query.
     pub fn tenant(&self, in_body: Option<&str>) -> Result<Option<Tenant>, Problem> {
         let named = self.parameter("tenant", in_body)?;
-        match (named.map(Tenant::fleet).transpose()?, self.bound()) {
+        match (named.map(Tenant::parse_unreserved).transpose()?, self.bound()) {
             (Some(named), Some(bound)) if named != *bound => {
                 Err(Problem::new(StatusCode::FORBIDDEN, format!("this token is for the tenant `{bound}` alone")))
             }
@@ -169,7 +170,7 @@ impl Request {
     /// The event that goes by a name. A token that acts for an agent finds only that agent's, unless it may read.
     pub fn find(&self, name: &str, acts: bool) -> Result<(Trail, Event), Problem> {
         let selection = self.selection(&["wait"])?;
-        let trail = questions::trail_with(&self.app.workspace, &selection, name)?;
+        let trail = queries::trail_with(&self.app.workspace, &selection, name)?;
         let event = audit::find_one(&trail, selection.tenant.as_ref(), name)?;
         let is_others = self
             .token

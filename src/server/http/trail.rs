@@ -11,7 +11,7 @@ use crate::jobs::{
     replay::Candidate,
     verify::{self as chains, Anchors, Verification},
 };
-use crate::server::questions;
+use crate::server::queries;
 use serde_json::json;
 
 /// The most characters in a candidate for one session.
@@ -24,7 +24,7 @@ pub(super) struct Yml {
 }
 
 pub(super) fn events(request: &Request) -> Reply {
-    Ok(raw(questions::events(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
+    Ok(raw(queries::events(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
 }
 
 pub(super) fn event(request: &Request) -> Reply {
@@ -32,7 +32,7 @@ pub(super) fn event(request: &Request) -> Reply {
 }
 
 pub(super) fn explain(request: &Request) -> Reply {
-    Ok(raw(questions::explain(&request.app.workspace, &request.selection(&[])?, &request.id, None)?))
+    Ok(raw(queries::explain(&request.app.workspace, &request.selection(&[])?, &request.id, None)?))
 }
 
 pub(super) fn stats(request: &Request) -> Reply {
@@ -72,22 +72,17 @@ pub(super) fn verify(request: &Request) -> Reply {
 }
 
 pub(super) fn sessions(request: &Request) -> Reply {
-    Ok(raw(questions::sessions(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
+    Ok(raw(queries::sessions(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
 }
 
 pub(super) fn session(request: &Request) -> Reply {
-    Ok(raw(questions::replay_session(
-        &request.app.workspace,
-        request.selection(&[])?,
-        &request.id,
-        Candidate::Recorded,
-    )?))
+    Ok(raw(queries::replay_session(&request.app.workspace, request.selection(&[])?, &request.id, Candidate::Recorded)?))
 }
 
 /// The candidate is checked before the session is looked for.
 pub(super) fn replay_session(request: &Request) -> Reply {
     let Yml { yml } = request.body()?;
-    questions::check_length(&yml, SESSION_YML_MAX)?;
+    queries::check_length(&yml, SESSION_YML_MAX)?;
     let candidate = Candidate::Policy(PolicyFile::parse("yml", &yml)?.policy);
-    Ok(raw(questions::replay_session(&request.app.workspace, request.selection(&[])?, &request.id, candidate)?))
+    Ok(raw(queries::replay_session(&request.app.workspace, request.selection(&[])?, &request.id, candidate)?))
 }

@@ -4,7 +4,7 @@ use super::{Problem, Reply, Request};
 use crate::domain::{Error, event::Event};
 use crate::encoding::event_json;
 use crate::jobs::{Workspace, follow::Follower};
-use crate::storage::{Stop, threads};
+use crate::storage::{Shutdown, threads};
 use axum::response::{
     IntoResponse,
     sse::{self, KeepAlive, Sse},
@@ -24,15 +24,15 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn start(workspace: &Arc<Workspace>, stop: &Stop) -> Self {
+    pub fn start(workspace: &Arc<Workspace>, shutdown: &Shutdown) -> Self {
         let (news, (is_following, following)) = (broadcast::Sender::new(BACKLOG_MAX), watch::channel(false));
-        let (own, workspace, stop) = (news.clone(), workspace.clone(), stop.clone());
+        let (own, workspace, shutdown) = (news.clone(), workspace.clone(), shutdown.clone());
         threads::spawn("follower", move || {
-            while stop.pause(Duration::from_millis(20)) {
+            while shutdown.pause(Duration::from_millis(20)) {
                 let follow = || {
                     let mut follower = Follower::start(&workspace)?;
                     is_following.send_replace(true);
-                    while own.receiver_count() > 0 && !stop.requested() {
+                    while own.receiver_count() > 0 && !shutdown.requested() {
                         follower.poll()?.into_iter().for_each(|event| drop(own.send(Some(Arc::new(event)))));
                     }
                     Ok::<_, Error>(())
@@ -41,7 +41,7 @@ impl Watcher {
                     drop(
                         follow()
                             .inspect_err(|error| tracing::warn!("{error}"))
-                            .inspect_err(|_| _ = stop.pause(Duration::from_secs(1))),
+                            .inspect_err(|_| _ = shutdown.pause(Duration::from_secs(1))),
                     );
                     is_following.send_replace(false);
                     drop(own.send(None));

@@ -2,7 +2,7 @@
 
 pub mod proxy;
 
-use super::questions::{self, Arguments};
+use super::queries::{self, Arguments};
 use crate::domain::{Context, Error, Result, Tenant, text};
 use crate::jobs::{
     Workspace,
@@ -130,24 +130,24 @@ fn call(
     let need = |name: &str| Error::input(format!("`{name}` is missing"));
     let checked = arguments
         .remove("yml")
-        .map(|yml| questions::check_length(&yml, YML_MAX).map(|()| PolicyFile::parse("yml", &yml)))
+        .map(|yml| queries::check_length(&yml, YML_MAX).map(|()| PolicyFile::parse("yml", &yml)))
         .transpose()?;
     match &*tool.name {
-        "search_events" => questions::events(workspace, &arguments, bound),
-        "validate_policy" => questions::to_json(&policies::validation(&checked.ok_or_else(|| need("yml"))?)),
-        "explain" => questions::explain(
+        "search_events" => queries::events(workspace, &arguments, bound),
+        "validate_policy" => queries::to_json(&policies::validation(&checked.ok_or_else(|| need("yml"))?)),
+        "explain" => queries::explain(
             workspace,
-            &questions::selection(&arguments, bound)?,
+            &queries::selection(&arguments, bound)?,
             arguments.get("id").ok_or_else(|| need("id"))?,
             checked.transpose()?.as_ref(),
         ),
         _ => match arguments.remove("action").as_deref() {
-            Some("list") => questions::sessions(workspace, &arguments, bound),
+            Some("list") => queries::sessions(workspace, &arguments, bound),
             Some("replay") => {
                 let candidate = Candidate::Policy(checked.ok_or_else(|| need("yml"))??.policy);
-                questions::replay_session(
+                queries::replay_session(
                     workspace,
-                    questions::selection(&arguments, bound)?,
+                    queries::selection(&arguments, bound)?,
                     arguments.get("session_id").ok_or_else(|| need("session_id"))?,
                     candidate,
                 )

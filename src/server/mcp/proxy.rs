@@ -7,7 +7,7 @@ use crate::domain::{
     proposal,
     text::fold,
 };
-use crate::server::client::{Client, Ruling, read_message, read_result};
+use crate::server::client::{Clearance, Client, read_message, read_result};
 use crate::storage::{keys, lock};
 use serde_json::json;
 use std::{
@@ -225,14 +225,14 @@ impl Running<'_> {
         ];
         let is_awaited = || !self.client_is_gone.load(Ordering::Relaxed) && lock(&self.calls).contains_key(id);
         match gate.ask(&fields, *wait, is_awaited) {
-            Ruling::Go { decision, warning } => {
+            Clearance::Go { decision, warning } => {
                 warning.inspect(|warning| tracing::warn!("{warning}"));
                 let is_wanted = lock(&self.calls).get_mut(id).map(|call| call.decision = Some(decision)).is_some();
                 if is_wanted {
                     self.forward(&with_member(message, "id", id));
                 }
             }
-            Ruling::Stop { why, .. } => {
+            Clearance::Stop { why, .. } => {
                 let result =
                     json!({"resultType": "complete", "content": [{"type": "text", "text": why}], "isError": true});
                 lock(&self.calls).remove(id).inspect(|call| {

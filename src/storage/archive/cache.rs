@@ -3,7 +3,7 @@
 use super::Object;
 use crate::domain::{
     Result,
-    event::{Runs, Seq},
+    event::{Seq, SeqRanges},
 };
 use crate::storage::lock;
 use std::{
@@ -17,7 +17,7 @@ const ENTRIES_MAX: usize = 16_384;
 pub(super) struct FileCache {
     /// The last `seq` in each file of events.
     pub ends: Cache<Seq>,
-    pub erasures: Cache<Arc<Runs>>,
+    pub erasures: Cache<Arc<SeqRanges>>,
 }
 
 #[derive(Default)]

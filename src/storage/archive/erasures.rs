@@ -6,7 +6,7 @@
 use super::{Archive, EventFile, Object, OpenFile, TRIES_MAX};
 use crate::domain::{
     Context, Error, Result, Tenant,
-    event::{INPUTS, Row, Runs, Seq},
+    event::{INPUTS, Row, Seq, SeqRanges},
 };
 use std::sync::Arc;
 
@@ -15,31 +15,31 @@ pub(super) fn name(tenant: &Tenant) -> String {
 }
 
 impl Archive {
-    pub(crate) fn erased(&self, tenant: &Tenant) -> Result<Arc<Runs>> {
+    pub(crate) fn erased(&self, tenant: &Tenant) -> Result<Arc<SeqRanges>> {
         self.read_erased(self.store.head(&name(tenant))?.as_ref())
     }
 
     /// The list as `object` had it, or a later one. It only ever grows.
-    pub(super) fn read_erased(&self, object: Option<&Object>) -> Result<Arc<Runs>> {
+    pub(super) fn read_erased(&self, object: Option<&Object>) -> Result<Arc<SeqRanges>> {
         let Some(object) = object else { return Ok(Arc::default()) };
         self.store.cache.erasures.get_or_read(object, || {
             let bytes = self.store.get(&object.name)?.unwrap_or_else(|| "[]".into());
-            let stored: Runs = serde_json::from_slice(&bytes).map_err(|error| {
+            let stored: SeqRanges = serde_json::from_slice(&bytes).map_err(|error| {
                 Error::damaged(format!(
                     "{}/{} is unreadable: {error}; delete it, and run `precedent archive` to make it again",
                     self.store.url, object.name
                 ))
             })?;
-            let mut sorted = Runs::default();
+            let mut sorted = SeqRanges::default();
             sorted.join(&stored);
             Ok(Arc::new(sorted))
         })
     }
 
-    pub(crate) fn add_erased(&self, tenant: &Tenant, more: &Runs) -> Result<()> {
+    pub(crate) fn add_erased(&self, tenant: &Tenant, more: &SeqRanges) -> Result<()> {
         for _ in 0..TRIES_MAX {
             let object = self.store.head(&name(tenant))?;
-            let mut runs = Runs::clone(&*self.read_erased(object.as_ref())?);
+            let mut runs = SeqRanges::clone(&*self.read_erased(object.as_ref())?);
             if more.first_outside(&runs).is_none() {
                 return Ok(());
             }
@@ -57,7 +57,7 @@ impl Archive {
     }
 
     /// The files that may hold one of the events. Files of one day may overlap, but those of different days do not.
-    pub(crate) fn files_within<'a>(files: &'a [EventFile], events: &Runs) -> Vec<&'a EventFile> {
+    pub(crate) fn files_within<'a>(files: &'a [EventFile], events: &SeqRanges) -> Vec<&'a EventFile> {
         let mut found = Vec::new();
         let mut days = files.chunk_by(|a, b| a.day == b.day).peekable();
         while let Some(day) = days.next() {
@@ -70,7 +70,7 @@ impl Archive {
 
 impl OpenFile {
     /// The first of the events that has an input in this file.
-    pub(crate) fn first_with_input(&self, events: &Runs) -> Result<Option<Seq>> {
+    pub(crate) fn first_with_input(&self, events: &SeqRanges) -> Result<Option<Seq>> {
         let inputs = INPUTS.map(|(input, _)| input);
         let mut first = self.file.first;
         for group in 0..self.groups() {

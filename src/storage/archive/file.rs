@@ -94,7 +94,7 @@ impl OpenFile {
     }
 
     /// About how many bytes its events take in memory.
-    pub fn weight(&self) -> usize {
+    pub fn estimated_bytes(&self) -> usize {
         (0..self.groups()).map(|group| self.group(group).total_byte_size().max(0) as usize).sum::<usize>()
             + 1024 * self.rows() as usize
     }

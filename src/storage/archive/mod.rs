@@ -12,7 +12,7 @@ use super::trail::parallel::in_order;
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     digest::Digest,
-    event::{Event, Runs, Seq},
+    event::{Event, Seq, SeqRanges},
     time::Time,
 };
 use jiff::tz::TimeZone;
@@ -49,7 +49,7 @@ impl Archive {
     }
 
     /// A chain's files, and its erased events, from one listing.
-    pub(crate) fn files_and_erased(&self, tenant: &Tenant) -> Result<(Vec<EventFile>, Arc<Runs>)> {
+    pub(crate) fn files_and_erased(&self, tenant: &Tenant) -> Result<(Vec<EventFile>, Arc<SeqRanges>)> {
         let objects = self.store.list(&format!("events/chain={tenant}"))?;
         let list_name = erasures::name(tenant);
         let erased = self.read_erased(objects.iter().find(|object| object.name == list_name))?;

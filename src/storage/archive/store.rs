@@ -30,13 +30,13 @@ use std::{
 #[derive(Clone)]
 pub struct Store {
     pub url: String,
-    place: Place,
+    backend: StoreBackend,
     pub(super) cache: Arc<FileCache>,
     keeps_versions: Arc<AtomicBool>,
 }
 
 #[derive(Clone)]
-enum Place {
+enum StoreBackend {
     Folder(PathBuf),
     Bucket(Arc<dyn ObjectStore>),
 }
@@ -102,15 +102,15 @@ impl Store {
     }
 
     pub fn folder(path: &Path) -> Self {
-        Self::at(path.display().to_string(), Place::Folder(path.to_owned()))
+        Self::at(path.display().to_string(), StoreBackend::Folder(path.to_owned()))
     }
 
     pub fn bucket(url: &str, bucket: Arc<dyn ObjectStore>) -> Self {
-        Self::at(url.to_owned(), Place::Bucket(bucket))
+        Self::at(url.to_owned(), StoreBackend::Bucket(bucket))
     }
 
-    fn at(url: String, place: Place) -> Self {
-        Self { url, place, cache: Arc::default(), keeps_versions: Arc::default() }
+    fn at(url: String, backend: StoreBackend) -> Self {
+        Self { url, backend, cache: Arc::default(), keeps_versions: Arc::default() }
     }
 
     /// Whether an answer from the bucket has shown that it keeps the old bytes of what is replaced or deleted.
@@ -127,7 +127,7 @@ impl Store {
 
     /// Tells buckets apart. All folders count as one, since a folder may be moved or spelt in many ways.
     pub fn identity(&self) -> &str {
-        if let Place::Bucket(_) = self.place { &self.url } else { "" }
+        if let StoreBackend::Bucket(_) = self.backend { &self.url } else { "" }
     }
 
     fn trouble(&self, verb: &str, name: &str, cause: impl std::fmt::Display) -> Error {
@@ -140,11 +140,11 @@ impl Store {
     /// Every object under a folder's name, in order of name.
     pub fn list(&self, folder: &str) -> Result<Vec<Object>> {
         let mut found = Vec::new();
-        match &self.place {
-            Place::Folder(root) => {
+        match &self.backend {
+            StoreBackend::Folder(root) => {
                 walk(root, folder, &mut found).map_err(|error| self.trouble("list", folder, error))?
             }
-            Place::Bucket(bucket) => {
+            StoreBackend::Bucket(bucket) => {
                 let listed: Vec<_> = runtime()
                     .block_on(bucket.list(Some(&folder.into())).try_collect())
                     .map_err(|error| self.trouble("list", folder, error))?;
@@ -161,11 +161,11 @@ impl Store {
 
     /// The names of the folders directly under one.
     pub fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        match &self.place {
-            Place::Folder(root) => {
+        match &self.backend {
+            StoreBackend::Folder(root) => {
                 Ok(entries(&root.join(folder)).map_err(|error| self.trouble("list", folder, error))?)
             }
-            Place::Bucket(bucket) => {
+            StoreBackend::Bucket(bucket) => {
                 let listed = runtime()
                     .block_on(bucket.list_with_delimiter(Some(&folder.into())))
                     .map_err(|error| self.trouble("list", folder, error))?;
@@ -177,13 +177,13 @@ impl Store {
     /// One object as a listing would give it.
     pub(crate) fn head(&self, name: &str) -> Result<Option<Object>> {
         let object = |size, version| Object { name: name.to_owned(), size, version };
-        match &self.place {
-            Place::Folder(root) => {
+        match &self.backend {
+            StoreBackend::Folder(root) => {
                 let found = files::unless_gone(fs::metadata(root.join(name)));
                 let found = found.map_err(|error| self.trouble("read", name, error))?;
                 Ok(found.map(|metadata| object(metadata.len(), Some(version(&metadata)))))
             }
-            Place::Bucket(bucket) => Ok(self.describe(bucket, name)?.map(|meta| object(meta.size, meta.e_tag))),
+            StoreBackend::Bucket(bucket) => Ok(self.describe(bucket, name)?.map(|meta| object(meta.size, meta.e_tag))),
         }
     }
 
@@ -199,10 +199,10 @@ impl Store {
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Bytes>> {
-        match &self.place {
-            Place::Folder(root) => files::unless_gone(fs::read(root.join(name)).map(Bytes::from))
+        match &self.backend {
+            StoreBackend::Folder(root) => files::unless_gone(fs::read(root.join(name)).map(Bytes::from))
                 .map_err(|error| self.trouble("read", name, error)),
-            Place::Bucket(bucket) => {
+            StoreBackend::Bucket(bucket) => {
                 match runtime().block_on(async { bucket.get(&name.into()).await?.bytes().await }) {
                     Err(object_store::Error::NotFound { .. }) => Ok(None),
                     read => read.map(Some).map_err(|error| self.trouble("read", name, error)),
@@ -222,8 +222,8 @@ impl Store {
         if ranges.iter().any(|range| range.start > range.end || range.end > object.size) {
             return Err(Error::damaged(format!("{}/{} points past its own end", self.url, object.name)));
         }
-        match &self.place {
-            Place::Folder(root) => {
+        match &self.backend {
+            StoreBackend::Folder(root) => {
                 let read = || {
                     let file = File::open(root.join(&object.name))?;
                     if Some(version(&file.metadata()?)) != object.version {
@@ -237,7 +237,7 @@ impl Store {
                 };
                 read().map_err(|error| self.trouble("read", &object.name, error))
             }
-            Place::Bucket(bucket) => {
+            StoreBackend::Bucket(bucket) => {
                 let key = &Key::from(&*object.name);
                 let part = |range: Range<u64>| async move {
                     let options = GetOptions {
@@ -267,7 +267,7 @@ impl Store {
     pub fn replace(&self, object: &Object, bytes: impl Into<Bytes>) -> Result<bool> {
         let mut expected = UpdateVersion { e_tag: object.version.clone(), version: None };
         // Google's store takes the generation as the condition, and a listing does not give it.
-        if let Place::Bucket(bucket) = &self.place {
+        if let StoreBackend::Bucket(bucket) = &self.backend {
             match self.describe(bucket, &object.name)? {
                 Some(now) if now.e_tag == object.version => expected.version = now.version,
                 _ => return Ok(false),
@@ -277,8 +277,8 @@ impl Store {
     }
 
     fn write(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {
-        match &self.place {
-            Place::Folder(root) => {
+        match &self.backend {
+            StoreBackend::Folder(root) => {
                 let _alone = files::lock(&root.join(".lock"))?;
                 let write = || {
                     let path = root.join(name);
@@ -296,7 +296,7 @@ impl Store {
                 };
                 write().map_err(|error: io::Error| self.trouble("write", name, error))
             }
-            Place::Bucket(bucket) => {
+            StoreBackend::Bucket(bucket) => {
                 let is_update = matches!(mode, PutMode::Update(_));
                 match runtime().block_on(bucket.put_opts(&name.into(), bytes.into(), mode.into())) {
                     Ok(put) => {
@@ -314,11 +314,11 @@ impl Store {
     }
 
     pub fn delete(&self, name: &str) -> Result<()> {
-        match &self.place {
-            Place::Folder(root) => files::unless_gone(fs::remove_file(root.join(name)))
+        match &self.backend {
+            StoreBackend::Folder(root) => files::unless_gone(fs::remove_file(root.join(name)))
                 .map(drop)
                 .map_err(|error| self.trouble("delete", name, error)),
-            Place::Bucket(bucket) => match runtime().block_on(bucket.delete(&name.into())) {
+            StoreBackend::Bucket(bucket) => match runtime().block_on(bucket.delete(&name.into())) {
                 Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
                 Err(error) => Err(self.trouble("delete", name, error)),
             },

@@ -1,10 +1,12 @@
 //! A ledger in memory, and its snapshot. The Kafka chainer holds one for each partition.
 
-use super::{Book, HOLD_GRACE, Head, Ledger, RETRY_HORIZON, Recalled, is_past_retry_horizon};
+pub use crate::compat::types::storage_log_memory::*;
+
+use super::{HOLD_GRACE, Head, IdempotencyRecord, RETRY_HORIZON, StateStore, TenantStore, is_past_retry_horizon};
 use crate::domain::{
     Context, Error, Result, Tenant,
     approval::Hold,
-    decision::{MemoryTally, Sum, Tally},
+    decision::{CounterStore, MemoryCounterStore, Sum},
     digest::{Digest, Key},
     event::{Event, Seq},
     message::Decision,
@@ -15,8 +17,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct MemoryLedger {
-    books: BTreeMap<Tenant, MemoryBook>,
+pub struct MemoryStateStore {
+    #[serde(rename = "books")]
+    tenant_stores: BTreeMap<Tenant, MemoryTenantStore>,
     default_policy: Option<String>,
     documents: BTreeMap<String, String>,
     /// Chains whose state could not be rebuilt, each with the reason. Nothing may be added to them.
@@ -31,7 +34,7 @@ pub struct MemoryLedger {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct MemoryBook {
+struct MemoryTenantStore {
     head: Head,
     holds: BTreeMap<String, Hold>,
     /// What answers have in common; `Answered` points here.
@@ -46,7 +49,7 @@ struct MemoryBook {
     #[serde(skip)]
     spilled_through: Seq,
     #[serde(skip)]
-    tally: MemoryTally,
+    counters: MemoryCounterStore,
 }
 
 /// The part of an answer that is its own, packed since there are many.
@@ -82,9 +85,12 @@ pub(crate) struct OlderIds {
 
 const SNAPSHOT_MAGIC: &[u8] = b"precedent snapshot 1\n";
 
-impl MemoryLedger {
+impl MemoryStateStore {
     pub fn heads(&self) -> impl Iterator<Item = (&Tenant, &Head)> {
-        self.books.iter().map(|(tenant, book)| (tenant, &book.head)).filter(|(_, head)| head.tip.seq > 0)
+        self.tenant_stores
+            .iter()
+            .map(|(tenant, tenant_store)| (tenant, &tenant_store.head))
+            .filter(|(_, head)| head.tip.seq > 0)
     }
 
     pub fn halted(&self) -> &BTreeMap<Tenant, String> {
@@ -94,21 +100,24 @@ impl MemoryLedger {
     /// Records how rebuilding a chain ended. What a failed rebuild left is dropped.
     pub fn rebuilt(&mut self, tenant: &Tenant, failure: Option<Error>) {
         let Some(error) = failure else { return drop(self.halted.remove(tenant)) };
-        self.books.remove(tenant);
+        self.tenant_stores.remove(tenant);
         self.halted.insert(tenant.clone(), error.to_string());
     }
 
     /// How many entries a snapshot would hold, roughly.
     pub fn size(&self) -> usize {
-        self.books.values().map(|book| book.answers.len().min(RETRY_HORIZON as usize) + book.holds.len()).sum()
+        self.tenant_stores
+            .values()
+            .map(|tenant_store| tenant_store.answers.len().min(RETRY_HORIZON as usize) + tenant_store.holds.len())
+            .sum()
     }
 
     /// Gives the answers that have become too old for the snapshot since the last call, in pieces of a given size.
     pub(crate) fn spill_ids(&mut self, piece_bytes: usize) -> Vec<OlderIds> {
         let mut pieces = Vec::new();
-        for (tenant, book) in &mut self.books {
-            let last = book.head.tip.seq - RETRY_HORIZON;
-            let mut entries = book.answers_between(book.spilled_through, last).peekable();
+        for (tenant, tenant_store) in &mut self.tenant_stores {
+            let last = tenant_store.head.tip.seq - RETRY_HORIZON;
+            let mut entries = tenant_store.answers_between(tenant_store.spilled_through, last).peekable();
             while entries.peek().is_some() {
                 let mut piece = OlderIds { tenant: tenant.clone(), last: 0, entries: Vec::new() };
                 for (id, answer) in entries.by_ref().take(piece_bytes / ID_ENTRY_BYTES) {
@@ -119,54 +128,61 @@ impl MemoryLedger {
                 pieces.push(piece);
             }
             drop(entries);
-            book.spilled_through = last;
+            tenant_store.spilled_through = last;
         }
         pieces
     }
 
     /// Takes back a piece from `spill_ids` after `restore`. The newest piece must come first.
     pub(crate) fn restore_ids(&mut self, piece: &OlderIds) {
-        let Some(book) = self.books.get_mut(&piece.tenant) else { return };
-        book.spilled_through = book.spilled_through.max(piece.last);
+        let Some(tenant_store) = self.tenant_stores.get_mut(&piece.tenant) else { return };
+        tenant_store.spilled_through = tenant_store.spilled_through.max(piece.last);
         for mut entry in piece.entries.chunks_exact(ID_ENTRY_BYTES).rev() {
             let id = Key(take(&mut entry));
             let answer = Answered(take(&mut entry));
-            book.order.push_front((answer.number(0), id));
-            book.answers.entry(id).or_insert(answer);
+            tenant_store.order.push_front((answer.number(0), id));
+            tenant_store.answers.entry(id).or_insert(answer);
         }
     }
 
     /// Whether any id of the tenant's events up to `last` is still remembered.
     pub(crate) fn remembers_ids_through(&self, tenant: &Tenant, last: Seq) -> bool {
-        self.books.get(tenant).and_then(|book| book.order.front()).is_some_and(|(oldest, _)| *oldest <= last)
+        self.tenant_stores
+            .get(tenant)
+            .and_then(|tenant_store| tenant_store.order.front())
+            .is_some_and(|(oldest, _)| *oldest <= last)
     }
 
     pub(crate) fn forget_ids_through(&mut self, tenant: &Tenant, last: Seq) {
-        if let Some(book) = self.books.get_mut(tenant) {
-            book.forget_while(|seq, _, _| seq <= last);
-            book.answers.shrink_to(2 * book.order.len());
-            book.order.shrink_to(2 * book.order.len());
+        if let Some(tenant_store) = self.tenant_stores.get_mut(tenant) {
+            tenant_store.forget_while(|seq, _, _| seq <= last);
+            tenant_store.answers.shrink_to(2 * tenant_store.order.len());
+            tenant_store.order.shrink_to(2 * tenant_store.order.len());
         }
     }
 
     /// JSON for the small parts, then each book's answers and counters packed.
     pub fn snapshot(&mut self) -> Result<Vec<u8>> {
-        self.books.retain(|_, book| book.head.tip.seq > 0);
-        let in_force: Vec<_> =
-            self.books.values().filter_map(|book| book.head.policy.as_ref()).chain(&self.default_policy).collect();
+        self.tenant_stores.retain(|_, tenant_store| tenant_store.head.tip.seq > 0);
+        let in_force: Vec<_> = self
+            .tenant_stores
+            .values()
+            .filter_map(|tenant_store| tenant_store.head.policy.as_ref())
+            .chain(&self.default_policy)
+            .collect();
         self.documents.retain(|hash, _| in_force.contains(&hash));
-        for MemoryBook { holds, head, .. } in self.books.values_mut() {
+        for MemoryTenantStore { holds, head, .. } in self.tenant_stores.values_mut() {
             holds.retain(|_, hold| hold.expires_at.plus(HOLD_GRACE) > head.clock);
         }
         let mut out = SNAPSHOT_MAGIC.to_vec();
         let mut section = |bytes: Vec<u8>| out.extend([(bytes.len() as u64).to_be_bytes().to_vec(), bytes].concat());
         section(serde_json::to_vec(self).or_failed("cannot write a snapshot")?);
-        for book in self.books.values() {
+        for tenant_store in self.tenant_stores.values() {
             let (mut answers, mut counters) = (Vec::new(), Vec::new());
-            for (id, answer) in book.answers_between(book.head.tip.seq - RETRY_HORIZON, Seq::MAX) {
+            for (id, answer) in tenant_store.answers_between(tenant_store.head.tip.seq - RETRY_HORIZON, Seq::MAX) {
                 [&id.0[..], &answer.0].iter().for_each(|part| answers.extend_from_slice(part));
             }
-            for (tracker, key, at, sum) in book.tally.entries() {
+            for (tracker, key, at, sum) in tenant_store.counters.entries() {
                 [&tracker.0[..], &key.0, &at.0.to_be_bytes(), &sum.to_bytes()]
                     .iter()
                     .for_each(|part| counters.extend_from_slice(part));
@@ -184,19 +200,19 @@ impl MemoryLedger {
             let length = u64::from_be_bytes(take(&mut rest));
             rest.split_off(..length as usize).ok_or_else(unreadable)
         };
-        let mut ledger: Self = serde_json::from_slice(section()?).map_err(|_| unreadable())?;
-        for book in ledger.books.values_mut() {
-            book.form_index = book.forms.iter().map(form_key).zip(0..).collect();
+        let mut state_store: Self = serde_json::from_slice(section()?).map_err(|_| unreadable())?;
+        for tenant_store in state_store.tenant_stores.values_mut() {
+            tenant_store.form_index = tenant_store.forms.iter().map(form_key).zip(0..).collect();
             for mut entry in section()?.chunks_exact(ID_ENTRY_BYTES) {
-                book.keep(Key(take(&mut entry)), Answered(take(&mut entry)));
+                tenant_store.keep(Key(take(&mut entry)), Answered(take(&mut entry)));
             }
             for mut entry in section()?.chunks_exact(40 + Sum::BYTES) {
                 let (tracker, key, at) =
                     (Key(take(&mut entry)), Key(take(&mut entry)), Time(i64::from_be_bytes(take(&mut entry))));
-                book.tally.insert(tracker, key, at, Sum::from_bytes(&take(&mut entry)));
+                tenant_store.counters.insert(tracker, key, at, Sum::from_bytes(&take(&mut entry)));
             }
         }
-        Ok(ledger)
+        Ok(state_store)
     }
 }
 
@@ -224,7 +240,7 @@ fn unpack_id(bytes: [u8; 12]) -> Option<String> {
     (number != 0).then(|| format!("evt_{number:024x}"))
 }
 
-impl MemoryBook {
+impl MemoryTenantStore {
     fn keep(&mut self, id: Key, answer: Answered) {
         let seq = answer.number(0);
         if self.answers.insert(id, answer).is_none_or(|earlier| earlier.number(0) != seq) {
@@ -255,9 +271,9 @@ impl MemoryBook {
     }
 }
 
-impl Ledger for MemoryLedger {
-    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn Book> {
-        Ok(self.books.entry(tenant.clone()).or_default())
+impl StateStore for MemoryStateStore {
+    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn TenantStore> {
+        Ok(self.tenant_stores.entry(tenant.clone()).or_default())
     }
 
     fn owns(&self, tenant: &Tenant) -> bool {
@@ -288,22 +304,22 @@ impl Ledger for MemoryLedger {
     }
 }
 
-impl Tally for MemoryBook {
+impl CounterStore for MemoryTenantStore {
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
-        self.tally.sum(tracker, key, at)
+        self.counters.sum(tracker, key, at)
     }
 
     fn add(&mut self, tracker: &Tracker, key: Key, at: Time, sum: Sum) -> Result<()> {
-        self.tally.add(tracker, key, at, sum)
+        self.counters.add(tracker, key, at, sum)
     }
 }
 
-impl Book for MemoryBook {
+impl TenantStore for MemoryTenantStore {
     fn head(&mut self) -> &mut Head {
         &mut self.head
     }
 
-    fn recall(&mut self, id: Key) -> Result<Option<Recalled>> {
+    fn recall(&mut self, id: Key) -> Result<Option<IdempotencyRecord>> {
         let Some(answer) = self.answers.get(&id) else { return Ok(None) };
         let (seq, at, mut rest) = (answer.number(0), Time(answer.number(8)), &answer.0[16..]);
         let (request_hash, event_id, released) =
@@ -311,11 +327,11 @@ impl Book for MemoryBook {
         let form = self.forms.get(u32::from_be_bytes(take(&mut rest)) as usize).cloned();
         Ok(form.zip(event_id).map(|(form, event_id)| {
             let expires_at = form.expires_at.map(|span| at.plus(span.0));
-            Recalled { request_hash, decision: Decision { event_id, seq, at, released, expires_at, ..form } }
+            IdempotencyRecord { request_hash, decision: Decision { event_id, seq, at, released, expires_at, ..form } }
         }))
     }
 
-    fn remember(&mut self, id: Key, Recalled { request_hash, decision }: Recalled) -> Result<()> {
+    fn remember(&mut self, id: Key, IdempotencyRecord { request_hash, decision }: IdempotencyRecord) -> Result<()> {
         let own = [
             &decision.seq.to_be_bytes()[..],
             &decision.at.0.to_be_bytes(),
@@ -351,9 +367,9 @@ impl Book for MemoryBook {
         Ok(())
     }
 
-    fn retrack(&mut self, keep: &[Key], seeded: &MemoryTally) -> Result<()> {
-        self.tally.keep_only(keep);
-        seeded.entries().for_each(|(tracker, key, at, sum)| self.tally.insert(tracker, key, at, sum));
+    fn retrack(&mut self, keep: &[Key], backfilled: &MemoryCounterStore) -> Result<()> {
+        self.counters.keep_only(keep);
+        backfilled.entries().for_each(|(tracker, key, at, sum)| self.counters.insert(tracker, key, at, sum));
         Ok(())
     }
 }

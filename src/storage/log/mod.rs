@@ -1,18 +1,19 @@
 //! The log: where submissions become events. SQLite and Kafka stand behind one interface.
 
 pub mod kafka;
-mod ledger;
 pub mod memory;
 pub mod sqlite;
+mod state_store;
 
-pub use ledger::{Book, HOLD_GRACE, Head, Ledger, RETRY_HORIZON, Recalled};
-pub(crate) use ledger::{RETRY_MILLIS, is_past_retry_horizon};
+pub use crate::compat::types::storage_log::*;
+pub use state_store::{HOLD_GRACE, Head, IdempotencyRecord, RETRY_HORIZON, StateStore, TenantStore};
+pub(crate) use state_store::{RETRY_MILLIS, is_past_retry_horizon};
 
 use super::{archive::Archive, trail::Flow};
 use crate::domain::{
     Result, Tenant,
     digest::RequestKey,
-    event::{Event, Kind, Row, Runs, Seq},
+    event::{Event, Kind, Row, Seq, SeqRanges},
     message::{Answer, Submission},
 };
 use crate::encoding::chain::Tip;
@@ -20,7 +21,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 /// The chainer, for a log that runs it in the caller's process. Each call is one transaction: it answers submissions
 /// from the front of the queue, and is called again while some are left.
-pub type Sequencer<'a> = dyn Fn(&mut dyn Ledger, &mut VecDeque<Submission>) -> Result<Vec<Answer>> + 'a;
+pub type Sequencer<'a> = dyn Fn(&mut dyn StateStore, &mut VecDeque<Submission>) -> Result<Vec<Answer>> + 'a;
 
 pub trait Log: Send + Sync {
     /// Hands submissions to the chainer in order, and gives their answers once their events are durable. After an
@@ -45,7 +46,7 @@ pub struct Tail {
     /// How far each chain is known to reach.
     pub tips: BTreeMap<Tenant, Tip>,
     /// Erasures that are recorded, and perhaps not carried out. One that is archived has been.
-    pub erased: BTreeMap<Tenant, Runs>,
+    pub erased: BTreeMap<Tenant, SeqRanges>,
     /// The policies that it activates, by hash.
     pub documents: BTreeMap<String, String>,
     /// Their YAML, where the activation has it.
@@ -58,7 +59,7 @@ trait TailSource: Send + Sync {
     fn read(&self, tenant: &Tenant, first: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()>;
 
     /// Lets the log forget what the archive now holds. `tips` is how far that reaches.
-    fn shed(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, scrub: bool) -> Result<()>;
+    fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, scrub: bool) -> Result<()>;
 }
 
 impl Tail {
@@ -67,14 +68,16 @@ impl Tail {
     }
 
     /// To be called once the chains in `tips` are archived up to there.
-    pub fn shed(self, tips: &BTreeMap<Tenant, Tip>) -> Result<()> {
-        self.source.map_or(Ok(()), |source| source.shed(tips, !self.erased.is_empty()))
+    pub fn trim(self, tips: &BTreeMap<Tenant, Tip>) -> Result<()> {
+        self.source.map_or(Ok(()), |source| source.trim(tips, !self.erased.is_empty()))
     }
 
     /// Takes note of what readers must know before they start.
     fn note(&mut self, event: &Event) {
         match Row::kind(event) {
-            Some(Kind::Erased) => self.erased.entry(event.tenant.clone()).or_default().join(&Runs::erased_by(event)),
+            Some(Kind::Erased) => {
+                self.erased.entry(event.tenant.clone()).or_default().join(&SeqRanges::erased_by(event))
+            }
             Some(Kind::PolicyActivated) => {
                 let text = |key| event.policy_hash.clone().zip(Row::detail(event).text_at(key).map(Into::into));
                 self.documents.extend(text("document"));

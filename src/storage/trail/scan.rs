@@ -7,7 +7,7 @@ use super::{
 use crate::domain::{
     Error, Result, Tenant,
     digest::Key,
-    event::{Event, Row, Runs, Seq},
+    event::{Event, Row, Seq, SeqRanges},
 };
 use crate::encoding::batch::Batch;
 use crate::storage::archive::{EventFile, OpenFile};
@@ -30,7 +30,7 @@ struct Scan<'a, M> {
     trail: &'a Trail,
     tenant: &'a Tenant,
     query: Query,
-    erased: Arc<Runs>,
+    erased: Arc<SeqRanges>,
     map: M,
 }
 
@@ -241,7 +241,7 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
 
     /// Accepts the next `seq`, skips an identical repeat, and halts on anything else.
     fn tail(&self, start: Seq, each: &mut dyn FnMut(&Batch, T) -> Flow) -> Flow {
-        let (mut waiting, mut weight, mut seen, mut go_on) = (Vec::<Event>::new(), 0, Vec::new(), true);
+        let (mut waiting, mut estimated_bytes, mut seen, mut go_on) = (Vec::<Event>::new(), 0, Vec::new(), true);
         let mut flush = |events: Vec<Event>| match events.first() {
             Some(first) => self
                 .deliverable(Batch::of_events(&events)?, first.seq, 0, events.len())
@@ -262,12 +262,12 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
                 Some(None) if event.seq != next => return Err(self.gap(next, event.seq)),
                 Some(None) => seen.push(mark),
             }
-            weight += event.weight();
+            estimated_bytes += event.estimated_bytes();
             if event.seq >= self.query.first {
                 waiting.push(event);
             }
-            if weight >= TAIL_BATCH_BYTES {
-                weight = 0;
+            if estimated_bytes >= TAIL_BATCH_BYTES {
+                estimated_bytes = 0;
                 go_on = flush(std::mem::take(&mut waiting))?;
             }
             Ok(go_on && next < self.query.last)

@@ -6,7 +6,7 @@ use crate::cli::{
 };
 use crate::domain::{
     Error, Result,
-    event::Runs,
+    event::SeqRanges,
     text::counted,
     time::{Span, Time},
 };
@@ -61,7 +61,7 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         super::suggest_names(&trail, &selection);
     }
     drop(trail);
-    let count: u64 = plan.values().map(Runs::count).sum();
+    let count: u64 = plan.values().map(SeqRanges::count).sum();
     let what = format!("the inputs of {} in {}", counted(count, "event"), counted(plan.len() as u64, "chain"));
     if args.dry_run {
         return output::tell(global.json, &json!({"would_erase": count}), || format!("This would erase {what}."));

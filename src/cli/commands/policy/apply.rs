@@ -22,7 +22,7 @@ use std::{path::Path, sync::Arc};
 #[derive(clap::Args)]
 pub struct How {
     /// For this tenant alone [default: for every tenant that has no policy of its own]
-    #[arg(long, value_parser = Tenant::fleet)]
+    #[arg(long, value_parser = Tenant::parse_unreserved)]
     tenant: Option<Tenant>,
     #[command(flatten)]
     terms: Terms,

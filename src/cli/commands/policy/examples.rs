@@ -9,7 +9,7 @@ use crate::domain::{
     Error, Result,
     event::{Cell, Column, Event, Kind, Row},
     json,
-    proposal::{self, Door, Proposal},
+    proposal::{self, ParseOptions, Proposal},
     text::{clip, counted, visible},
 };
 use crate::encoding::{event_json, yaml};
@@ -46,7 +46,7 @@ pub fn eval(global: &Global, path: &Path, proposals: &Path) -> Result<Exit> {
         let decided = record
             .bytes
             .ok_or_else(proposal::too_large)
-            .and_then(|bytes| sandbox.decide(Proposal::parse(&bytes, &Door::default())?));
+            .and_then(|bytes| sandbox.decide(Proposal::parse(&bytes, &ParseOptions::default())?));
         output::say(match (&decided, global.json) {
             (Ok(event), true) => decision_json(event),
             (Err(error), true) => json!({"error": error.to_string(), "line": record.line}).to_string(),
@@ -110,7 +110,7 @@ fn write(global: &Global, args: &Args) -> Result<()> {
     if args.cases.exists() {
         return Err(Error::input(format!("{} is there already; name a new file to write", args.cases.display())));
     }
-    let (trail, compiled) = (global.trail()?, crate::jobs::policies::Compiled::default());
+    let (trail, compiled) = (global.trail()?, crate::jobs::policies::PolicyCache::default());
     let (mut kept, mut versions, mut text) = (
         BTreeMap::new(),
         BTreeMap::new(),
@@ -121,7 +121,7 @@ fn write(global: &Global, args: &Args) -> Result<()> {
             return Ok(true);
         };
         let count: &mut usize = kept.entry((event.action.clone(), event.rule.clone(), event.outcome)).or_default();
-        if *count < args.each && event.weight() < 8192 {
+        if *count < args.each && event.estimated_bytes() < 8192 {
             if !versions.contains_key(&hash) {
                 versions.insert(hash.clone(), compiled.of(&trail.policy(&hash)?)?);
             }

@@ -38,7 +38,7 @@ pub enum Command {
     },
     /// Put a tenant back under the default policy, after showing what that would have changed lately
     Unset {
-        #[arg(long, value_parser = Tenant::fleet)]
+        #[arg(long, value_parser = Tenant::parse_unreserved)]
         tenant: Tenant,
         #[command(flatten)]
         terms: apply::Terms,

@@ -16,7 +16,7 @@ use crate::domain::{
 };
 use crate::jobs::{
     Workspace,
-    policies::{self, Compiled, sweep},
+    policies::{self, PolicyCache, sweep},
     replay::{Against, Assessment, Baseline, Candidate, Line, Replay, Sink, check_lines},
     selection::Selection,
     verify::{self, Extract},
@@ -93,7 +93,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         let extract = Extract::load(Input::open(path)?, &Bar::new("loading", None))?;
         selection.since = selection.since.max(extract.since);
         selection.until = [selection.until, extract.until].into_iter().flatten().min();
-        let compiled = Compiled::default();
+        let compiled = PolicyCache::default();
         let in_force = |tenant: &Tenant| extract.policy_in_force(tenant, &compiled);
         let against = against(global, &args, &extract.trail, !args.fail_on.is_empty())?;
         let baseline = Baseline { against, in_force: Some(&in_force) };

@@ -10,10 +10,10 @@ pub use plan::{Plan, SHARDS_MAX};
 
 use super::{
     Assessment, Replay, Report, Sink, assessments,
-    lane::{Lane, Rules},
+    chain_replay::{ChainReplay, Rules},
 };
 use crate::domain::{Error, Result, text::counted};
-use crate::jobs::{Progress, policies::Compiled};
+use crate::jobs::{Progress, policies::PolicyCache};
 use crate::storage::archive::Store;
 use result::{Item, Reader, Writer};
 
@@ -33,7 +33,7 @@ impl Plan {
         if place.get(&self.result_name(shard))?.is_some() {
             return Ok(false);
         }
-        let (compiled, mut writer) = (Compiled::default(), Writer::new(self.id(), shard)?);
+        let (compiled, mut writer) = (PolicyCache::default(), Writer::new(self.id(), shard)?);
         let mut reports = self.builders()?;
         for part in parts {
             let rules = self.rules(&part.tenant, &compiled)?;
@@ -82,7 +82,7 @@ impl Plan {
         if sink.is_some() && !self.keeps_lines {
             return Err(Error::input("these shards kept sums only; plan again with --lines to write --out"));
         }
-        let (compiled, mut reports) = (Compiled::default(), self.builders()?);
+        let (compiled, mut reports) = (PolicyCache::default(), self.builders()?);
         let parts: Vec<_> = self
             .shards
             .iter()
@@ -94,7 +94,7 @@ impl Plan {
         for chain in parts.chunk_by(|a, b| a.1.tenant == b.1.tenant) {
             let tenant = &chain[0].1.tenant;
             let rules: Vec<Rules> = self.rules(tenant, &compiled)?;
-            let mut lanes: Vec<_> = rules.iter().map(|rules| Lane::new(tenant, rules, false)).collect();
+            let mut chain_replays: Vec<_> = rules.iter().map(|rules| ChainReplay::new(tenant, rules, false)).collect();
             for (shard, _) in chain {
                 if let Some((_, ended)) = open.take_if(|(number, _)| number != shard) {
                     ended.finish(&mut reports)?;
@@ -104,15 +104,18 @@ impl Plan {
                     empty => empty.insert((*shard, Reader::open(place, &self.result_name(*shard), self.id(), *shard)?)),
                 };
                 while let Some(Item { candidate, row, pending }) = reader.next()? {
-                    let line =
-                        lanes[candidate].settle(&row, &pending, sink.is_some() && candidate < self.names.len())?;
+                    let line = chain_replays[candidate].settle(
+                        &row,
+                        &pending,
+                        sink.is_some() && candidate < self.names.len(),
+                    )?;
                     line.zip(sink.as_mut()).map_or(Ok(()), |(line, sink)| sink(candidate, line))?;
                 }
                 progress.advance(1)?;
             }
-            for ((report, lane), rules) in reports.iter_mut().zip(lanes).zip(&rules) {
+            for ((report, chain_replay), rules) in reports.iter_mut().zip(chain_replays).zip(&rules) {
                 report.begin(rules);
-                report.sums.merge(lane.sums);
+                report.sums.merge(chain_replay.sums);
             }
         }
         open.map_or(Ok(()), |(_, last)| last.finish(&mut reports))?;

@@ -10,8 +10,8 @@ use crate::domain::{
 };
 use crate::encoding::chain::Tip;
 use crate::jobs::{
-    policies::Compiled,
-    replay::{Against, Baseline, Candidate, Replay, lane::Rules, report::Builder},
+    policies::PolicyCache,
+    replay::{Against, Baseline, Candidate, Replay, chain_replay::Rules, report::Builder},
 };
 use crate::storage::{
     archive::Store,
@@ -145,7 +145,7 @@ impl Plan {
         keeps_lines: bool,
         filters: serde_json::Value,
     ) -> Result<Self> {
-        let compiled = Compiled::default();
+        let compiled = PolicyCache::default();
         let candidates: Vec<_> = named.iter().map(|(_, candidate)| candidate.clone()).collect();
         let compares_twice = matches!(baseline.against, Against::RecordAndCurrent);
         let mut record_is_current = compares_twice;
@@ -243,11 +243,11 @@ impl Plan {
         Error::damaged("the plan contradicts itself; make it again in a new place")
     }
 
-    fn policy(&self, hash: &str, compiled: &Compiled) -> Result<Arc<Policy>> {
+    fn policy(&self, hash: &str, compiled: &PolicyCache) -> Result<Arc<Policy>> {
         compiled.of(self.documents.get(hash).ok_or_else(Self::altered)?)
     }
 
-    pub(super) fn rules(&self, tenant: &Tenant, compiled: &Compiled) -> Result<Vec<Rules>> {
+    pub(super) fn rules(&self, tenant: &Tenant, compiled: &PolicyCache) -> Result<Vec<Rules>> {
         let rules = |planned: &PlannedRules| {
             let mut policies =
                 planned.policies.iter().map(|hash| self.policy(hash, compiled)).collect::<Result<Vec<_>>>()?;
@@ -269,7 +269,7 @@ impl Plan {
             return Err(Self::altered());
         }
         let builder = |fixed: &Option<String>| match fixed {
-            Some(hash) => Ok(Builder::new(&Candidate::Policy(self.policy(hash, &Compiled::default())?))),
+            Some(hash) => Ok(Builder::new(&Candidate::Policy(self.policy(hash, &PolicyCache::default())?))),
             None => Ok(Builder::default()),
         };
         self.fixed.iter().map(builder).collect()

@@ -8,10 +8,10 @@ use crate::domain::{
 };
 use crate::jobs::replay::{
     JUDGED, SHOWN,
-    lane::Pending,
+    chain_replay::Pending,
+    field_coverage::StoredCoverage,
     report::Builder,
     sums::{EXAMPLE_CHARS_MAX, Sums},
-    survey::Surveyed,
 };
 use crate::storage::archive::Store;
 use bytes::{Buf, Bytes};
@@ -68,7 +68,7 @@ impl Writer {
     }
 
     pub fn finish(mut self, reports: Vec<Builder>) -> Result<Vec<u8>> {
-        self.put(&reports.iter().map(|report| (&report.sums, report.survey.hand_on())).collect::<Vec<_>>())?;
+        self.put(&reports.iter().map(|report| (&report.sums, report.field_coverage.hand_on())).collect::<Vec<_>>())?;
         self.out
             .into_inner()
             .map_err(io::IntoInnerError::into_error)
@@ -117,9 +117,9 @@ impl Reader {
     }
 
     pub fn finish(mut self, reports: &mut [Builder]) -> Result<()> {
-        for (report, (sums, surveyed)) in reports.iter_mut().zip(self.take::<Vec<(Sums, Surveyed)>>()?) {
+        for (report, (sums, stored_coverage)) in reports.iter_mut().zip(self.take::<Vec<(Sums, StoredCoverage)>>()?) {
             report.sums.merge(sums);
-            report.survey.merge(surveyed);
+            report.field_coverage.merge(stored_coverage);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::{
     oversized::{self, UnreadableBatch},
 };
 use crate::domain::Result;
-use crate::storage::{Stop, lock, metrics, threads};
+use crate::storage::{Shutdown, lock, metrics, threads};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -185,11 +185,11 @@ impl Drop for Member {
 }
 
 /// Runs `work` until it is asked to stop, starting it again after a failure.
-pub fn keep_running(what: &str, stop: &Stop, mut work: impl FnMut() -> Result<()>) {
+pub fn keep_running(what: &str, shutdown: &Shutdown, mut work: impl FnMut() -> Result<()>) {
     while let Err(error) = work() {
         tracing::warn!("{what} starts again after a failure: {error}");
         metrics::restarted(what);
-        if !stop.pause(Duration::from_secs(1)) {
+        if !shutdown.pause(Duration::from_secs(1)) {
             return;
         }
     }
@@ -201,14 +201,14 @@ pub fn for_own_partitions(
     kafka: &Kafka,
     stage: &str,
     topic: Topic,
-    stop: &Stop,
-    work: impl Fn(i32, &Stop) -> Result<()> + Sync,
+    shutdown: &Shutdown,
+    work: impl Fn(i32, &Shutdown) -> Result<()> + Sync,
 ) -> Result<()> {
     let join = || Member::join(kafka, stage, &kafka.address.topic(topic), "latest");
     let mut member = join()?;
     std::thread::scope(|scope| {
         let _guard = threads::PanicGuard;
-        let mut workers: BTreeMap<i32, Stop> = BTreeMap::new();
+        let mut workers: BTreeMap<i32, Shutdown> = BTreeMap::new();
         loop {
             if member.is_stranded() {
                 tracing::warn!(stage, "joining the group anew, since no partition has come");
@@ -217,23 +217,23 @@ pub fn for_own_partitions(
             // A partition whose worker has died must go to another process.
             let share = match threads::check_alive() {
                 Err(error) => Err(error),
-                Ok(()) if stop.requested() => Ok(BTreeSet::new()),
+                Ok(()) if shutdown.requested() => Ok(BTreeSet::new()),
                 Ok(()) => member.share(),
             };
             let mine = share.clone().unwrap_or_default();
             workers.extract_if(.., |partition, _| !mine.contains(partition)).for_each(|(_, worker)| worker.request());
-            if share.is_err() || (stop.requested() && workers.is_empty()) {
+            if share.is_err() || (shutdown.requested() && workers.is_empty()) {
                 return share.map(drop);
             }
             for partition in mine {
                 workers.entry(partition).or_insert_with(|| {
-                    let (stop, work) = (Stop::default(), &work);
-                    let own = stop.clone();
+                    let (shutdown, work) = (Shutdown::default(), &work);
+                    let own = shutdown.clone();
                     tracing::info!(stage, partition, "taking over");
                     threads::spawn_in(scope, &format!("{stage}-{partition}"), move || {
                         keep_running(&format!("the {stage} of partition {partition}"), &own, || work(partition, &own))
                     });
-                    stop
+                    shutdown
                 });
             }
         }

@@ -14,12 +14,13 @@ mod submit;
 mod tail;
 mod topics;
 
+pub use crate::compat::types::storage_log_kafka::*;
 pub use client::{Reader, Writer};
 pub use native::{flush, header};
 pub(crate) use oversized::UnreadableBatch;
 pub use rdkafka::{Message, message::BorrowedMessage};
 pub use submit::batch_of;
-pub use tail::{Mark, trail_on};
+pub use tail::{ArchiveOffset, trail_on};
 pub use topics::{Topic, TopicPlan, TopicState};
 
 use super::{Log, Sequencer, Tail};

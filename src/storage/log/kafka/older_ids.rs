@@ -9,7 +9,7 @@ use super::{
 };
 use crate::domain::{Context, Result, Tenant, event::Seq};
 use crate::encoding::avro::{Record, State};
-use crate::storage::log::memory::{MemoryLedger, OlderIds};
+use crate::storage::log::memory::{MemoryStateStore, OlderIds};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -57,7 +57,7 @@ impl Pieces {
         broker: &dyn Broker,
         partition: i32,
         listed: &Listed,
-        ledger: &mut MemoryLedger,
+        state_store: &mut MemoryStateStore,
     ) -> Result<Option<Self>> {
         let mut found = BTreeMap::new();
         if !listed.numbers.is_empty() {
@@ -80,7 +80,7 @@ impl Pieces {
         }
         let mut pieces = VecDeque::new();
         for (offset, ids) in found.into_values().rev() {
-            ledger.restore_ids(&ids);
+            state_store.restore_ids(&ids);
             pieces.push_front(Piece { tenant: ids.tenant, last: ids.last, offset, written: Instant::now() });
         }
         Ok(Some(Self(pieces)))
@@ -98,10 +98,10 @@ impl Pieces {
         writer: &dyn Producer,
         partition: i32,
         listed: &mut Listed,
-        ledger: &mut MemoryLedger,
+        state_store: &mut MemoryStateStore,
     ) -> Result<Range<u64>> {
         let topic = broker.address().topic(Topic::State);
-        for chunk in ledger.spill_ids(PIECE_BYTES).chunks(PIECES_PER_TRANSACTION) {
+        for chunk in state_store.spill_ids(PIECE_BYTES).chunks(PIECES_PER_TRANSACTION) {
             let (_, offset) = broker.offsets(Topic::State, partition)?;
             writer.transact(&mut || {
                 for (ids, number) in chunk.iter().zip(listed.numbers.end..) {
@@ -118,8 +118,8 @@ impl Pieces {
         }
         while let Some(piece) = self.0.front() {
             if self.has_aged() {
-                ledger.forget_ids_through(&piece.tenant, piece.last);
-            } else if ledger.remembers_ids_through(&piece.tenant, piece.last) {
+                state_store.forget_ids_through(&piece.tenant, piece.last);
+            } else if state_store.remembers_ids_through(&piece.tenant, piece.last) {
                 break;
             }
             self.0.pop_front();

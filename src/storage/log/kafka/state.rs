@@ -1,7 +1,7 @@
 //! One chainer partition's output and durable state: events, answers, position and snapshots, in one transaction.
 
 use super::{
-    Kafka, Mark, Topic,
+    ArchiveOffset, Kafka, Topic,
     broker::{Broker, Producer},
     older_ids::{self, Listed, Pieces},
     submit,
@@ -13,7 +13,7 @@ use crate::domain::{
     time::Time,
 };
 use crate::encoding::avro::{FleetAnswer, Record, Rejected, Reply, Setting, State};
-use crate::storage::log::{Ledger, memory::MemoryLedger};
+use crate::storage::log::{StateStore, memory::MemoryStateStore};
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -145,8 +145,8 @@ impl Partition {
     /// no snapshot, or retention has taken part of the tail.
     pub fn restore(
         &mut self,
-        mut fold: impl FnMut(&mut MemoryLedger, Event) -> Result<bool>,
-    ) -> Result<Option<MemoryLedger>> {
+        mut fold: impl FnMut(&mut MemoryStateStore, Event) -> Result<bool>,
+    ) -> Result<Option<MemoryStateStore>> {
         let (Snapshot { generation, pieces, state_offset, audit_offset }, broker) =
             (self.position.snapshot, &self.broker);
         if pieces == 0 {
@@ -169,27 +169,28 @@ impl Partition {
         if found < pieces {
             return Ok(None);
         }
-        let (mut ledger, mut folded, (first, end)) =
-            (MemoryLedger::restore(&bytes)?, 0, broker.offsets(Topic::Audit, self.number)?);
-        self.snapshot_entries = ledger.size() as u64;
-        let Some(older_ids) = Pieces::restore(&**broker, self.number, &self.position.older_ids, &mut ledger)? else {
+        let (mut state_store, mut folded, (first, end)) =
+            (MemoryStateStore::restore(&bytes)?, 0, broker.offsets(Topic::Audit, self.number)?);
+        self.snapshot_entries = state_store.size() as u64;
+        let Some(older_ids) = Pieces::restore(&**broker, self.number, &self.position.older_ids, &mut state_store)?
+        else {
             return Ok(None);
         };
         if self.position.tail_events > 0 {
             reader.seek(Topic::Audit, self.number, audit_offset.max(first))?;
             reader.read_to(end, &mut |entry| {
-                if let Ok(event) = Mark::event_in(entry.payload) {
-                    folded += u64::from(fold(&mut ledger, event)?);
+                if let Ok(event) = ArchiveOffset::event_in(entry.payload) {
+                    folded += u64::from(fold(&mut state_store, event)?);
                 }
                 Ok(folded < self.position.tail_events)
             })?;
         }
-        self.default_policy = ledger.default_policy()?;
+        self.default_policy = state_store.default_policy()?;
         if folded != self.position.tail_events {
             return Ok(None);
         }
         self.older_ids = older_ids;
-        Ok(Some(ledger))
+        Ok(Some(state_store))
     }
 
     /// Fails if the decisions topic is known to be another than the one that this partition's offsets belong to.
@@ -208,8 +209,8 @@ impl Partition {
     }
 
     /// Takes the ledger's new events for the next commit. They are quickest to encode while they are in the cache.
-    pub fn stage(&mut self, ledger: &mut MemoryLedger) -> Result<()> {
-        for event in ledger.events.drain(..) {
+    pub fn stage(&mut self, state_store: &mut MemoryStateStore) -> Result<()> {
+        for event in state_store.events.drain(..) {
             self.staged.records.push((format!("{}/{}", event.tenant, event.seq), event.encode()?));
             match Row::kind(&event) {
                 Some(Kind::PolicyActivated) => _ = self.staged.activated.insert(event.tenant),
@@ -221,25 +222,25 @@ impl Partition {
     }
 
     /// Commits the ledger's new events with their answers. `rebuilt` state is snapshotted and its policies republished.
-    pub fn commit(&mut self, ledger: &mut MemoryLedger, outgoing: &[Outgoing], rebuilt: bool) -> Result<()> {
-        self.stage(ledger)?;
+    pub fn commit(&mut self, state_store: &mut MemoryStateStore, outgoing: &[Outgoing], rebuilt: bool) -> Result<()> {
+        self.stage(state_store)?;
         let Staged { records, activated: mut changed, erases } = std::mem::take(&mut self.staged);
-        changed.extend(ledger.heads().filter(|_| rebuilt).map(|(tenant, _)| tenant.clone()));
+        changed.extend(state_store.heads().filter(|_| rebuilt).map(|(tenant, _)| tenant.clone()));
         self.position.tail_events += records.len() as u64;
         // A tail is folded under one policy and from whole payloads, so neither may change within it.
         let due = rebuilt
             || !changed.is_empty()
-            || ledger.default_policy()? != self.default_policy
+            || state_store.default_policy()? != self.default_policy
             || erases
             || self.wants_snapshot()
             || self.position.tail_events >= TAIL_EVENTS_LEAST.max(self.snapshot_entries);
         let mut expired_ids = 0..0;
         if due {
             let listed = &mut self.position.older_ids;
-            expired_ids = self.older_ids.update(&*self.broker, &*self.writer, self.number, listed, ledger)?;
+            expired_ids = self.older_ids.update(&*self.broker, &*self.writer, self.number, listed, state_store)?;
         }
         let (old_pieces, snapshot) =
-            (self.position.snapshot.pieces, if due { self.snapshot(ledger)? } else { Vec::new() });
+            (self.position.snapshot.pieces, if due { self.snapshot(state_store)? } else { Vec::new() });
         for place in outgoing.iter().filter_map(|outgoing| outgoing.origin.place.as_ref()) {
             self.find_answer_topic(&place.topic)?;
         }
@@ -254,9 +255,13 @@ impl Partition {
             let audit = address.topic(Topic::Audit);
             records.iter().try_for_each(|(key, value)| self.writer.send(&audit, here, key, Some(value), &[]))?;
             for tenant in &changed {
-                let head = ledger.book(tenant)?.head().clone();
-                let document =
-                    head.policy.filter(|_| head.own_policy).map(|hash| ledger.document(&hash)).transpose()?.flatten();
+                let head = state_store.tenant_store(tenant)?.head().clone();
+                let document = head
+                    .policy
+                    .filter(|_| head.own_policy)
+                    .map(|hash| state_store.document(&hash))
+                    .transpose()?
+                    .flatten();
                 let value = document.map(|value| Setting { value }.encode()).transpose()?;
                 self.writer.send(
                     &address.topic(Topic::Config),
@@ -275,14 +280,15 @@ impl Partition {
         })
     }
 
-    fn snapshot(&mut self, ledger: &mut MemoryLedger) -> Result<Vec<u8>> {
-        let (bytes, end) = (ledger.snapshot()?, |topic| Ok::<_, Error>(self.broker.offsets(topic, self.number)?.1));
+    fn snapshot(&mut self, state_store: &mut MemoryStateStore) -> Result<Vec<u8>> {
+        let (bytes, end) =
+            (state_store.snapshot()?, |topic| Ok::<_, Error>(self.broker.offsets(topic, self.number)?.1));
         let (generation, pieces) = (self.position.snapshot.generation + 1, bytes.len().div_ceil(PIECE_BYTES));
         self.position.snapshot =
             Snapshot { generation, pieces, state_offset: end(Topic::State)?, audit_offset: end(Topic::Audit)? };
         (self.position.tail_events, self.snapshot_taken, self.default_policy) =
-            (0, Instant::now(), ledger.default_policy()?);
-        self.snapshot_entries = ledger.size() as u64;
+            (0, Instant::now(), state_store.default_policy()?);
+        self.snapshot_entries = state_store.size() as u64;
         Ok(bytes)
     }
 

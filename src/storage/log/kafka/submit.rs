@@ -8,7 +8,7 @@ use crate::domain::{
     message::{Answer, EXPECTED_POLICY, Intent, Origin, Submission, check_expected_policy},
 };
 use crate::encoding::avro::{Record, Reply};
-use crate::storage::{Stop, keys, lock, log::Log, now, threads};
+use crate::storage::{Shutdown, keys, lock, log::Log, now, threads};
 use rdkafka::Message;
 use std::{
     collections::HashMap,
@@ -32,7 +32,7 @@ pub(super) struct Submitter {
     client: [u8; 16],
     batches: AtomicU64,
     waiting: Waiting,
-    stop: Stop,
+    shutdown: Shutdown,
     /// Held while the default policy is changed, since two writers of one name would fence each other.
     changing_default: Mutex<()>,
 }
@@ -49,7 +49,7 @@ pub fn batch_of(correlation: &[u8]) -> &[u8] {
 
 impl Submitter {
     pub fn start(kafka: &Kafka) -> Result<Self> {
-        let (client, waiting, stop) = (keys::random()?.key().0, Waiting::default(), Stop::default());
+        let (client, waiting, shutdown) = (keys::random()?.key().0, Waiting::default(), Shutdown::default());
         let partition = reply_partition(&client, kafka.partitions);
         let mut reader =
             kafka.reader("reader", Topic::Replies, partition, kafka.offsets(Topic::Replies, partition)?.1)?;
@@ -58,7 +58,7 @@ impl Submitter {
             client,
             batches: AtomicU64::new(0),
             waiting: waiting.clone(),
-            stop: stop.clone(),
+            shutdown: shutdown.clone(),
             changing_default: Mutex::new(()),
         };
         threads::spawn("replies", move || {
@@ -70,10 +70,10 @@ impl Submitter {
                 let sender = lock(&waiting).get(&u64::from_be_bytes(*batch))?.clone();
                 sender.send((u64::from_be_bytes(index.try_into().ok()?) as usize, reply.answer)).ok()
             };
-            while !stop.requested() {
+            while !shutdown.requested() {
                 if let Err(error) = reader.poll(Duration::from_millis(100), |message| deliver(message.payload()?)) {
                     tracing::warn!("{error}");
-                    stop.pause(Duration::from_secs(1));
+                    shutdown.pause(Duration::from_secs(1));
                 }
             }
         });
@@ -178,6 +178,6 @@ impl Submitter {
 
 impl Drop for Submitter {
     fn drop(&mut self) {
-        self.stop.request();
+        self.shutdown.request();
     }
 }

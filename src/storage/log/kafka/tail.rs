@@ -24,14 +24,14 @@ const KEPT_BYTES_MAX: usize = 64 << 20;
 /// How far one partition of the audit topic is archived. It lies in the archive, since it is true of that archive
 /// alone, and it outlives a consumer group's offsets.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Mark {
+pub struct ArchiveOffset {
     pub offset: i64,
     pub tips: BTreeMap<Tenant, Tip>,
     #[serde(skip)]
     name: String,
 }
 
-impl Mark {
+impl ArchiveOffset {
     pub fn load(archive: &Archive, topic_id: &str, partition: i32) -> Result<Self> {
         let name = format!("marks/{topic_id}-{partition}.json");
         Ok(Self { name: name.clone(), ..archive.store.get_json(&name)?.unwrap_or_default() })
@@ -60,7 +60,7 @@ struct KafkaTail {
     broker: Arc<dyn Broker>,
     archive: Archive,
     /// Each partition's mark and end.
-    spans: BTreeMap<i32, (Mark, i64)>,
+    spans: BTreeMap<i32, (ArchiveOffset, i64)>,
     kept: Option<BTreeMap<Tenant, Vec<Vec<u8>>>>,
     /// The tenants that have events in it, each with the partition where they lie, whatever the count is now.
     active: BTreeMap<Tenant, (i32, Tip)>,
@@ -85,7 +85,7 @@ pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Ten
         (0..partitions).filter(|partition| only.is_none_or(|tenant| partition_of(tenant, partitions) == *partition))
     {
         let (mark, (first, end)) =
-            (Mark::load(archive, &topic_id, partition)?, broker.offsets(Topic::Audit, partition)?);
+            (ArchiveOffset::load(archive, &topic_id, partition)?, broker.offsets(Topic::Audit, partition)?);
         tail.tips.extend(mark.tips.clone());
         if mark.offset.max(first) < end {
             let reader = match &mut reader {
@@ -93,10 +93,12 @@ pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Ten
                 empty => empty.insert(broker.cursor("reader", Topic::Audit, partition, mark.offset)?),
             };
             reader.read_to(end, &mut |entry| {
-                let Some(tenant) = Mark::tenant_in(entry.key).filter(|_| entry.offset < end) else { return Ok(true) };
+                let Some(tenant) = ArchiveOffset::tenant_in(entry.key).filter(|_| entry.offset < end) else {
+                    return Ok(true);
+                };
                 let (_, tip) = source.active.entry(tenant.clone()).or_insert((partition, Tip::default()));
                 // One that cannot be read fails the scan that reaches it, which can say where.
-                if let Ok(event) = Mark::event_in(entry.payload)
+                if let Ok(event) = ArchiveOffset::event_in(entry.payload)
                     && event.seq > tip.seq
                 {
                     *tip = Tip::of(&event);
@@ -126,19 +128,20 @@ impl TailSource for KafkaTail {
         match (&self.kept, self.spans.get(&partition)) {
             (_, None) => Ok(()),
             (Some(kept), _) => {
-                let flows = kept.get(tenant).into_iter().flatten().map(|payload| each(Mark::event_in(Some(payload))?));
+                let flows =
+                    kept.get(tenant).into_iter().flatten().map(|payload| each(ArchiveOffset::event_in(Some(payload))?));
                 { flows }.find(|flow| *flow != Ok(true)).transpose().map(drop)
             }
             (None, Some((mark, end))) => {
                 self.broker.cursor("reader", Topic::Audit, partition, mark.offset)?.read_to(*end, &mut |entry| {
-                    let is_wanted = entry.offset < *end && Mark::tenant_in(entry.key).as_ref() == Some(tenant);
-                    if is_wanted { each(Mark::event_in(entry.payload)?) } else { Ok(true) }
+                    let is_wanted = entry.offset < *end && ArchiveOffset::tenant_in(entry.key).as_ref() == Some(tenant);
+                    if is_wanted { each(ArchiveOffset::event_in(entry.payload)?) } else { Ok(true) }
                 })
             }
         }
     }
 
-    fn shed(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
+    fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
         for (partition, (mut mark, end)) in self.spans.into_iter().filter(|(_, (mark, end))| mark.offset < *end) {
             let here = self.active.iter().filter(|(_, (home, _))| *home == partition);
             let here: Vec<_> = here.map(|(tenant, (_, tip))| (tenant, tip)).collect();

@@ -3,9 +3,9 @@
 //! The rows lie in the ordinary table, where nothing reads them until their tracker is in force. A marker in `settings`
 //! says what they are. Any activation removes the marker, and with it all rows that it did not take over.
 
-use super::{Sqlite, ledger::SqliteLedger};
-use crate::domain::{Result, Tenant, decision::MemoryTally, digest::Key, event::Seq};
-use crate::storage::{files, log::Ledger};
+use super::{Sqlite, state_store::SqliteStateStore};
+use crate::domain::{Result, Tenant, decision::MemoryCounterStore, digest::Key, event::Seq};
+use crate::storage::{files, log::StateStore};
 use serde::{Deserialize, Serialize};
 use std::{fs::File, time::Duration};
 
@@ -35,36 +35,36 @@ impl Sqlite {
         policy: Option<String>,
         trackers: Vec<Key>,
         last: Seq,
-        counts: &MemoryTally,
+        counts: &MemoryCounterStore,
     ) -> Result<()> {
         let marker = Marker { policy, trackers, counted_through: None };
-        self.write(|ledger| {
-            let book = ledger.open_book(tenant)?;
-            if book.head.policy == marker.policy {
-                book.drop_backfill()?;
-                book.put_backfill(&marker)?;
+        self.write(|state_store| {
+            let tenant_store = state_store.open_tenant_store(tenant)?;
+            if tenant_store.head.policy == marker.policy {
+                tenant_store.drop_backfill()?;
+                tenant_store.put_backfill(&marker)?;
             }
             Ok(())
         })?;
-        let is_current = |ledger: &mut SqliteLedger| -> Result<bool> {
-            Ok(ledger.open_book(tenant)?.backfill()?.as_ref() == Some(&marker))
+        let is_current = |state_store: &mut SqliteStateStore| -> Result<bool> {
+            Ok(state_store.open_tenant_store(tenant)?.backfill()?.as_ref() == Some(&marker))
         };
         let mut rows = counts.entries().peekable();
         loop {
-            let has_more = self.write(|ledger| {
-                if !is_current(ledger)? {
+            let has_more = self.write(|state_store| {
+                if !is_current(state_store)? {
                     return Ok(false);
                 }
-                let book = ledger.open_book(tenant)?;
+                let tenant_store = state_store.open_tenant_store(tenant)?;
                 for (tracker, key, at, sum) in rows.by_ref().take(ROWS_PER_TRANSACTION) {
-                    book.add_to(tracker, key, at, sum)?;
+                    tenant_store.add_to(tracker, key, at, sum)?;
                 }
                 if rows.peek().is_some() {
                     return Ok(true);
                 }
-                let policy = ledger.book(tenant)?.head().policy.clone();
+                let policy = state_store.tenant_store(tenant)?.head().policy.clone();
                 let done = Marker { policy, trackers: marker.trackers.clone(), counted_through: Some(last) };
-                ledger.open_book(tenant)?.put_backfill(&done).map(|()| false)
+                state_store.open_tenant_store(tenant)?.put_backfill(&done).map(|()| false)
             })?;
             if !has_more {
                 return Ok(());

@@ -1,10 +1,10 @@
 //! The embedded log: the chainer runs inside a SQLite transaction, and many processes may share the file.
 
 mod backfill;
-mod ledger;
+mod state_store;
 mod tail;
 
-use super::{Ledger, Log, Sequencer, Tail};
+use super::{Log, Sequencer, StateStore, Tail};
 use crate::domain::{
     Context, Error, Result, Tenant,
     clock::{Clocks, SKEW_MAX},
@@ -15,8 +15,8 @@ use crate::domain::{
 };
 use crate::encoding::event_json;
 use crate::storage::{archive::Archive, clock::MachineClock, files, keys::Keys, lock, now};
-use ledger::SqliteLedger;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, TransactionBehavior};
+use state_store::SqliteStateStore;
 use std::{
     collections::VecDeque,
     path::{Path, PathBuf},
@@ -94,7 +94,7 @@ impl Sqlite {
     }
 
     /// Makes the database if there is none. It appears whole, with whatever `fill` put in it.
-    pub fn create(&self, fill: impl FnOnce(&mut dyn Ledger) -> Result<()>) -> Result<()> {
+    pub fn create(&self, fill: impl FnOnce(&mut dyn StateStore) -> Result<()>) -> Result<()> {
         let _alone = files::lock(&self.path.with_extension("lock"))?;
         if self.exists() {
             return Ok(());
@@ -107,7 +107,7 @@ impl Sqlite {
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {SCHEMA} PRAGMA user_version = {VERSION};"
             ))
             .sql()?;
-        transact(&mut connection, |ledger| fill(ledger))?;
+        transact(&mut connection, |state_store| fill(state_store))?;
         connection.execute_batch("PRAGMA journal_mode = WAL").sql()?;
         connection.close().map_err(|(_, error)| error).sql()?;
         files::publish(staged, &self.path, false)
@@ -143,8 +143,8 @@ impl Sqlite {
             return Err(Error::failed("the disk of the data folder is full"));
         }
         if self.is_failing.load(Ordering::Relaxed) {
-            self.write(|ledger| ledger.put_setting("probe", &"0".repeat(PROBE_BYTES as usize)))?;
-            self.write(|ledger| ledger.delete_setting("probe"))?;
+            self.write(|state_store| state_store.put_setting("probe", &"0".repeat(PROBE_BYTES as usize)))?;
+            self.write(|state_store| state_store.delete_setting("probe"))?;
         }
         if self.clock.read()?.0.abs_diff(now().0) > SKEW_MAX as u64 {
             return Err(Error::failed("this process's clock is wrong"));
@@ -153,11 +153,11 @@ impl Sqlite {
     }
 
     /// Runs one transaction on the state.
-    pub(crate) fn transact<T>(&self, work: impl FnOnce(&mut dyn Ledger) -> Result<T>) -> Result<T> {
-        self.write(|ledger| work(ledger))
+    pub(crate) fn transact<T>(&self, work: impl FnOnce(&mut dyn StateStore) -> Result<T>) -> Result<T> {
+        self.write(|state_store| work(state_store))
     }
 
-    fn write<T>(&self, work: impl FnOnce(&mut SqliteLedger) -> Result<T>) -> Result<T> {
+    fn write<T>(&self, work: impl FnOnce(&mut SqliteStateStore) -> Result<T>) -> Result<T> {
         let result = self.with(&self.writer, |connection| transact(connection, work));
         self.is_failing.store(result.is_err(), Ordering::Relaxed);
         result
@@ -194,12 +194,12 @@ fn connect(path: &Path) -> Result<Connection> {
     }
 }
 
-fn transact<T>(connection: &mut Connection, work: impl FnOnce(&mut SqliteLedger) -> Result<T>) -> Result<T> {
+fn transact<T>(connection: &mut Connection, work: impl FnOnce(&mut SqliteStateStore) -> Result<T>) -> Result<T> {
     // A read that turned into a write could fail at once, whatever the busy handler says.
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).sql()?;
-    let mut ledger = SqliteLedger::new(&transaction);
-    let result = work(&mut ledger)?;
-    ledger.finish()?;
+    let mut state_store = SqliteStateStore::new(&transaction);
+    let result = work(&mut state_store)?;
+    state_store.finish()?;
     transaction.commit().sql()?;
     Ok(result)
 }
@@ -208,7 +208,7 @@ impl Log for Sqlite {
     fn submit(&self, batch: Vec<Submission>, sequencer: &Sequencer) -> Result<Vec<Answer>> {
         let (mut queue, mut answers) = (VecDeque::from(batch), Vec::new());
         while !queue.is_empty() {
-            answers.extend(self.transact(|ledger| sequencer(ledger, &mut queue))?);
+            answers.extend(self.transact(|state_store| sequencer(state_store, &mut queue))?);
         }
         Ok(answers)
     }
@@ -218,10 +218,10 @@ impl Log for Sqlite {
             return Ok(policy::EMPTY.into());
         }
         self.with(&self.reader, |connection| {
-            let mut ledger = SqliteLedger::new(connection);
-            let head = ledger.book(tenant)?.head().clone();
-            let hash = if head.own_policy { head.policy } else { ledger.default_policy()? };
-            let document = hash.map(|hash| ledger.document(&hash)).transpose()?.flatten();
+            let mut state_store = SqliteStateStore::new(connection);
+            let head = state_store.tenant_store(tenant)?.head().clone();
+            let hash = if head.own_policy { head.policy } else { state_store.default_policy()? };
+            let document = hash.map(|hash| state_store.document(&hash)).transpose()?.flatten();
             Ok(document.as_deref().unwrap_or(policy::EMPTY).into())
         })
     }

@@ -1,6 +1,6 @@
 //! The unarchived events in SQLite, seen through one read transaction.
 
-use super::{Sql, ledger::from_json};
+use super::{Sql, state_store::from_json};
 use crate::domain::{
     Error, Result, Tenant,
     event::{Event, Seq},
@@ -66,7 +66,7 @@ impl TailSource for SqliteTail {
         }
     }
 
-    fn shed(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, scrub: bool) -> Result<()> {
+    fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, scrub: bool) -> Result<()> {
         let connection = lock(&self.0);
         connection.execute_batch("COMMIT; BEGIN IMMEDIATE").sql()?;
         for (tenant, tip) in tips {

@@ -25,7 +25,7 @@ const SAMPLES_MAX: u64 = 500;
 const NAMES_MAX: usize = 2000;
 
 #[derive(Default)]
-pub(super) struct Survey {
+pub(super) struct FieldCoverage {
     fields: Mutex<BTreeMap<String, Arc<Watch>>>,
     actions: Mutex<BTreeSet<String>>,
 }
@@ -47,7 +47,7 @@ pub struct UnknownField {
 
 /// A survey as a shard hands it on.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Surveyed {
+pub(super) struct StoredCoverage {
     actions: BTreeSet<String>,
     fields: Vec<Watched>,
 }
@@ -68,8 +68,8 @@ impl Watch {
     }
 }
 
-impl Survey {
-    pub fn hand_on(&self) -> Surveyed {
+impl FieldCoverage {
+    pub fn hand_on(&self) -> StoredCoverage {
         let watched = |watch: &Arc<Watch>| Watched {
             field: watch.field.name.clone(),
             seen: watch.seen.load(Relaxed),
@@ -77,10 +77,13 @@ impl Survey {
             rules: lock(&watch.rules).clone(),
             names: lock(&watch.names).clone(),
         };
-        Surveyed { actions: lock(&self.actions).clone(), fields: lock(&self.fields).values().map(watched).collect() }
+        StoredCoverage {
+            actions: lock(&self.actions).clone(),
+            fields: lock(&self.fields).values().map(watched).collect(),
+        }
     }
 
-    pub fn merge(&self, other: Surveyed) {
+    pub fn merge(&self, other: StoredCoverage) {
         let join = |known: &Mutex<BTreeSet<String>>, more: BTreeSet<String>| {
             let mut known = lock(known);
             known.extend(more);

@@ -4,14 +4,14 @@ use super::{Sql, backfill::Marker};
 use crate::domain::{
     Context, Result, Tenant,
     approval::Hold,
-    decision::{MemoryTally, Sum, Tally},
+    decision::{CounterStore, MemoryCounterStore, Sum},
     digest::Key,
     event::{Event, Seq},
     policy::tracker::Tracker,
     time::Time,
 };
 use crate::encoding::event_json;
-use crate::storage::log::{Book, HOLD_GRACE, Head, Ledger, Recalled, is_past_retry_horizon};
+use crate::storage::log::{HOLD_GRACE, Head, IdempotencyRecord, StateStore, TenantStore, is_past_retry_horizon};
 use rusqlite::{Connection, OptionalExtension, Params, params, types::FromSql};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::collections::BTreeMap;
@@ -19,13 +19,13 @@ use std::collections::BTreeMap;
 /// What has aged out is deleted each time a chain passes a multiple of this.
 const SWEEP_EVERY: i64 = 32_768;
 
-pub(super) struct SqliteLedger<'a> {
+pub(super) struct SqliteStateStore<'a> {
     rows: Rows<'a>,
-    books: BTreeMap<Tenant, SqliteBook<'a>>,
+    tenant_stores: BTreeMap<Tenant, SqliteTenantStore<'a>>,
     default_policy: Option<Option<String>>,
 }
 
-pub(super) struct SqliteBook<'a> {
+pub(super) struct SqliteTenantStore<'a> {
     rows: Rows<'a>,
     tenant: Tenant,
     pub head: Head,
@@ -73,25 +73,26 @@ fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).or_failed("cannot write a row")
 }
 
-impl<'a> SqliteLedger<'a> {
+impl<'a> SqliteStateStore<'a> {
     pub fn new(connection: &'a Connection) -> Self {
-        Self { rows: Rows(connection), books: BTreeMap::new(), default_policy: None }
+        Self { rows: Rows(connection), tenant_stores: BTreeMap::new(), default_policy: None }
     }
 
     /// Writes the heads back.
     pub fn finish(self) -> Result<()> {
-        for book in self.books.values().filter(|book| book.head != book.stored) {
-            let (tenant, head) = (book.tenant.as_str(), &book.head);
+        for tenant_store in self.tenant_stores.values().filter(|tenant_store| tenant_store.head != tenant_store.stored)
+        {
+            let (tenant, head) = (tenant_store.tenant.as_str(), &tenant_store.head);
             self.rows.run("REPLACE INTO heads VALUES (?, ?)", (tenant, to_json(head)?))?;
-            if head.tip.seq / SWEEP_EVERY > book.stored.tip.seq / SWEEP_EVERY {
-                book.sweep_answers()?;
+            if head.tip.seq / SWEEP_EVERY > tenant_store.stored.tip.seq / SWEEP_EVERY {
+                tenant_store.sweep_answers()?;
                 self.rows.run(
                     "DELETE FROM holds WHERE tenant = ? AND expires_at <= ?",
                     (tenant, head.clock.minus(HOLD_GRACE).0),
                 )?;
             }
             // Each tracker is swept four times a window, by whichever transaction crosses the mark.
-            for (tracker, window) in &book.windows {
+            for (tracker, window) in &tenant_store.windows {
                 let (step, name) = (window / 4 + 1, format!("swept/{tenant}/{tracker}"));
                 let swept = self.rows.one::<String>("SELECT value FROM settings WHERE name = ?", [&name])?;
                 if swept.as_deref() != Some(&(head.clock.0 / step).to_string()) {
@@ -107,7 +108,7 @@ impl<'a> SqliteLedger<'a> {
     }
 }
 
-impl<'a> SqliteLedger<'a> {
+impl<'a> SqliteStateStore<'a> {
     pub(super) fn put_setting(&self, name: &str, value: &str) -> Result<()> {
         self.rows.run("REPLACE INTO settings VALUES (?, ?)", [name, value])
     }
@@ -116,11 +117,11 @@ impl<'a> SqliteLedger<'a> {
         self.rows.run("DELETE FROM settings WHERE name = ?", [name])
     }
 
-    pub(super) fn open_book(&mut self, tenant: &Tenant) -> Result<&mut SqliteBook<'a>> {
-        if !self.books.contains_key(tenant) {
+    pub(super) fn open_tenant_store(&mut self, tenant: &Tenant) -> Result<&mut SqliteTenantStore<'a>> {
+        if !self.tenant_stores.contains_key(tenant) {
             let head: Head =
                 self.rows.json("SELECT head FROM heads WHERE tenant = ?", [tenant.as_str()])?.unwrap_or_default();
-            let book = SqliteBook {
+            let tenant_store = SqliteTenantStore {
                 rows: self.rows,
                 tenant: tenant.clone(),
                 stored: head.clone(),
@@ -128,15 +129,15 @@ impl<'a> SqliteLedger<'a> {
                 windows: BTreeMap::new(),
                 keeps_backfill: false,
             };
-            self.books.insert(tenant.clone(), book);
+            self.tenant_stores.insert(tenant.clone(), tenant_store);
         }
-        Ok(self.books.get_mut(tenant).expect("it was just put there"))
+        Ok(self.tenant_stores.get_mut(tenant).expect("it was just put there"))
     }
 }
 
-impl Ledger for SqliteLedger<'_> {
-    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn Book> {
-        Ok(self.open_book(tenant)?)
+impl StateStore for SqliteStateStore<'_> {
+    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn TenantStore> {
+        Ok(self.open_tenant_store(tenant)?)
     }
 
     fn owns(&self, _: &Tenant) -> bool {
@@ -171,7 +172,7 @@ impl Ledger for SqliteLedger<'_> {
     }
 }
 
-impl SqliteBook<'_> {
+impl SqliteTenantStore<'_> {
     /// Deletes the answers that are past the retry horizon. The table has no index by age, but rows are added in order,
     /// so an earlier sweep's position bounds the rows to look at.
     fn sweep_answers(&self) -> Result<()> {
@@ -249,7 +250,7 @@ impl SqliteBook<'_> {
 }
 
 // The tenant's clock never goes back, so no row is later than the `at` that is asked about.
-impl Tally for SqliteBook<'_> {
+impl CounterStore for SqliteTenantStore<'_> {
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         let sql =
             "SELECT before FROM counters WHERE tenant = ? AND tracker = ? AND key = ? AND at > ? ORDER BY at LIMIT 1";
@@ -265,16 +266,16 @@ impl Tally for SqliteBook<'_> {
     }
 }
 
-impl Book for SqliteBook<'_> {
+impl TenantStore for SqliteTenantStore<'_> {
     fn head(&mut self) -> &mut Head {
         &mut self.head
     }
 
-    fn recall(&mut self, id: Key) -> Result<Option<Recalled>> {
+    fn recall(&mut self, id: Key) -> Result<Option<IdempotencyRecord>> {
         self.rows.json("SELECT answer FROM answers WHERE tenant = ? AND id = ?", (self.tenant.as_str(), id.0))
     }
 
-    fn remember(&mut self, id: Key, answer: Recalled) -> Result<()> {
+    fn remember(&mut self, id: Key, answer: IdempotencyRecord) -> Result<()> {
         self.rows.run(
             "REPLACE INTO answers VALUES (?, ?, ?, ?)",
             (self.tenant.as_str(), answer.decision.seq, id.0, to_json(&answer)?),
@@ -295,13 +296,13 @@ impl Book for SqliteBook<'_> {
         }
     }
 
-    fn retrack(&mut self, keep: &[Key], seeded: &MemoryTally) -> Result<()> {
+    fn retrack(&mut self, keep: &[Key], backfilled: &MemoryCounterStore) -> Result<()> {
         self.drop_backfill()?;
         self.keeps_backfill = false;
         for tracker in self.trackers()?.into_iter().filter(|tracker| !keep.contains(tracker)) {
             self.drop_counters(tracker)?;
         }
-        seeded.entries().try_for_each(|(tracker, key, at, sum)| self.add_to(tracker, key, at, sum))
+        backfilled.entries().try_for_each(|(tracker, key, at, sum)| self.add_to(tracker, key, at, sum))
     }
 
     fn adopt_backfill(&mut self, trackers: &[Key]) -> Result<Option<Seq>> {

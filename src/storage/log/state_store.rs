@@ -4,7 +4,7 @@ use crate::domain::{
     Result, Tenant,
     approval::{Grant, Hold},
     clock::SKEW_MAX,
-    decision::{MemoryTally, Tally},
+    decision::{CounterStore, MemoryCounterStore},
     digest::{Digest, Key},
     event::{Event, Seq},
     message::Decision,
@@ -41,13 +41,19 @@ pub struct Head {
 
 /// The first answer to a request, for its retries.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Recalled {
+pub struct IdempotencyRecord {
     pub request_hash: Digest,
     pub decision: Decision,
 }
 
-pub trait Ledger {
-    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn Book>;
+pub trait StateStore {
+    /// What `tenant_store` gives. Implementations keep this name, since released ones have it.
+    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn TenantStore>;
+
+    /// One tenant's state, which is empty for a new tenant.
+    fn tenant_store(&mut self, tenant: &Tenant) -> Result<&mut dyn TenantStore> {
+        self.book(tenant)
+    }
 
     /// Whether this ledger holds the tenant's chain. On Kafka, each holds a share.
     fn owns(&self, tenant: &Tenant) -> bool;
@@ -66,12 +72,12 @@ pub trait Ledger {
 }
 
 /// One tenant's state. A book may forget ids past the retry horizon and holds past `HOLD_GRACE` whenever it likes.
-pub trait Book: Tally {
+pub trait TenantStore: CounterStore {
     fn head(&mut self) -> &mut Head;
 
-    fn recall(&mut self, id: Key) -> Result<Option<Recalled>>;
+    fn recall(&mut self, id: Key) -> Result<Option<IdempotencyRecord>>;
 
-    fn remember(&mut self, id: Key, answer: Recalled) -> Result<()>;
+    fn remember(&mut self, id: Key, answer: IdempotencyRecord) -> Result<()>;
 
     /// Whether one more id can be remembered without forgetting one that is within the horizon.
     fn has_room_for_id(&mut self) -> bool {
@@ -84,7 +90,7 @@ pub trait Book: Tally {
     fn put_hold(&mut self, hold: Hold) -> Result<()>;
 
     /// Drops the counters of all trackers but those kept, and adds the seeded ones.
-    fn retrack(&mut self, keep: &[Key], seeded: &MemoryTally) -> Result<()>;
+    fn retrack(&mut self, keep: &[Key], backfilled: &MemoryCounterStore) -> Result<()>;
 
     /// The last event that is counted already, if exactly these trackers' counters were written ahead of their
     /// activation. The next `retrack` then adds to them.

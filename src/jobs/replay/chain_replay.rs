@@ -1,15 +1,15 @@
-//! One candidate over one chain: `Rules::evaluate` runs on every core, `Lane::settle` in the chain's order.
+//! One candidate over one chain: `Rules::evaluate` runs on every core, `ChainReplay::settle` in the chain's order.
 
 use super::{
     Replay,
     baseline::{Rebased, reported},
+    field_coverage::FieldCoverage,
     judge::{Judgement, Line},
     sums::Sums,
-    survey::Survey,
 };
 use crate::domain::{
     Result, Tenant,
-    decision::{self, Count, Finding, MemoryTally, Outcome},
+    decision::{self, Count, Finding, MemoryCounterStore, Outcome},
     event::{Column, Kind, Row, Seq},
     policy::{Policy, tracker::Tracker},
     time::Time,
@@ -34,7 +34,7 @@ pub(super) struct Rules {
 pub(super) struct Pass<'a> {
     pub replay: &'a Replay<'a>,
     pub tenant: &'a Tenant,
-    pub survey: &'a Survey,
+    pub field_coverage: &'a FieldCoverage,
     /// Someone wants a line for each decision that changes.
     pub wants_lines: bool,
 }
@@ -115,8 +115,8 @@ impl Rules {
     fn evaluate_against(&self, baseline: &Rules, batch: &Batch, pass: &Pass) -> Result<Evaluated> {
         let every_row = Replay { every_line: true, ..*pass.replay };
         let own = self.evaluate_alone(batch, &Pass { replay: &every_row, ..*pass })?;
-        let other =
-            baseline.evaluate_alone(batch, &Pass { replay: &every_row, survey: &Survey::default(), ..*pass })?;
+        let other = baseline
+            .evaluate_alone(batch, &Pass { replay: &every_row, field_coverage: &FieldCoverage::default(), ..*pass })?;
         let mut rows: Vec<Option<Pending>> = std::iter::repeat_with(|| None).take(batch.len()).collect();
         for (index, pending) in own.pending {
             rows[index] = Some(pending);
@@ -126,7 +126,7 @@ impl Rules {
             rows[index].get_or_insert_with(idle).baseline = Some(Box::new(other));
         }
         let mut out = Evaluated { sums: own.sums, pending: Vec::new() };
-        let mut stateless = Lane::new(pass.tenant, self, false);
+        let mut stateless = ChainReplay::new(pass.tenant, self, false);
         for (index, pending) in rows.into_iter().enumerate() {
             let Some(pending) = pending else { continue };
             let needs_order =
@@ -141,8 +141,13 @@ impl Rules {
         Ok(out)
     }
 
-    fn evaluate_alone(&self, batch: &Batch, &Pass { replay, tenant, survey, wants_lines }: &Pass) -> Result<Evaluated> {
-        let (selection, mut out, mut stateless) = (replay.selection, Evaluated::default(), MemoryTally::default());
+    fn evaluate_alone(
+        &self,
+        batch: &Batch,
+        &Pass { replay, tenant, field_coverage, wants_lines }: &Pass,
+    ) -> Result<Evaluated> {
+        let (selection, mut out, mut stateless) =
+            (replay.selection, Evaluated::default(), MemoryCounterStore::default());
         let is_narrow = selection.is_narrow();
         let mut kinds = batch.memo(Column::Kind, |kind| Kind::named(kind.unwrap_or_default()));
         let mut outcomes = batch.memo(Column::Outcome, |outcome| Outcome::named(outcome?));
@@ -159,7 +164,7 @@ impl Rules {
             // A recorded version's own trackers are among the lane's, which are counted instead.
             plan.trackers.retain(|_| !self.is_recorded);
             let is_idle = plan.rules.is_empty() && plan.trackers.is_empty();
-            (survey.unseen(policy, &plan, action), plan, is_idle)
+            (field_coverage.unseen(policy, &plan, action), plan, is_idle)
         };
         let mut plans: Vec<_> = self.policies.iter().map(|_| None).collect();
         let summed = self.sum_untouched(batch, replay, &mut out.sums, |version, action| {
@@ -193,7 +198,7 @@ impl Rules {
                             .get(&row);
                         if !is_idle && (selected || !plan.trackers.is_empty()) {
                             finding = decision::evaluate_planned(policy, plan, &row, own.is_none());
-                            survey.look(unseen, &row);
+                            field_coverage.look(unseen, &row);
                         }
                     }
                     if self.is_recorded && kind == Some(Kind::Decided) && !self.trackers.is_empty() {
@@ -290,34 +295,34 @@ impl Rules {
         row: &impl Row,
         version: Option<usize>,
         finding: &Finding,
-        tally: &mut MemoryTally,
+        counters: &mut MemoryCounterStore,
     ) -> Result<Judgement<'_>> {
-        Judgement::of(row, version.map(|version| &*self.policies[version]), finding, self.is_recorded, tally)
+        Judgement::of(row, version.map(|version| &*self.policies[version]), finding, self.is_recorded, counters)
     }
 }
 
-pub(super) struct Lane<'a> {
+pub(super) struct ChainReplay<'a> {
     tenant: &'a Tenant,
     rules: &'a Rules,
     every_line: bool,
     pub sums: Sums,
-    tally: MemoryTally,
+    counters: MemoryCounterStore,
     /// Recorded holds that the candidate does not hold. They have counted, or never will, so their releases must not.
     settled_otherwise: HashSet<Seq>,
-    baseline: Option<Box<Lane<'a>>>,
+    baseline: Option<Box<ChainReplay<'a>>>,
 }
 
-impl<'a> Lane<'a> {
+impl<'a> ChainReplay<'a> {
     pub fn new(tenant: &'a Tenant, rules: &'a Rules, every_line: bool) -> Self {
-        let (sums, tally, settled_otherwise) = Default::default();
+        let (sums, counters, settled_otherwise) = Default::default();
         let baseline = rules.baseline.as_deref().map(|rules| Box::new(Self::new(tenant, rules, false)));
-        Self { tenant, rules, every_line, sums, tally, settled_otherwise, baseline }
+        Self { tenant, rules, every_line, sums, counters, settled_otherwise, baseline }
     }
 
     /// Takes the chain's next pending row, and gives its line if one is wanted and it has one.
     pub fn settle(&mut self, row: &impl Row, pending: &Pending, wants_lines: bool) -> Result<Option<Line>> {
         let baseline = match self.baseline.as_mut().zip(pending.baseline.as_deref()) {
-            Some((lane, pending)) => lane.decide(row, row, pending)?,
+            Some((chain_replay, pending)) => chain_replay.decide(row, row, pending)?,
             None => None,
         };
         let before = Rebased { row, baseline: baseline.as_ref() };
@@ -335,7 +340,7 @@ impl<'a> Lane<'a> {
     /// Judges a decision against `before`, and counts the row by the result.
     fn decide(&mut self, row: &impl Row, before: &impl Row, pending: &Pending) -> Result<Option<Judgement<'a>>> {
         let judgement = match pending.role {
-            Role::Decide(version) => Some(self.rules.judge(before, version, &pending.finding, &mut self.tally)?),
+            Role::Decide(version) => Some(self.rules.judge(before, version, &pending.finding, &mut self.counters)?),
             Role::Count | Role::Context => None,
         };
         if !pending.finding.counts.is_empty() {
@@ -352,7 +357,7 @@ impl<'a> Lane<'a> {
         if row.kind() == Some(Kind::Released) {
             let decision = row.detail().get("seq").and_then(|seq| seq.integer()).unwrap_or(0);
             let goes_ahead = !self.settled_otherwise.remove(&decision);
-            return decision::count(&self.rules.trackers, counts, row.at(), None, goes_ahead, &mut self.tally);
+            return decision::count(&self.rules.trackers, counts, row.at(), None, goes_ahead, &mut self.counters);
         }
         if recorded == held && verdict.is_some() && verdict != held && !row.flag("history") {
             self.settled_otherwise.insert(row.seq());
@@ -364,7 +369,7 @@ impl<'a> Lane<'a> {
             row.at(),
             Some(outcome),
             outcome.goes_ahead(enforced),
-            &mut self.tally,
+            &mut self.counters,
         )
     }
 }

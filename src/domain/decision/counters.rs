@@ -16,7 +16,8 @@ use std::{
 
 /// What one action adds under one key: an amount, or doubt if that can no longer be read.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Share {
+#[serde(rename = "Share")]
+pub struct Increment {
     pub key: Key,
     pub amount: Amount,
     pub doubt: Option<Cause>,
@@ -49,8 +50,8 @@ impl Sum {
     }
 }
 
-impl From<Share> for Sum {
-    fn from(share: Share) -> Self {
+impl From<Increment> for Sum {
+    fn from(share: Increment) -> Self {
         Self {
             amount: share.amount,
             doubts: std::array::from_fn(|index| u32::from(share.doubt == Some(Cause::ALL[index]))),
@@ -78,7 +79,7 @@ impl ops::Sub for Sum {
     }
 }
 
-pub trait Tally {
+pub trait CounterStore {
     /// The sum under one key over `(at − window, at]`.
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum>;
 
@@ -93,13 +94,13 @@ pub trait Tally {
 
 /// A tally less one held action's own attempt, which must not count against it again at its release.
 pub struct Without<'a> {
-    pub tally: &'a mut dyn Tally,
+    pub tally: &'a mut dyn CounterStore,
     pub policy: &'a Policy,
     pub finding: &'a Finding,
     pub held_at: Time,
 }
 
-impl Tally for Without<'_> {
+impl CounterStore for Without<'_> {
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         let was_counted =
             tracker.counts(Some(Outcome::RequireApproval), false) && self.held_at > at.minus(tracker.window.0);
@@ -120,7 +121,7 @@ impl Tally for Without<'_> {
 }
 
 #[derive(Default)]
-pub struct MemoryTally {
+pub struct MemoryCounterStore {
     trackers: BTreeMap<Key, Counters>,
     /// Keep everything, for input whose times may go back.
     keep_all: bool,
@@ -153,7 +154,7 @@ impl Series {
     }
 }
 
-impl MemoryTally {
+impl MemoryCounterStore {
     pub fn unordered() -> Self {
         Self { keep_all: true, ..Self::default() }
     }
@@ -185,7 +186,7 @@ impl MemoryTally {
     }
 }
 
-impl Tally for MemoryTally {
+impl CounterStore for MemoryCounterStore {
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         let series =
             self.trackers.get(&tracker.id).and_then(|counters| counters.by_key.get(&u128::from_be_bytes(key.0)));
