@@ -10,8 +10,8 @@ use crate::domain::{
 use crate::jobs::{
     Settings, Workspace,
     policies::{self, PolicyFile},
+    query::selection::Selection,
     replay::Candidate,
-    selection::Selection,
 };
 use crate::storage::{Shutdown, log::kafka::Address, now, runtime, trail::Trail};
 use clap::{Args, builder::BoolishValueParser};

@@ -8,7 +8,7 @@ use crate::domain::{
     time::Time,
 };
 use crate::encoding::chain::Tip;
-use crate::jobs::chainer::{Backfill, Chainer};
+use crate::jobs::{pipeline::chainer::Chainer, query::backfill::Backfill};
 use crate::storage::{
     archive::OpenFile,
     log::{StateStore, Tail},

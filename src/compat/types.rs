@@ -44,18 +44,14 @@ pub mod server_client {
     pub use crate::server::client::Clearance as Ruling;
 }
 
-pub mod jobs_audit {
-    pub use crate::jobs::audit::PageCursor as Place;
-}
-
-pub mod jobs_chainer {
-    pub use crate::jobs::chainer::Backfill as Seeding;
-}
-
 pub mod jobs_policies {
-    pub use crate::jobs::policies::PolicyCache as Compiled;
+    pub use crate::jobs::PolicyCache as Compiled;
 }
 
-pub mod jobs_archiver {
-    pub use crate::jobs::archiver::FILE_BYTES_MAX as FILE_WEIGHT_MAX;
+pub mod storage_log_kafka_group {
+    pub use crate::storage::threads::keep_running;
+}
+
+pub mod jobs_replay {
+    pub use crate::domain::policy::columns::columns_of;
 }

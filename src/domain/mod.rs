@@ -13,6 +13,7 @@ pub mod merkle;
 pub mod message;
 pub mod policy;
 pub mod proposal;
+pub mod submission;
 mod tenant;
 pub mod text;
 pub mod time;

@@ -2,6 +2,7 @@
 
 pub mod avro;
 pub mod batch;
+pub mod bundle;
 pub mod chain;
 pub mod checkpoint;
 pub mod csv;

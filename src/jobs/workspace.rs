@@ -1,11 +1,11 @@
 //! The log, the archive and the keys that jobs work on.
 
 use super::{
-    chainer::{
+    PolicyCache,
+    pipeline::chainer::{
         self,
         embedded::{Embedded, OnBackfill},
     },
-    policies::PolicyCache,
 };
 use crate::domain::{
     Result, Tenant,

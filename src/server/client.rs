@@ -11,7 +11,11 @@ use crate::domain::{
     text::clip,
 };
 use crate::encoding::event_json;
-use crate::jobs::{Settings, Workspace, approvals::Approval, audit, receipts::Body, release::IdempotencyKey};
+use crate::jobs::{
+    Settings, Workspace,
+    decide::{receipts::Body, release::IdempotencyKey},
+    query::{approvals::Approval, audit},
+};
 use crate::storage::{keys, lock, now};
 use std::{
     sync::{Arc, Mutex, mpsc},

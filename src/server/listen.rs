@@ -2,7 +2,7 @@
 
 use super::{http, operations};
 use crate::domain::{Context, Result};
-use crate::jobs::{Workspace, monitor::Monitor};
+use crate::jobs::{Workspace, ops::monitor::Monitor};
 use crate::storage::{Shutdown, runtime};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},

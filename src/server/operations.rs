@@ -1,6 +1,6 @@
 //! Metrics, health and readiness. On a port of their own they take no token.
 
-use crate::jobs::monitor::Monitor;
+use crate::jobs::ops::monitor::Monitor;
 use crate::storage::{metrics, threads};
 use axum::{
     Json, Router,

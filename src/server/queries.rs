@@ -3,10 +3,10 @@
 use crate::domain::{Error, Result, Tenant, event::Column, text, time::Time};
 use crate::encoding::event_json;
 use crate::jobs::{
-    Workspace, audit, explain,
+    Workspace,
     policies::{self, PolicyFile},
+    query::{audit, explain, selection::Selection},
     replay::{self, Candidate},
-    selection::Selection,
 };
 use crate::storage::{now, trail::Trail};
 use serde::Serialize;

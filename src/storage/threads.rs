@@ -1,9 +1,11 @@
 //! Long-lived threads. A service cannot do its work without any one of them, so a panic in one must end the process.
 
+use super::{Shutdown, metrics};
 use crate::domain::{Error, Result};
 use std::{
     sync::OnceLock,
     thread::{self, Builder, JoinHandle, Scope, ScopedJoinHandle},
+    time::Duration,
 };
 
 /// The name of the first such thread that panicked.
@@ -46,4 +48,15 @@ pub(crate) fn spawn_in<'scope, T: Send + 'scope>(
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> ScopedJoinHandle<'scope, T> {
     Builder::new().name(name.to_owned()).spawn_scoped(scope, || guarded(work)).expect("the system can start threads")
+}
+
+/// Runs `work` until it is asked to stop, starting it again after a failure.
+pub fn keep_running(what: &str, shutdown: &Shutdown, mut work: impl FnMut() -> Result<()>) {
+    while let Err(error) = work() {
+        tracing::warn!("{what} starts again after a failure: {error}");
+        metrics::restarted(what);
+        if !shutdown.pause(Duration::from_secs(1)) {
+            return;
+        }
+    }
 }

@@ -8,13 +8,13 @@ use precedent::{
         decision::Outcome,
         event::{Event, Kind, Row},
         message::{Intent, Submission},
+        submission,
         time::{MINUTE, Time},
     },
     jobs::{
-        evaluator,
         policies::cases::Sandbox,
+        query::selection::Selection,
         replay::{Candidate, Replay},
-        selection::Selection,
     },
 };
 use std::collections::BTreeSet;
@@ -102,7 +102,7 @@ pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
         // Now and then the clock steps back.
         now = now.plus(random.i64(-1..4) * MINUTE / 2);
         let prepare = |members: &str| {
-            evaluator::prepare(
+            submission::prepare(
                 &workspace.policy(tenant).unwrap(),
                 proposal(members),
                 &workspace.request_key().unwrap(),

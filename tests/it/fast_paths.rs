@@ -12,6 +12,7 @@ use precedent::{
         event::Event,
         json::quoted,
         message::{Answer, Decision, Origin, SourceOffset, Status, Submission},
+        submission,
         text::fold,
         time::Time,
     },
@@ -20,7 +21,6 @@ use precedent::{
         chain::{self, Tip},
         parquet,
     },
-    jobs::evaluator,
     storage::{
         archive::{Archive, Store},
         trail::{Query, Trail},
@@ -90,7 +90,7 @@ fn some_events(random: &mut Rng) -> Vec<Event> {
         let members =
             format!(r#""model": {}, "args": {}"#, pick(random, &["null", r#""m\"1""#]), some_object(random, 2));
         let mut event =
-            evaluator::prepare(&recording, proposal(&members), &RequestKey(Digest([1; 32])), Time(1_797_239_643_000))
+            submission::prepare(&recording, proposal(&members), &RequestKey(Digest([1; 32])), Time(1_797_239_643_000))
                 .draft;
         chain::link(&mut event, tip);
         tip = Tip::of(&event);
@@ -172,7 +172,7 @@ fn records_written_directly_are_those_of_the_avro_library() {
     let mut random = Rng::with_seed(2);
     for mut event in some_events(&mut random) {
         let policy = policy(&some_policy(&mut random));
-        let live = evaluator::prepare(
+        let live = submission::prepare(
             &policy,
             proposal(&some_members(&mut random)),
             &RequestKey(Digest([1; 32])),

@@ -6,6 +6,7 @@ use precedent::{
         decision::{MemoryCounterStore, evaluate, settle},
         digest::{Digest, RequestKey},
         event::Event,
+        submission,
         time::Time,
     },
     encoding::{
@@ -14,7 +15,6 @@ use precedent::{
         chain::{self, Tip},
         event_json,
     },
-    jobs::evaluator,
 };
 
 const POLICY: &str = "# a comment\nversion: 1\nrules: [{id: big, when: {args.amount: {gt: 1000.0}}, outcome: require_approval, approvers: [finance]}]\nrecord: {mask: [args.pin]}";
@@ -22,7 +22,7 @@ const POLICY: &str = "# a comment\nversion: 1\nrules: [{id: big, when: {args.amo
 fn sample(members: &str) -> Event {
     let (policy, proposal) = (policy(POLICY), proposal(members));
     let finding = evaluate(&policy, &proposal.0);
-    let mut event = evaluator::prepare(&policy, proposal, &RequestKey(Digest([7; 32])), Time(1_797_239_643_000)).draft;
+    let mut event = submission::prepare(&policy, proposal, &RequestKey(Digest([7; 32])), Time(1_797_239_643_000)).draft;
     settle(&policy, &finding, event.at, &mut MemoryCounterStore::default()).unwrap().record(
         &policy,
         finding.score,

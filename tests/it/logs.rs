@@ -8,16 +8,18 @@ use precedent::{
         event::{Event, Row},
         message::{Intent, Status, Submission},
         proposal::ParseOptions,
+        submission,
         time::{Span, Time},
     },
     jobs::{
         Settings, Workspace,
-        approvals::Approval,
-        archiver::merge::merge,
-        erase, evaluator, explain,
-        receipts::{self, Body},
-        selection::Selection,
-        verify::{self, Anchors},
+        decide::receipts::Body,
+        integrity::{
+            erase,
+            verify::{self, Anchors},
+        },
+        pipeline::archiver::merge::merge,
+        query::{approvals::Approval, explain, receipts, selection::Selection},
     },
     storage::now,
 };
@@ -115,7 +117,7 @@ fn a_stale_finding_is_made_again(site: &Site) {
     let stale = |members: &str| {
         let old = policy("version: 1\ndefault: allow\nrecord: {mask: [args.old]}");
         site.workspace
-            .submit_one(evaluator::prepare(&old, proposal(members), &site.workspace.request_key().unwrap(), now()))
+            .submit_one(submission::prepare(&old, proposal(members), &site.workspace.request_key().unwrap(), now()))
             .unwrap()
     };
     site.apply(None, "version: 1\ndefault: warn\nrecord: {mask: [args.new]}\nrules: [{id: r, match: {action: x}, when: {args.old: 1}, outcome: block}]");
@@ -307,7 +309,7 @@ fn no_history_passes_a_record_that_must_be_sent_again(site: &Site) {
     let (masking, key) = (site.workspace.policy(&Default::default()).unwrap(), site.workspace.request_key().unwrap());
     site.apply(None, "version: 1\ndefault: allow\nrules: [{id: pin, when: {args.pin: 1}, outcome: block}]");
     let history = |(members, at): (&str, i64)| {
-        let prepared = evaluator::prepare(&masking, proposal(members), &key, Time(1_797_206_400_000 + at));
+        let prepared = submission::prepare(&masking, proposal(members), &key, Time(1_797_206_400_000 + at));
         Submission { intent: Intent::Ingest, ..prepared }
     };
     let batch = [("", 0), (r#""args": {"pin": 1}"#, 1), ("", 2)].map(history);

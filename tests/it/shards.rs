@@ -8,8 +8,8 @@ use fastrand::Rng;
 use precedent::{
     domain::time::MINUTE,
     jobs::{
+        query::selection::Selection,
         replay::{Candidate, Line, Replay, Report, Sink, shards::Plan},
-        selection::Selection,
     },
     storage::archive::Store,
 };

@@ -10,10 +10,10 @@ use precedent::{
         proposal::{ParseOptions, Proposal},
     },
     jobs::{
-        Settings, Workspace, audit,
+        Settings, Workspace,
         policies::PolicyFile,
+        query::{audit, selection::Selection},
         replay::{Candidate, Replay, Report},
-        selection::Selection,
     },
     storage::log::kafka::{Address, TopicPlan},
 };

@@ -16,8 +16,8 @@ use precedent::{
         chain::{self, Tip},
     },
     jobs::{
+        query::selection::Selection,
         replay::{Candidate, Replay},
-        selection::Selection,
     },
     storage::{
         archive::Archive,

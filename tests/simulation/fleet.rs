@@ -12,10 +12,11 @@ use precedent::{
         message::{Intent, Origin, SourceOffset, Submission},
         policy::Policy,
         proposal::{ParseOptions, Proposal},
+        submission,
         time::{MINUTE, SECOND, Time},
     },
     encoding::avro::{FleetAnswer, Record},
-    jobs::{evaluator, policies::PolicyFile},
+    jobs::policies::PolicyFile,
     storage::log::{kafka::Topic, memory::partition_of},
 };
 use std::sync::{Arc, LazyLock};
@@ -106,7 +107,7 @@ impl Fleet {
         let policy = &VERSIONS[random.usize(..VERSIONS.len())].policy;
         Submission {
             wants_event: false,
-            ..evaluator::prepare(policy, self.proposals[proposal].clone(), &KEY, self.now)
+            ..submission::prepare(policy, self.proposals[proposal].clone(), &KEY, self.now)
         }
     }
 

@@ -10,7 +10,7 @@ mod world;
 
 use cluster::Flaw;
 use precedent::{
-    jobs::policies::PolicyCache,
+    jobs::PolicyCache,
     storage::trail::parallel::{cores, in_order},
 };
 use std::{collections::BTreeMap, time::Instant};

@@ -10,9 +10,11 @@ use fastrand::Rng;
 use precedent::{
     domain::{Error, ErrorKind, Result, digest::Digest},
     jobs::{
-        archiver::{self, merge::merge},
-        chainer::{self, Chainer},
-        policies::PolicyCache,
+        PolicyCache,
+        pipeline::{
+            archiver::{self, merge::merge},
+            chainer::{self, Chainer},
+        },
     },
     storage::{
         archive::{Archive, Store},

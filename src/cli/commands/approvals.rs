@@ -16,9 +16,11 @@ use crate::domain::{
 use crate::encoding::event_json;
 use crate::jobs::{
     Workspace,
-    approvals::{self, Approval},
-    audit,
-    release::IdempotencyKey,
+    decide::release::IdempotencyKey,
+    query::{
+        approvals::{self, Approval},
+        audit,
+    },
 };
 use crate::storage::now;
 use std::path::PathBuf;

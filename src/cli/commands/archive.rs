@@ -4,7 +4,7 @@ use crate::cli::{
     output::{self, Bar},
 };
 use crate::domain::{Result, text::counted};
-use crate::jobs::{Workspace, archiver::merge::merge};
+use crate::jobs::{Workspace, pipeline::archiver::merge::merge};
 use serde_json::json;
 
 #[derive(clap::Args)]

@@ -13,15 +13,16 @@ use crate::domain::{
 };
 use crate::jobs::{
     Backend, Workspace,
-    approvals::Approval,
+    decide::receipts::Body,
     demo,
-    import::Imported,
-    ingest::{Ingest, Line},
+    integrity::verify::{self, Anchors},
     policies::PolicyFile,
-    receipts::Body,
+    query::{approvals::Approval, selection::Selection},
     replay::{Baseline, Candidate, Replay},
-    selection::Selection,
-    verify::{self, Anchors},
+    transfer::{
+        import::Imported,
+        ingest::{Ingest, Line},
+    },
 };
 use crate::storage::{files, log::kafka::TopicPlan, now};
 use serde_json::json;

@@ -1,6 +1,6 @@
 use crate::cli::{Exit, args::Global, output};
 use crate::domain::{Result, text::visible};
-use crate::jobs::doctor::{self, Check, Health};
+use crate::jobs::ops::doctor::{self, Check, Health};
 use serde_json::json;
 
 pub fn run(global: &Global) -> Result<Exit> {

@@ -5,7 +5,10 @@ use crate::cli::{
 };
 use crate::domain::{Result, Tenant, text};
 use crate::encoding::event_json;
-use crate::jobs::{audit, explain, replay::Candidate};
+use crate::jobs::{
+    query::{audit, explain},
+    replay::Candidate,
+};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,8 +10,10 @@ use crate::domain::{
 };
 use crate::jobs::{
     Progress, Workspace,
-    import::{self, Format, Options},
-    ingest::{Ingest, Line, Summary},
+    transfer::{
+        import::{self, Format, Options},
+        ingest::{Ingest, Line, Summary},
+    },
 };
 use crate::storage::input::Input;
 use jiff::tz::TimeZone;

@@ -1,7 +1,7 @@
 use crate::cli::{Exit, args::Global, output};
 use crate::domain::{Result, Tenant, digest::Digest};
 use crate::encoding::event_json;
-use crate::jobs::{audit, receipts::Body};
+use crate::jobs::{decide::receipts::Body, query::audit};
 use crate::storage::input::Input;
 use std::path::PathBuf;
 

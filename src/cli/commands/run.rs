@@ -6,11 +6,14 @@ use crate::cli::{
 use crate::domain::{Error, Result, named_enum, time::Span};
 use crate::jobs::{
     Backend, Settings, Workspace,
-    archiver::{self, service::Plan},
-    chainer, erase, evaluator,
-    monitor::Monitor,
-    notifier::Notifier,
-    supervisor,
+    integrity::erase,
+    ops::monitor::Monitor,
+    pipeline::{
+        archiver::{self, service::Plan},
+        chainer, evaluator,
+        notifier::Notifier,
+        supervisor,
+    },
 };
 use crate::server::Listener;
 use crate::storage::{

@@ -5,7 +5,7 @@ use crate::cli::{
     output,
 };
 use crate::domain::{Result, time::DAY};
-use crate::jobs::tokens::{Scope, Token, Tokens};
+use crate::jobs::ops::tokens::{Scope, Token, Tokens};
 use crate::server::{Listener, Tls};
 use crate::storage::{now, threads};
 use serde_json::json;

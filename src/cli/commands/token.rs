@@ -4,7 +4,7 @@ use crate::cli::{
     output::{self, row},
 };
 use crate::domain::{Result, Tenant, text::clip, time::Span};
-use crate::jobs::tokens::{Scope, Token, Tokens};
+use crate::jobs::ops::tokens::{Scope, Token, Tokens};
 use crate::storage::now;
 use serde_json::json;
 

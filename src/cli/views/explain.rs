@@ -6,7 +6,7 @@ use crate::domain::{
     event::{Event, Kind, Row},
     text::{clip, visible},
 };
-use crate::jobs::explain::{Explanation, Reasoning};
+use crate::jobs::query::explain::{Explanation, Reasoning};
 
 fn section(title: &str, rows: Vec<Vec<String>>) -> String {
     if rows.is_empty() {
@@ -169,7 +169,7 @@ fn rules(title: &str, reasoning: &Reasoning) -> String {
         );
         for check in &rule.checks {
             out += &format!("{:18}{}  ←  {}\n", "", check.condition, check.value);
-            let amount = |earlier: &crate::jobs::explain::Earlier| {
+            let amount = |earlier: &crate::jobs::query::explain::Earlier| {
                 earlier.unreadable.map_or(format!("+{}", earlier.amount), |cause| format!("({cause})"))
             };
             out += &output::table(

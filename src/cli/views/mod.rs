@@ -11,8 +11,8 @@ mod replay_page;
 use super::output::{Tone, paint, row};
 use crate::domain::text::{clip, counted, visible};
 use crate::jobs::{
+    integrity::verify::{BundleRange, Findings, Verification},
     policies::Version,
-    verify::{BundleRange, Findings, Verification},
 };
 
 pub fn verification(verification: &Verification) -> String {

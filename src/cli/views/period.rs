@@ -3,8 +3,10 @@
 use super::{html, replay, version_rows};
 use crate::cli::output::row;
 use crate::domain::{decision::Outcome, event::Kind, text::grouped};
-use crate::jobs::period::{Entry, LISTED_MAX, Period};
-use crate::jobs::replay::Assessment;
+use crate::jobs::{
+    integrity::period::{Entry, LISTED_MAX, Period},
+    replay::Assessment,
+};
 
 fn entries(entries: &[Entry]) -> String {
     let rows = entries.iter().map(|entry| row![entry.at, entry.id, entry.tenant, entry.action, entry.what]);

@@ -1,5 +1,6 @@
 //! A compiled policy. `compile` builds one from a document; docs/policy.md says what each part means.
 
+pub mod columns;
 mod compile;
 pub mod condition;
 mod condition_compile;

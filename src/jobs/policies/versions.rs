@@ -10,7 +10,7 @@ use crate::domain::{
     time::Time,
 };
 use crate::encoding::yaml;
-use crate::jobs::selection::Selection;
+use crate::jobs::{PolicyCache, query::selection::Selection};
 use crate::storage::trail::{Query, Trail};
 use serde::Serialize;
 use std::{
@@ -77,7 +77,7 @@ pub fn in_force(trail: &Trail, tenant: &Tenant, at: Option<Time>) -> Result<Opti
 }
 
 /// The policy that governs the tenant now.
-pub fn current(trail: &Trail, tenant: &Tenant, compiled: &super::PolicyCache) -> Result<Arc<Policy>> {
+pub fn current(trail: &Trail, tenant: &Tenant, compiled: &PolicyCache) -> Result<Arc<Policy>> {
     compiled.of(&in_force(trail, tenant, None)?
         .map_or(Ok(policy::EMPTY.to_owned()), |version| trail.policy(&version.policy_hash))?)
 }

@@ -5,19 +5,29 @@ mod baseline;
 mod chain_replay;
 mod field_coverage;
 mod judge;
+mod preview;
 mod report;
 pub mod shards;
 mod sums;
 
+pub use crate::compat::types::jobs_replay::*;
 pub(crate) use assessment::Assessment;
 pub use judge::{Change, Line};
+pub(crate) use preview::PolicyChange;
 pub use report::{ApprovalLoad, Example, Group, Report, RuleCount};
 
-use super::{Progress, audit, policies, selection::Selection};
+use super::{
+    PolicyCache, Progress, policies,
+    query::{audit, selection::Selection},
+};
 use crate::domain::{
     Result, Tenant,
     event::{Column, Row},
-    policy::{Policy, condition::Scope, tracker::Tracker},
+    policy::{
+        Policy,
+        columns::{columns_of, scope_columns},
+        tracker::Tracker,
+    },
 };
 use crate::encoding::batch::Batch;
 use crate::storage::trail::{Flow, Query, Trail};
@@ -89,16 +99,6 @@ const JUDGED: [Column; 14] = {
 /// What a line shows besides.
 const SHOWN: [Column; 6] = [Column::Id, Column::RequestId, Column::Session, Column::Target, Column::Actor, Column::Ref];
 
-fn scope_columns(scope: &Scope) -> impl Iterator<Item = Column> {
-    scope.fields.iter().flat_map(|field| field.column.map_or(vec![Column::Args, Column::Target], |column| vec![column]))
-}
-
-/// The columns that counting events into these trackers reads.
-pub fn columns_of(trackers: &[Arc<Tracker>]) -> Vec<Column> {
-    let own = trackers.iter().flat_map(|tracker| scope_columns(&tracker.scope));
-    own.chain([Column::Kind, Column::At, Column::Action, Column::Outcome, Column::Enforced, Column::Withheld]).collect()
-}
-
 impl Replay<'_> {
     /// Replays every candidate in one pass over the trail.
     pub fn run(&self, candidates: &[Candidate], sink: Option<Sink>) -> Result<Vec<Report>> {
@@ -113,7 +113,7 @@ impl Replay<'_> {
         baseline: &Baseline,
         mut sink: Option<Sink>,
     ) -> Result<Vec<Assessment>> {
-        let compiled = policies::PolicyCache::default();
+        let compiled = PolicyCache::default();
         let comparisons = if matches!(baseline.against, Against::RecordAndCurrent) { 2 } else { 1 };
         let mut reports: Vec<_> = (0..comparisons).flat_map(|_| candidates).map(Builder::new).collect();
         let wants_lines = sink.is_some();
@@ -149,7 +149,7 @@ impl Replay<'_> {
         candidates: &[Candidate],
         baseline: &Baseline,
         tenant: &Tenant,
-        compiled: &policies::PolicyCache,
+        compiled: &PolicyCache,
     ) -> Result<Vec<Rules>> {
         let in_force = || match baseline.in_force {
             Some(in_force) => in_force(tenant),
@@ -227,7 +227,7 @@ impl Replay<'_> {
     }
 
     /// Every version that is recorded in the range.
-    fn recorded_rules(&self, tenant: &Tenant, compiled: &policies::PolicyCache) -> Result<Rules> {
+    fn recorded_rules(&self, tenant: &Tenant, compiled: &PolicyCache) -> Result<Rules> {
         let query = Query { columns: vec![Column::PolicyHash], ..self.selection.query(&[]) };
         let distinct = |batch: &Batch| {
             let mut found = BTreeSet::new();

@@ -13,10 +13,12 @@ use crate::domain::{
 };
 use crate::encoding::event_json;
 use crate::jobs::{
-    approvals::{self, Approval},
-    audit,
-    release::IdempotencyKey,
-    tokens::Scope,
+    decide::release::IdempotencyKey,
+    ops::tokens::Scope,
+    query::{
+        approvals::{self, Approval},
+        audit,
+    },
 };
 use crate::storage::{now, trail::Trail};
 use axum::{http::StatusCode, response::IntoResponse};

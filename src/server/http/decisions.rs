@@ -11,7 +11,7 @@ use crate::domain::{
     proposal::{self, Proposal},
 };
 use crate::encoding::event_json;
-use crate::jobs::{audit, receipts::Body};
+use crate::jobs::{decide::receipts::Body, query::audit};
 use axum::{http::StatusCode, response::IntoResponse};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};

@@ -13,11 +13,13 @@ mod watch;
 use super::{console, mcp, operations, queries};
 use crate::jobs::{
     Workspace,
-    batcher::Batcher,
-    monitor::Monitor,
-    tokens::{
-        Scope::{self, Approve, Decide, Policies, Read},
-        Tokens,
+    decide::batcher::Batcher,
+    ops::{
+        monitor::Monitor,
+        tokens::{
+            Scope::{self, Approve, Decide, Policies, Read},
+            Tokens,
+        },
     },
 };
 use crate::storage::{Shutdown, metrics};

@@ -8,9 +8,9 @@ use crate::domain::{
     text,
 };
 use crate::jobs::{
-    policies::{self, Expected, PolicyChange, PolicyFile},
-    replay::Assessment,
-    tokens::Scope,
+    ops::tokens::Scope,
+    policies::{self, Expected, PolicyFile},
+    replay::{Assessment, PolicyChange},
 };
 use crate::storage::trail::Trail;
 use serde::Deserialize;

@@ -9,9 +9,8 @@ use crate::domain::{
     text,
 };
 use crate::jobs::{
-    audit,
-    selection::Selection,
-    tokens::{Scope, Token},
+    ops::tokens::{Scope, Token},
+    query::{audit, selection::Selection},
 };
 use crate::server::queries::{self, Arguments};
 use crate::storage::trail::Trail;

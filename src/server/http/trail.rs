@@ -6,10 +6,10 @@ use super::{
 };
 use crate::encoding::event_json;
 use crate::jobs::{
-    audit,
+    integrity::verify::{self as chains, Anchors, Verification},
     policies::{self, PolicyFile},
+    query::audit,
     replay::Candidate,
-    verify::{self as chains, Anchors, Verification},
 };
 use crate::server::queries;
 use serde_json::json;

@@ -3,7 +3,7 @@
 use super::{Problem, Reply, Request};
 use crate::domain::{Error, event::Event};
 use crate::encoding::event_json;
-use crate::jobs::{Workspace, follow::Follower};
+use crate::jobs::{Workspace, query::follow::Follower};
 use crate::storage::{Shutdown, threads};
 use axum::response::{
     IntoResponse,

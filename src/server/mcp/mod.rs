@@ -6,9 +6,9 @@ use super::queries::{self, Arguments};
 use crate::domain::{Context, Error, Result, Tenant, text};
 use crate::jobs::{
     Workspace,
+    ops::tokens::Token,
     policies::{self, PolicyFile},
     replay::Candidate,
-    tokens::Token,
 };
 use crate::storage::runtime;
 use rmcp::{

@@ -10,7 +10,7 @@ use crate::domain::{
     text::counted,
     time::{Span, Time},
 };
-use crate::jobs::{audit, erase};
+use crate::jobs::{integrity::erase, query::audit};
 use serde_json::json;
 
 const COPIES: &str = "An incremental export holds these inputs until its next run. A one-off export, a bundle or a backup holds them until you delete it.";

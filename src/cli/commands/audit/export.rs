@@ -7,8 +7,8 @@ use crate::cli::{
 };
 use crate::domain::{Error, Result, text::counted, time::Span};
 use crate::jobs::{
-    export::{self, Format},
-    period,
+    integrity::period,
+    transfer::export::{self, Format},
 };
 use crate::storage::{archive::Store, keys::Keys};
 use serde_json::json;

@@ -15,7 +15,7 @@ use crate::domain::{
     text::{clip, counted, grouped},
 };
 use crate::encoding::event_json;
-use crate::jobs::{audit, follow::Follower, receipts, selection::Selection};
+use crate::jobs::query::{audit, follow::Follower, receipts, selection::Selection};
 use crate::storage::trail::Trail;
 use std::{collections::BTreeMap, path::PathBuf};
 

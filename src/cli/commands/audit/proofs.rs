@@ -9,9 +9,13 @@ use crate::cli::{
 use crate::domain::{Error, Result, Tenant};
 use crate::encoding::checkpoint::{Checkpoint, Proof, PublicKey};
 use crate::jobs::{
-    Settings, Workspace, audit, checkpoints, export,
-    selection::Selection,
-    verify::{self, Anchors},
+    Settings, Workspace,
+    integrity::{
+        checkpoints,
+        verify::{self, Anchors},
+    },
+    query::{audit, selection::Selection},
+    transfer::export,
 };
 use crate::storage::{
     archive::{Archive, Store},

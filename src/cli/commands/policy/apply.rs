@@ -13,8 +13,8 @@ use crate::domain::{
 };
 use crate::jobs::{
     Workspace,
-    policies::{self, Expected, PolicyChange, PolicyFile},
-    replay::Assessment,
+    policies::{self, Expected, PolicyFile},
+    replay::{Assessment, PolicyChange},
 };
 use serde_json::json;
 use std::{path::Path, sync::Arc};

@@ -14,8 +14,9 @@ use crate::domain::{
 };
 use crate::encoding::{event_json, yaml};
 use crate::jobs::{
-    audit,
+    PolicyCache,
     policies::{PolicyFile, cases},
+    query::audit,
 };
 use crate::storage::{input::Input, now};
 use serde_json::json;
@@ -110,7 +111,7 @@ fn write(global: &Global, args: &Args) -> Result<()> {
     if args.cases.exists() {
         return Err(Error::input(format!("{} is there already; name a new file to write", args.cases.display())));
     }
-    let (trail, compiled) = (global.trail()?, crate::jobs::policies::PolicyCache::default());
+    let (trail, compiled) = (global.trail()?, PolicyCache::default());
     let (mut kept, mut versions, mut text) = (
         BTreeMap::new(),
         BTreeMap::new(),

@@ -10,8 +10,8 @@ use crate::cli::{
 };
 use crate::domain::{Error, Result, Tenant, text::counted, time::Time};
 use crate::jobs::{
-    import::policy::{Peer, translate},
     policies::PolicyFile,
+    transfer::import::policy::{Peer, translate},
 };
 use std::path::{Path, PathBuf};
 

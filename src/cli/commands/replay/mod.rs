@@ -15,13 +15,17 @@ use crate::domain::{
     text,
 };
 use crate::jobs::{
-    Workspace,
-    policies::{self, PolicyCache, sweep},
+    PolicyCache, Workspace,
+    policies::{self, sweep},
+    query::selection::Selection,
     replay::{Against, Assessment, Baseline, Candidate, Line, Replay, Sink, check_lines},
-    selection::Selection,
-    verify::{self, Extract},
+    transfer::extract::Extract,
 };
-use crate::storage::{input::Input, temporary::PrivateFolder, trail::Trail};
+use crate::storage::{
+    input::{Input, is_export},
+    temporary::PrivateFolder,
+    trail::Trail,
+};
 use serde_json::json;
 use std::{
     cell::OnceCell,
@@ -89,7 +93,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         let baseline = Baseline { against: against(global, &args, &trail, !args.fail_on.is_empty())?, in_force: None };
         return replay(global, &args, &trail, &selection, &candidates, &baseline);
     };
-    if path == Path::new("-") || verify::is_export(&mut Input::open(path)?)? {
+    if path == Path::new("-") || is_export(&mut Input::open(path)?)? {
         let extract = Extract::load(Input::open(path)?, &Bar::new("loading", None))?;
         selection.since = selection.since.max(extract.since);
         selection.until = [selection.until, extract.until].into_iter().flatten().min();

@@ -13,7 +13,7 @@ use super::{
     chain_replay::{ChainReplay, Rules},
 };
 use crate::domain::{Error, Result, text::counted};
-use crate::jobs::{Progress, policies::PolicyCache};
+use crate::jobs::{PolicyCache, Progress};
 use crate::storage::archive::Store;
 use result::{Item, Reader, Writer};
 

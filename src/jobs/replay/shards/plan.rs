@@ -10,7 +10,7 @@ use crate::domain::{
 };
 use crate::encoding::chain::Tip;
 use crate::jobs::{
-    policies::PolicyCache,
+    PolicyCache,
     replay::{Against, Baseline, Candidate, Replay, chain_replay::Rules, report::Builder},
 };
 use crate::storage::{

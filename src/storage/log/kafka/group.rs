@@ -1,5 +1,7 @@
 //! Consumer groups: sharing partitions among the processes of a stage.
 
+pub use crate::compat::types::storage_log_kafka_group::*;
+
 use super::{
     Address, Kafka, Topic,
     client::{self, Context},
@@ -7,7 +9,7 @@ use super::{
     oversized::{self, UnreadableBatch},
 };
 use crate::domain::Result;
-use crate::storage::{Shutdown, lock, metrics, threads};
+use crate::storage::{Shutdown, lock, threads};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{BaseConsumer, Consumer},
@@ -184,17 +186,6 @@ impl Drop for Member {
     }
 }
 
-/// Runs `work` until it is asked to stop, starting it again after a failure.
-pub fn keep_running(what: &str, shutdown: &Shutdown, mut work: impl FnMut() -> Result<()>) {
-    while let Err(error) = work() {
-        tracing::warn!("{what} starts again after a failure: {error}");
-        metrics::restarted(what);
-        if !shutdown.pause(Duration::from_secs(1)) {
-            return;
-        }
-    }
-}
-
 /// Runs a worker for each partition that falls to this process. The group only spreads the work: a worker that
 /// outlives its turn must be harmless by itself.
 pub fn for_own_partitions(
@@ -231,7 +222,9 @@ pub fn for_own_partitions(
                     let own = shutdown.clone();
                     tracing::info!(stage, partition, "taking over");
                     threads::spawn_in(scope, &format!("{stage}-{partition}"), move || {
-                        keep_running(&format!("the {stage} of partition {partition}"), &own, || work(partition, &own))
+                        threads::keep_running(&format!("the {stage} of partition {partition}"), &own, || {
+                            work(partition, &own)
+                        })
                     });
                     shutdown
                 });

@@ -1,0 +1,5 @@
+//! Running the system: checks of a set-up, readiness, metrics and tokens.
+
+pub mod doctor;
+pub mod monitor;
+pub mod tokens;

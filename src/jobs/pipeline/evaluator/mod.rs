@@ -1,0 +1,4 @@
+//! The evaluator: proposals to findings, keeping nothing between them.
+
+pub mod service;
+mod throttle;

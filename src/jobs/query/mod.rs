@@ -1,0 +1,9 @@
+//! Reading the trail: finding, listing, following and explaining events.
+
+pub mod approvals;
+pub mod audit;
+pub mod backfill;
+pub mod explain;
+pub mod follow;
+pub mod receipts;
+pub mod selection;
