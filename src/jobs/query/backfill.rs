@@ -8,7 +8,10 @@ use crate::domain::{
     policy::{columns::columns_of, tracker::Tracker},
     time::Time,
 };
-use crate::storage::trail::{Query, Trail};
+use crate::storage::{
+    log::Tail,
+    trail::{Query, Trail},
+};
 use std::sync::Arc;
 
 /// Trackers that must start from what a chain has recorded.
@@ -39,6 +42,24 @@ impl Backfill {
 
     pub fn run(&self, trail: &Trail) -> Result<MemoryCounterStore> {
         self.run_after(0, trail)
+    }
+
+    /// `run_after` from the log alone. Gives `None` if the log no longer holds those events.
+    pub(crate) fn run_on_tail(&self, counted: Seq, tail: &Tail) -> Result<Option<MemoryCounterStore>> {
+        let mut counters = MemoryCounterStore::default();
+        let mut next = counted + 1;
+        tail.read(&self.tenant, next, &mut |mut event| {
+            if event.seq != next || next > self.last {
+                return Ok(false);
+            }
+            if tail.erased.get(&self.tenant).is_some_and(|erased| erased.contains(next)) {
+                event.drop_inputs();
+            }
+            count_recorded(&self.trackers, &event, &mut counters)?;
+            next += 1;
+            Ok(true)
+        })?;
+        Ok((next > self.last).then_some(counters))
     }
 
     /// Counts only the events after `counted`.

@@ -25,7 +25,7 @@ use crate::domain::{
     event::{Column, Row},
     policy::{
         Policy,
-        columns::{columns_of, scope_columns},
+        columns::{self, scope_columns},
         tracker::Tracker,
     },
 };
@@ -249,7 +249,11 @@ impl Replay<'_> {
         let mut query = self.selection.query(&JUDGED);
         for policy in all.iter().flat_map(|rules| &rules.policies) {
             query.columns.extend(
-                policy.rules.iter().flat_map(|rule| scope_columns(&rule.scope)).chain(columns_of(&policy.trackers)),
+                policy
+                    .rules
+                    .iter()
+                    .flat_map(|rule| scope_columns(&rule.scope))
+                    .chain(columns::columns_of(&policy.trackers)),
             );
             query
                 .columns
