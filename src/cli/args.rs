@@ -8,7 +8,7 @@ use crate::domain::{
     time::{Span, Time},
 };
 use crate::jobs::{
-    Settings, Workspace,
+    Settings, Stores,
     policies::{self, PolicyFile},
     query::selection::Selection,
     replay::Candidate,
@@ -138,13 +138,13 @@ impl Global {
         }
     }
 
-    pub fn workspace(&self) -> Result<Workspace> {
-        Workspace::open(self.settings())
+    pub fn stores(&self) -> Result<Stores> {
+        Stores::open(self.settings())
     }
 
     /// The trail, for a command that only reads. An empty one is nearly always the wrong folder, so that is said.
     pub fn trail(&self) -> Result<Trail> {
-        let trail = self.workspace()?.trail()?;
+        let trail = self.stores()?.trail()?;
         if trail.tenants()?.is_empty() {
             super::output::complain(
                 "note",

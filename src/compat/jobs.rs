@@ -1,5 +1,6 @@
 //! The modules that stood directly in `jobs`, each with what it held.
 
+pub use crate::jobs::Stores as Workspace;
 pub use crate::jobs::decide::{batcher, gate};
 pub use crate::jobs::integrity::{checkpoints, erase, period};
 pub use crate::jobs::ops::{doctor, monitor, tokens};
@@ -13,6 +14,11 @@ pub mod approvals {
 
 pub mod archiver {
     pub use crate::jobs::pipeline::archiver::{FILE_BYTES_MAX as FILE_WEIGHT_MAX, *};
+
+    pub mod service {
+        pub use crate::jobs::pipeline::archiver::service::Plan;
+        pub use crate::jobs::startup::stages::run_archiver as run;
+    }
 }
 
 pub mod audit {

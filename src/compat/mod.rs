@@ -4,3 +4,4 @@
 pub mod jobs;
 mod methods;
 pub mod types;
+mod workspace;

@@ -12,10 +12,11 @@ mod policy_cache;
 mod progress;
 pub mod query;
 pub mod replay;
+pub mod startup;
+mod stores;
 pub mod transfer;
-mod workspace;
 
 pub use crate::compat::jobs::*;
 pub use policy_cache::PolicyCache;
 pub use progress::Progress;
-pub use workspace::{Backend, Settings, Workspace};
+pub use stores::{Backend, Settings, Stores};

@@ -12,8 +12,8 @@ use crate::domain::{
 };
 use crate::encoding::event_json;
 use crate::jobs::{
-    Settings, Workspace,
-    decide::{receipts::Body, release::IdempotencyKey},
+    Settings, Stores,
+    decide::{approvals::Approvals, gate::Gate, receipts::Body, release::IdempotencyKey},
     query::{approvals::Approval, audit},
 };
 use crate::storage::{keys, lock, now};
@@ -31,7 +31,7 @@ pub struct Client {
 }
 
 enum Transport {
-    Local(Box<Settings>, Mutex<Option<Arc<Workspace>>>),
+    Local(Box<Settings>, Mutex<Option<Arc<Stores>>>),
     Remote { url: url::Url, token: String },
 }
 
@@ -72,7 +72,7 @@ impl Client {
     /// Runs a step on a thread of its own, since a gate that hangs must not hang its agent.
     fn step<T: Send + 'static>(
         &self,
-        local: impl FnOnce(&Workspace) -> Result<T> + Send + 'static,
+        local: impl FnOnce(&Stores) -> Result<T> + Send + 'static,
         remote: impl FnOnce(&Http) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let ((sender, receiver), client) = (mpsc::channel(), self.clone());
@@ -86,12 +86,13 @@ impl Client {
                     idempotency_key: None,
                 }),
                 Transport::Local(settings, opened) => {
-                    let workspace = match &mut *lock(opened) {
-                        Some(workspace) => Ok(workspace.clone()),
-                        empty => Workspace::open((**settings).clone())
-                            .map(|workspace| empty.insert(Arc::new(workspace)).clone()),
+                    let stores = match &mut *lock(opened) {
+                        Some(stores) => Ok(stores.clone()),
+                        empty => {
+                            Stores::open((**settings).clone()).map(|stores| empty.insert(Arc::new(stores)).clone())
+                        }
                     };
-                    workspace.and_then(|workspace| local(&workspace))
+                    stores.and_then(|stores| local(&stores))
                 }
             };
             drop(client);
@@ -118,8 +119,9 @@ impl Client {
     fn rule(&self, text: Arc<str>, wait: Duration, is_wanted: impl Fn() -> bool) -> Result<Clearance> {
         let (own, sent) = (text.clone(), text.clone());
         let (goes, event) = self.step(
-            move |workspace| {
-                let answer = workspace.decide(workspace.admit(own.as_bytes(), &ParseOptions::default())?)?;
+            move |stores| {
+                let answer =
+                    Gate::new(&stores).decide(Gate::new(&stores).admit(own.as_bytes(), &ParseOptions::default())?)?;
                 Ok((
                     answer.decision.as_ref().is_some_and(|decision| decision.goes_ahead()),
                     event_json::line(&answer.into_event()?),
@@ -171,11 +173,13 @@ impl Client {
     fn release(&self, id: &Arc<str>, proposal: &Arc<str>, key: &Arc<str>) -> Result<()> {
         let local = {
             let (tenant, id, proposal, key) = (self.tenant.clone(), id.clone(), proposal.clone(), key.clone());
-            move |workspace: &Workspace| {
-                let trail = workspace.trail_of(tenant.as_ref())?;
+            move |stores: &Stores| {
+                let trail = stores.trail_of(tenant.as_ref())?;
                 let approval = Approval::find(&trail, tenant.as_ref(), &id)?;
                 let proposal = Proposal::parse(proposal.as_bytes(), &ParseOptions::default())?;
-                workspace.release_with_key(&approval, &proposal, Some(&IdempotencyKey::local(&key)?)).map(drop)
+                Approvals::new(&stores)
+                    .release_with_key(&approval, &proposal, Some(&IdempotencyKey::local(&key)?))
+                    .map(drop)
             }
         };
         let remote = {
@@ -192,8 +196,8 @@ impl Client {
     fn status(&self, id: &Arc<str>, linger: bool) -> Result<ApprovalStatus> {
         let (tenant, own, path) = (self.tenant.clone(), id.clone(), id.clone());
         let status = self.step(
-            move |workspace| {
-                Ok(Approval::find(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &own)?.hold.status(now()))
+            move |stores| {
+                Ok(Approval::find(&stores.trail_of(tenant.as_ref())?, tenant.as_ref(), &own)?.hold.status(now()))
             },
             move |http| {
                 Json(&http.send_waiting(&["v1", "approvals", &path], None, linger)?)
@@ -217,10 +221,10 @@ impl Client {
         };
         let body = format!("{{\"decision\":{},\"status\":\"{status}\",{kept}}}", json::quoted(&decision));
         self.step(
-            move |workspace| {
-                workspace
+            move |stores| {
+                Gate::new(&stores)
                     .receipt(
-                        &audit::find_decision(&workspace.trail_of(tenant.as_ref())?, tenant.as_ref(), &decision)?,
+                        &audit::find_decision(&stores.trail_of(tenant.as_ref())?, tenant.as_ref(), &decision)?,
                         status,
                         Body::Text(result),
                     )

@@ -2,7 +2,7 @@
 
 use super::{http, operations};
 use crate::domain::{Context, Result};
-use crate::jobs::{Workspace, ops::monitor::Monitor};
+use crate::jobs::{Stores, ops::monitor::Monitor};
 use crate::storage::{Shutdown, runtime};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
@@ -69,8 +69,8 @@ impl Listener {
     }
 
     /// Serves until asked to stop, then lets the requests under way finish.
-    pub fn serve(self, workspace: &Arc<Workspace>, shutdown: &Shutdown) {
-        self.accept(|| http::router(workspace, shutdown), shutdown);
+    pub fn serve(self, stores: &Arc<Stores>, shutdown: &Shutdown) {
+        self.accept(|| http::router(stores, shutdown), shutdown);
     }
 
     /// Serves metrics, health and readiness alone.

@@ -3,7 +3,7 @@
 use crate::domain::{Error, Result, Tenant, event::Column, text, time::Time};
 use crate::encoding::event_json;
 use crate::jobs::{
-    Workspace,
+    Stores,
     policies::{self, PolicyFile},
     query::{audit, explain, selection::Selection},
     replay::{self, Candidate},
@@ -50,8 +50,8 @@ pub fn selection(arguments: &Arguments, bound: Option<&Tenant>) -> Result<Select
 }
 
 /// The trail, for a question about one event of the selection's tenant.
-pub fn trail_with(workspace: &Workspace, selection: &Selection, name: &str) -> Result<Trail> {
-    let trail = workspace.trail_of(selection.tenant.as_ref())?;
+pub fn trail_with(stores: &Stores, selection: &Selection, name: &str) -> Result<Trail> {
+    let trail = stores.trail_of(selection.tenant.as_ref())?;
     if selection.tenants(&trail)?.is_empty() {
         Err(Error::not_found(format!("no event has the id or hash {}", text::quote(name))))
     } else {
@@ -79,7 +79,7 @@ fn cursor<T: std::str::FromStr>(arguments: &Arguments) -> Result<Option<(Time, T
         .transpose()
 }
 
-pub fn events(workspace: &Workspace, arguments: &Arguments, bound: Option<&Tenant>) -> Result<String> {
+pub fn events(stores: &Stores, arguments: &Arguments, bound: Option<&Tenant>) -> Result<String> {
     #[derive(Serialize)]
     struct Page {
         events: Vec<Box<RawValue>>,
@@ -88,16 +88,16 @@ pub fn events(workspace: &Workspace, arguments: &Arguments, bound: Option<&Tenan
     }
     let (selection, before, limit) = (selection(arguments, bound)?, cursor(arguments)?, limit(arguments)?);
     let (events, count) =
-        audit::newest(&workspace.trail_of(selection.tenant.as_ref())?, &selection, before.as_ref(), limit)?;
+        audit::newest(&stores.trail_of(selection.tenant.as_ref())?, &selection, before.as_ref(), limit)?;
     let remaining = count - events.len() as u64;
     let next_cursor =
         events.last().filter(|_| remaining > 0).map(|last| format!("{}/{}/{}", last.at.0, last.tenant, last.seq));
     to_json(&Page { events: events.iter().map(event_json::raw).collect(), remaining, next_cursor })
 }
 
-pub fn sessions(workspace: &Workspace, arguments: &Arguments, bound: Option<&Tenant>) -> Result<String> {
+pub fn sessions(stores: &Stores, arguments: &Arguments, bound: Option<&Tenant>) -> Result<String> {
     let (selection, before, limit) = (selection(arguments, bound)?, cursor::<String>(arguments)?, limit(arguments)?);
-    let mut sessions = audit::sessions(&workspace.trail_of(selection.tenant.as_ref())?, &selection)?;
+    let mut sessions = audit::sessions(&stores.trail_of(selection.tenant.as_ref())?, &selection)?;
     sessions.retain(|session| {
         before
             .as_ref()
@@ -111,13 +111,8 @@ pub fn sessions(workspace: &Workspace, arguments: &Arguments, bound: Option<&Ten
     to_json(&json!({"sessions": sessions, "next_cursor": next_cursor}))
 }
 
-pub fn explain(
-    workspace: &Workspace,
-    selection: &Selection,
-    name: &str,
-    candidate: Option<&PolicyFile>,
-) -> Result<String> {
-    let trail = trail_with(workspace, selection, name)?;
+pub fn explain(stores: &Stores, selection: &Selection, name: &str, candidate: Option<&PolicyFile>) -> Result<String> {
+    let trail = trail_with(stores, selection, name)?;
     let event = audit::find_one(&trail, selection.tenant.as_ref(), name)?;
     to_json(&explain::explain(&trail, event, candidate.map(|file| &*file.policy))?)
 }
@@ -131,14 +126,9 @@ pub fn check_length(yml: &str, most: usize) -> Result<()> {
     }
 }
 
-pub fn replay_session(
-    workspace: &Workspace,
-    selection: Selection,
-    session: &str,
-    candidate: Candidate,
-) -> Result<String> {
+pub fn replay_session(stores: &Stores, selection: Selection, session: &str, candidate: Candidate) -> Result<String> {
     let selection = Selection { session: Some(session.to_owned()), ..selection };
-    let replayed = replay::session(&workspace.trail_of(selection.tenant.as_ref())?, &selection, candidate)?;
+    let replayed = replay::session(&stores.trail_of(selection.tenant.as_ref())?, &selection, candidate)?;
     let (report, decisions) =
         replayed.ok_or_else(|| Error::not_found(format!("there is no session {}", text::quote(session))))?;
     to_json(&json!({

@@ -210,6 +210,14 @@ pub struct Readings {
     pub unarchived: Vec<(i32, f64)>,
 }
 
+impl Readings {
+    /// Notes when the event was recorded that has waited longest in a partition, if any waits.
+    pub(crate) fn add_unarchived(&mut self, partition: i32, oldest: Option<Time>) {
+        let millis = oldest.map_or(0, |time| (now().0 - time.0).max(0));
+        self.unarchived.push((partition, millis as f64 / 1000.0));
+    }
+}
+
 /// All metrics in the OpenMetrics text format.
 pub fn render(readings: &Readings) -> String {
     let mut registry = Registry::default();

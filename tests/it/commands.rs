@@ -58,7 +58,7 @@ fn ingest_loses_nothing_and_adds_nothing_twice(site: &Site) {
     site.run("ingest -", &text(r#""time": "2025-01-01T00:00:00Z""#))
         .is(2, &["2025-01-01T00:00:00.000Z", "2026-01-01T01:00:00.000Z"]);
     assert_eq!(site.events(), events);
-    assert_eq!(site.workspace.archive.files(&Default::default()).unwrap().len(), 1);
+    assert_eq!(site.stores.archive.files(&Default::default()).unwrap().len(), 1);
 }
 
 fn decide_answers_by_its_exit_status(site: &Site) {

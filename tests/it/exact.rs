@@ -12,6 +12,8 @@ use precedent::{
         time::{MINUTE, Time},
     },
     jobs::{
+        decide::gate::Gate,
+        pipeline::archiver::Archiver,
         policies::cases::Sandbox,
         query::selection::Selection,
         replay::{Candidate, Replay},
@@ -95,7 +97,7 @@ pub const START: Time = Time(1_797_206_400_000);
 
 /// Lives through a few hours: decisions, policy changes and rollbacks, votes, releases, expiries and standing grants.
 pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
-    let (workspace, mut now, mut held) = (&site.workspace, START, Vec::<(Event, String)>::new());
+    let (stores, mut now, mut held) = (&site.stores, START, Vec::<(Event, String)>::new());
     let mut versions = vec![some_policy(random)];
     site.apply(Some(tenant.as_str()), &versions[0]);
     for _ in 0..steps {
@@ -103,9 +105,9 @@ pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
         now = now.plus(random.i64(-1..4) * MINUTE / 2);
         let prepare = |members: &str| {
             submission::prepare(
-                &workspace.policy(tenant).unwrap(),
+                &Gate::new(&stores).policy(tenant).unwrap(),
                 proposal(members),
-                &workspace.request_key().unwrap(),
+                &Gate::new(&stores).request_key().unwrap(),
                 now,
             )
         };
@@ -125,7 +127,7 @@ pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
                 continue;
             }
             (4, _) => {
-                workspace.archive_all(&()).unwrap();
+                Archiver::new(&stores).archive_all(&()).unwrap();
                 continue;
             }
             (5, _) => {
@@ -152,12 +154,12 @@ pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
             }
             _ => {
                 let members = format!(r#""tenant": "{tenant}", {}"#, some_members(random));
-                let event = workspace.submit_one(prepare(&members)).unwrap().into_event().unwrap();
+                let event = Gate::new(&stores).submit_one(prepare(&members)).unwrap().into_event().unwrap();
                 held.extend((event.outcome == Some(Outcome::RequireApproval)).then_some((event, members)));
                 continue;
             }
         };
-        workspace.submit_one(submission).unwrap();
+        Gate::new(&stores).submit_one(submission).unwrap();
     }
 }
 
@@ -240,7 +242,7 @@ fn a_candidate_replays_to_what_it_would_have_decided() {
                 event.route.filter(|_| event.expires_at.is_none()).unwrap_or(event.outcome.unwrap().to_string())
             })
             .collect();
-        let (trail, mut replayed) = (site.workspace.trail().unwrap(), Vec::new());
+        let (trail, mut replayed) = (site.stores.trail().unwrap(), Vec::new());
         let mut keep = |_, line: precedent::jobs::replay::Line| {
             replayed.extend(line.replayed.filter(|_| line.action.is_some()));
             Ok(())

@@ -32,7 +32,7 @@ fn any_cut_gives_the_same_reports_and_lines() {
     for (tenant, steps) in [("large", 400), ("small", 40), ("third", 100)] {
         live(&site, &tenant.parse().unwrap(), &mut random, steps);
     }
-    let trail = site.workspace.trail().unwrap();
+    let trail = site.stores.trail().unwrap();
     for seed in 0..30 {
         let mut random = Rng::with_seed(seed);
         let selection = Selection {

@@ -59,7 +59,7 @@ fn a_newer_format_is_refused_by_name() {
 
     let mut event = site.events().pop().unwrap();
     (event.format, event.seq) = (2, 1000);
-    let (archive, name) = (&site.workspace.archive, precedent::storage::archive::Archive::file_name(&event));
+    let (archive, name) = (&site.stores.archive, precedent::storage::archive::Archive::file_name(&event));
     archive.store.put(&name, precedent::encoding::parquet::archive_file(&[event]).unwrap()).unwrap();
     site.run("replay", "").is(1, &["format 2", "upgrade precedent", &name]);
     archive.store.delete(&name).unwrap();

@@ -10,8 +10,9 @@ use precedent::{
         proposal::{ParseOptions, Proposal},
     },
     jobs::{
-        Settings, Workspace,
-        policies::PolicyFile,
+        Settings, Stores,
+        decide::gate::Gate,
+        policies::{Policies, PolicyFile},
         query::{audit, selection::Selection},
         replay::{Candidate, Replay, Report},
     },
@@ -46,7 +47,7 @@ macro_rules! on_both_logs {
 }
 
 pub struct Site {
-    pub workspace: Workspace,
+    pub stores: Stores,
     pub folder: tempfile::TempDir,
 }
 
@@ -73,16 +74,16 @@ impl Site {
             address.create_topics(&TopicPlan { partitions: 2, replicas: None, tenants: Vec::new() }).unwrap();
             settings.kafka = Some(address);
         }
-        Self { workspace: Workspace::open(settings).unwrap(), folder }
+        Self { stores: Stores::open(settings).unwrap(), folder }
     }
 
     pub fn apply(&self, tenant: Option<&str>, yaml: &str) -> Event {
         let tenant = tenant.map(|name| name.parse::<Tenant>().unwrap());
-        self.workspace.activate(tenant.as_ref(), &policy(yaml), &person("owner", &[]), |_| {}).unwrap()
+        Policies::new(&self.stores).activate(tenant.as_ref(), &policy(yaml), &person("owner", &[]), |_| {}).unwrap()
     }
 
     pub fn answer(&self, members: &str) -> Answer {
-        self.workspace.decide_all(&[proposal(members)]).unwrap().remove(0)
+        Gate::new(&self.stores).decide_all(&[proposal(members)]).unwrap().remove(0)
     }
 
     pub fn decide(&self, members: &str) -> Event {
@@ -95,7 +96,7 @@ impl Site {
 
     pub fn events(&self) -> Vec<Event> {
         let mut events = Vec::new();
-        audit::each(&self.workspace.trail().unwrap(), &Selection::default(), &Default::default(), |event| {
+        audit::each(&self.stores.trail().unwrap(), &Selection::default(), &Default::default(), |event| {
             events.push(event);
             Ok(true)
         })
@@ -105,7 +106,7 @@ impl Site {
 
     pub fn replay(&self, selection: &Selection, yaml: Option<&str>) -> Report {
         let candidate = yaml.map_or(Candidate::Recorded, |yaml| Candidate::Policy(policy(yaml)));
-        Replay { trail: &self.workspace.trail().unwrap(), selection, every_line: false, progress: &() }
+        Replay { trail: &self.stores.trail().unwrap(), selection, every_line: false, progress: &() }
             .run(&[candidate], None)
             .unwrap()
             .remove(0)
@@ -123,7 +124,7 @@ impl Site {
 
     /// The binary, set to this site. `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
-        let (settings, mut command) = (&self.workspace.settings, Command::new(env!("CARGO_BIN_EXE_precedent")));
+        let (settings, mut command) = (&self.stores.settings, Command::new(env!("CARGO_BIN_EXE_precedent")));
         command
             .args(line.split(' '))
             .current_dir(self.folder.path())

@@ -15,8 +15,8 @@ use crate::domain::{
 };
 use crate::encoding::event_json;
 use crate::jobs::{
-    Workspace,
-    decide::release::IdempotencyKey,
+    Stores,
+    decide::{approvals::Approvals, release::IdempotencyKey},
     query::{
         approvals::{self, Approval},
         audit,
@@ -88,13 +88,13 @@ pub struct Vote {
 }
 
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
-    let workspace = global.workspace()?;
+    let stores = global.stores()?;
     let (event, text) = match command {
-        Command::List { all, filters } => return list(global, &workspace, &filters, all),
-        Command::Grant(vote) => cast(&workspace, &vote, true)?,
-        Command::Deny(vote) => cast(&workspace, &vote, false)?,
+        Command::List { all, filters } => return list(global, &stores, &filters, all),
+        Command::Grant(vote) => cast(&stores, &vote, true)?,
+        Command::Deny(vote) => cast(&stores, &vote, false)?,
         Command::Release { id, file, args, idempotency_key, tenant } => {
-            let approval = Approval::find(&workspace.trail()?, tenant.as_ref(), &id)?;
+            let approval = Approval::find(&stores.trail()?, tenant.as_ref(), &id)?;
             let bytes = match args {
                 Some(args) => {
                     Proposal::text_of(&Event { args: Some(json::compact(&args)?), ..approval.decision.clone() })
@@ -105,11 +105,11 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             let proposal =
                 Proposal::parse(&bytes, &ParseOptions { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
             let key = idempotency_key.as_deref().map(IdempotencyKey::local).transpose()?;
-            let release = workspace.release_with_key(&approval, &proposal, key.as_ref())?;
+            let release = Approvals::new(&stores).release_with_key(&approval, &proposal, key.as_ref())?;
             (release, "Released: the action may go ahead, once.".to_owned())
         }
         Command::Standing { scope, span, tenant, comment, who } => {
-            let event = workspace.grant_standing(
+            let event = Approvals::new(&stores).grant_standing(
                 &tenant,
                 &scope.into_iter().collect(),
                 span,
@@ -123,7 +123,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             (event, text)
         }
         Command::Expire => {
-            let count = workspace.notice_expiries(&workspace.trail()?)?;
+            let count = Approvals::new(&stores).notice_expiries(&stores.trail()?)?;
             return output::tell(global.json, &serde_json::json!({"expired": count}), || {
                 format!("Recorded {count} as expired.")
             })
@@ -133,8 +133,8 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
     output::tell(global.json, &event_json::raw(&event), || format!("{text} ({})", event.id)).map(|()| Exit::Done)
 }
 
-fn cast(workspace: &Workspace, vote: &Vote, grants: bool) -> Result<(Event, String)> {
-    let (trail, person) = (workspace.trail()?, vote.who.person());
+fn cast(stores: &Stores, vote: &Vote, grants: bool) -> Result<(Event, String)> {
+    let (trail, person) = (stores.trail()?, vote.who.person());
     let event = audit::find_one(&trail, vote.tenant.as_ref(), &vote.id)?;
     if Grant::made_by(&event).is_some() {
         return match grants {
@@ -143,14 +143,15 @@ fn cast(workspace: &Workspace, vote: &Vote, grants: bool) -> Result<(Event, Stri
                 event.id
             ))),
             false => Ok((
-                workspace.withdraw(&event, &person, vote.comment.as_deref())?,
+                Approvals::new(&stores).withdraw(&event, &person, vote.comment.as_deref())?,
                 "The standing grant is withdrawn.".to_owned(),
             )),
         };
     }
     let later = audit::about(&trail, &event)?;
     let approval = Approval::of(event, &later)?;
-    let (event, hold) = (workspace.review(&approval, &person, grants, vote.comment.as_deref())?, &approval.hold);
+    let (event, hold) =
+        (Approvals::new(&stores).review(&approval, &person, grants, vote.comment.as_deref())?, &approval.hold);
     let text = if grants {
         format!("Approved by {}: {} of {}.", visible(&person.user), hold.granted_by.len() + 1, hold.quorum)
     } else {
@@ -159,8 +160,8 @@ fn cast(workspace: &Workspace, vote: &Vote, grants: bool) -> Result<(Event, Stri
     Ok((event, text))
 }
 
-fn list(global: &Global, workspace: &Workspace, filters: &Filters, all: bool) -> Result<Exit> {
-    let listing = approvals::Listing::of(&workspace.trail()?, &filters.selection()?, all)?;
+fn list(global: &Global, stores: &Stores, filters: &Filters, all: bool) -> Result<Exit> {
+    let listing = approvals::Listing::of(&stores.trail()?, &filters.selection()?, all)?;
     let (found, grants) = (&listing.approvals, &listing.standing_grants);
     let line = |Approval { decision, hold }: &Approval| {
         let shown = |text: &Option<String>, most| clip(text.as_deref().unwrap_or("-"), most);

@@ -4,7 +4,10 @@ use crate::cli::{
     output::{self, Bar},
 };
 use crate::domain::{Result, text::counted};
-use crate::jobs::{Workspace, pipeline::archiver::merge::merge};
+use crate::jobs::{
+    Stores,
+    pipeline::archiver::{Archiver, merge::merge},
+};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -15,14 +18,14 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
-    let workspace = Workspace::open_to_drain(global.settings())?;
-    let archived = workspace.archive_all(&Bar::new("archiving", None));
-    let erased = workspace.finish_erasures(None);
+    let stores = Stores::open_to_drain(global.settings())?;
+    let archived = Archiver::new(&stores).archive_all(&Bar::new("archiving", None));
+    let erased = Archiver::new(&stores).finish_erasures(None);
     let events = archived?;
     erased?;
     let mut merged = 0;
-    for tenant in if args.merge { workspace.archive.tenants()? } else { Vec::new() } {
-        merged += merge(&workspace.archive, &tenant, 0, 2)? as u64;
+    for tenant in if args.merge { stores.archive.tenants()? } else { Vec::new() } {
+        merged += merge(&stores.archive, &tenant, 0, 2)? as u64;
     }
     let text = || {
         format!(

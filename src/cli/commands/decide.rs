@@ -6,7 +6,7 @@ use crate::domain::{
     proposal::{self, ParseOptions},
 };
 use crate::encoding::event_json;
-use crate::jobs::Backend;
+use crate::jobs::{decide::gate::Gate, pipeline::archiver::Archiver};
 use crate::storage::input::Input;
 use std::path::{Path, PathBuf};
 
@@ -36,8 +36,9 @@ pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
-    let (bytes, workspace) = (read(&args.file)?, global.workspace()?);
-    let answer = workspace.decide(workspace.admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?)?;
+    let (bytes, stores) = (read(&args.file)?, global.stores()?);
+    let answer = Gate::new(&stores)
+        .decide(Gate::new(&stores).admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?)?;
     let (decision, event) =
         answer.decision.zip(answer.event).ok_or_else(|| Error::failed("the chainer answered with no decision"))?;
     output::tell(global.json, &event_json::raw(&event), || match answer.status {
@@ -49,10 +50,12 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         _ => views::events::decision(&event, &decision),
     })?;
     output::flush()?;
-    if let Backend::Embedded(log) = &workspace.backend
-        && log.backlog().is_ok_and(|waiting| waiting >= BACKLOG_MAX)
-    {
-        drop(workspace.archive_all(&()).inspect_err(|error| output::complain("warning", &error.to_string())));
+    if stores.event_log.writers_backlog().is_ok_and(|waiting| waiting >= BACKLOG_MAX) {
+        drop(
+            Archiver::new(&stores)
+                .archive_all(&())
+                .inspect_err(|error| output::complain("warning", &error.to_string())),
+        );
     }
     Ok(match decision.outcome {
         _ if decision.goes_ahead() => Exit::Done,

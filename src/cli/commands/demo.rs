@@ -12,11 +12,12 @@ use crate::domain::{
     time::{DAY, Time},
 };
 use crate::jobs::{
-    Backend, Workspace,
-    decide::receipts::Body,
+    Stores,
+    decide::{approvals::Approvals, gate::Gate, receipts::Body},
     demo,
     integrity::verify::{self, Anchors},
-    policies::PolicyFile,
+    pipeline::archiver::Archiver,
+    policies::{Policies, PolicyFile},
     query::{approvals::Approval, selection::Selection},
     replay::{Baseline, Candidate, Replay},
     transfer::{
@@ -46,18 +47,18 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     if let Some(address) = global.address() {
         address.create_topics(&TopicPlan { partitions: 6, replicas: None, tenants: Vec::new() })?;
     }
-    let workspace = global.workspace()?;
+    let stores = global.stores()?;
     let step = |text: String| if global.json { Ok(()) } else { output::say(text).and_then(|()| output::flush()) };
     let (policy, candidate) =
         (PolicyFile::parse("policy.yaml", demo::POLICY)?, PolicyFile::parse("candidate.yaml", demo::CANDIDATE)?);
-    let trail = workspace.trail()?;
+    let trail = stores.trail()?;
     match crate::jobs::policies::history(&trail, &crate::domain::Tenant::defaults())?.first() {
         Some(first) if first.actor.as_deref() == Some(AUTHOR) => {
             step("1. The demo's week is recorded here already.".to_owned())?
         }
         _ if trail.tenants()?.is_empty() => step(format!(
             "1. Made up a week of agent traffic, and put {} through the gate.",
-            counted(record(&workspace, &policy, args.sessions)?, "proposal")
+            counted(record(&stores, &policy, args.sessions)?, "proposal")
         ))?,
         _ => {
             let fix = if global.address().is_some() {
@@ -69,11 +70,11 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         }
     }
     drop(trail);
-    let (trail, folder) = (workspace.trail()?, global.data.join("demo"));
+    let (trail, folder) = (stores.trail()?, global.data.join("demo"));
     let verification = verify::trail(&trail, None, &Anchors::default(), &Bar::over("verifying", &trail))?;
     step(format!(
         "2. Archived it as Parquet in {}.\n3. {}",
-        workspace.archive.store.url,
+        stores.archive.store.url,
         views::verification(&verification).lines().next().unwrap_or_default()
     ))?;
     let replay = Replay { trail: &trail, selection: &Selection::default(), every_line: false, progress: &() };
@@ -95,7 +96,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         folder.join("candidate.yaml").display().to_string(),
         reports[1].groups.first().and_then(|group| group.examples.first()),
     );
-    let here = matches!(workspace.backend, Backend::Embedded(_)) && global.data.as_os_str() == ".precedent";
+    let here = global.address().is_none() && global.data.as_os_str() == ".precedent";
     let command = if here { "precedent".to_owned() } else { format!("precedent --data {}", global.data.display()) };
     let next = [
         example.map_or("audit".to_owned(), |example| {
@@ -120,22 +121,23 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         },
     )?;
     if args.serve {
-        drop((trail, workspace));
+        drop((trail, stores));
         return super::serve::run(global, super::serve::Args { sign_in: true, ..args.server });
     }
     Ok(Exit::passed(verification.intact && reports[0].changed_count == 0))
 }
 
 /// Records the week, then a few live calls, so that there are approvals and receipts to look at.
-fn record(workspace: &Workspace, policy: &PolicyFile, sessions: usize) -> Result<u64> {
+fn record(stores: &Stores, policy: &PolicyFile, sessions: usize) -> Result<u64> {
     let person = |user: &str| Person {
         user: user.to_owned(),
         groups: vec!["finance".to_owned()],
         identified_by: "demo".to_owned(),
     };
-    workspace.activate(None, &policy.policy, &person(AUTHOR), |draft| draft.put_detail("source", policy.source()))?;
+    Policies::new(&stores)
+        .activate(None, &policy.policy, &person(AUTHOR), |draft| draft.put_detail("source", policy.source()))?;
     let mut report = |_, error: &Error| output::complain("error", &error.to_string());
-    let mut ingest = Ingest::new(workspace, false, &mut report)?;
+    let mut ingest = Ingest::new(stores, false, &mut report)?;
     for (text, line) in demo::traffic(7, sessions, Time(now().day() * DAY)).zip(1..) {
         ingest.add(Line(0, line), Proposal::parse(text.as_bytes(), &ParseOptions::default()).map(Imported::from))?;
     }
@@ -145,17 +147,17 @@ fn record(workspace: &Workspace, policy: &PolicyFile, sessions: usize) -> Result
         let text = json!({"id": format!("demo-live-{index}"), "tenant": "payments", "agent": "treasury-agent", "session": "ses_today", "action": "payments.transfer",
             "args": {"amount": amount, "to": format!("acct/{}", 1001 + index)}, "model_output": format!("The supplier's invoice for {amount} is due today.")});
         let proposal = Proposal::parse(text.to_string().as_bytes(), &ParseOptions::default())?;
-        let held = workspace.decide(proposal.clone())?.into_event()?;
+        let held = Gate::new(&stores).decide(proposal.clone())?.into_event()?;
         if index == 0 {
-            let grant = workspace.review(
+            let grant = Approvals::new(&stores).review(
                 &Approval::of(held.clone(), &[])?,
                 &person("finance-lead"),
                 true,
                 Some("It matches the purchase order."),
             )?;
-            workspace.release(&Approval::of(held.clone(), &[grant])?, &proposal)?;
-            workspace.receipt(&held, "ok", Body::Text(json!({"confirmation": "TX-20417"}).to_string()))?;
+            Approvals::new(&stores).release(&Approval::of(held.clone(), &[grant])?, &proposal)?;
+            Gate::new(&stores).receipt(&held, "ok", Body::Text(json!({"confirmation": "TX-20417"}).to_string()))?;
         }
     }
-    workspace.archive_all(&()).map(|_| week + amounts.len() as u64)
+    Archiver::new(&stores).archive_all(&()).map(|_| week + amounts.len() as u64)
 }

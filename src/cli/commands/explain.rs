@@ -25,8 +25,8 @@ pub struct Args {
 const LISTED_MAX: usize = 100;
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
-    let workspace = global.workspace()?;
-    let trail = workspace.trail()?;
+    let stores = global.stores()?;
+    let trail = stores.trail()?;
     let places = audit::locate(&trail, args.tenant.as_ref(), &args.id)?;
     let mut events = audit::fetch(&trail, places.iter().take(LISTED_MAX).cloned())?;
     if places.len() > 1 {
@@ -50,9 +50,9 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
             .map(|()| Exit::Done);
     }
     let event = events.remove(0);
-    let candidate = match args.policy.as_deref().map(|name| args::candidate(name, || workspace.trail())).transpose()? {
+    let candidate = match args.policy.as_deref().map(|name| args::candidate(name, || stores.trail())).transpose()? {
         Some(Candidate::Policy(policy)) => Some(policy),
-        Some(_) => Some(crate::jobs::policies::current(&trail, &event.tenant, &workspace.compiled)?),
+        Some(_) => Some(crate::jobs::policies::current(&trail, &event.tenant, &stores.compiled)?),
         None => None,
     };
     let explanation = explain::explain(&trail, event, candidate.as_deref())?;

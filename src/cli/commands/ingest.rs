@@ -9,7 +9,7 @@ use crate::domain::{
     time,
 };
 use crate::jobs::{
-    Progress, Workspace,
+    Progress, Stores,
     transfer::{
         import::{self, Format, Options},
         ingest::{Ingest, Line, Summary},
@@ -63,7 +63,7 @@ const LISTED_MAX: usize = 1000;
 
 /// Reads the files into the workspace, telling of each fault as it is found.
 pub(super) fn load(
-    workspace: &Workspace,
+    stores: &Stores,
     files: &[PathBuf],
     options: &Options,
     allow_future: bool,
@@ -80,7 +80,7 @@ pub(super) fn load(
             (faults.len() < LISTED_MAX).then(|| json!({"file": file, "line": line, "error": error.to_string()})),
         );
     };
-    let mut ingest = Ingest::new(workspace, allow_future, &mut report)?;
+    let mut ingest = Ingest::new(stores, allow_future, &mut report)?;
     for (path, number) in files.iter().zip(0..) {
         let counter = bar.clone();
         let input = Input::counting(path, move |bytes| drop(counter.advance(bytes)))?;
@@ -93,8 +93,8 @@ pub(super) fn load(
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let options = Options { tenant: args.tenant, agent: args.agent, ..args.source.options() };
-    let workspace = global.workspace()?;
-    let (summary, faults) = load(&workspace, &args.files, &options, args.allow_future)?;
+    let stores = global.stores()?;
+    let (summary, faults) = load(&stores, &args.files, &options, args.allow_future)?;
     let mut value = json!(summary);
     value["errors"] = faults.into();
     output::tell(global.json, &value, || {

@@ -39,7 +39,7 @@ enum Command {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     match args.command {
-        None => mcp::serve_streams(Arc::new(global.workspace()?), args.tenant).map(|()| Exit::Done),
+        None => mcp::serve_streams(Arc::new(global.stores()?), args.tenant).map(|()| Exit::Done),
         Some(Command::Proxy { gate, agent, session, prefix, wait, command }) => {
             Proxy { gate: gate.client(global)?, agent, session, prefix, wait: Duration::from_millis(wait.0 as u64) }
                 .run(&command)

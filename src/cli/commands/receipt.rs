@@ -1,7 +1,10 @@
 use crate::cli::{Exit, args::Global, output};
 use crate::domain::{Result, Tenant, digest::Digest};
 use crate::encoding::event_json;
-use crate::jobs::{decide::receipts::Body, query::audit};
+use crate::jobs::{
+    decide::{gate::Gate, receipts::Body},
+    query::audit,
+};
 use crate::storage::input::Input;
 use std::path::PathBuf;
 
@@ -39,9 +42,9 @@ impl BodyArgs {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
-    let workspace = global.workspace()?;
-    let decision = audit::find_decision(&workspace.trail()?, args.tenant.as_ref(), &args.id)?;
-    let event = workspace.receipt(&decision, &args.status, args.body.read()?)?;
+    let stores = global.stores()?;
+    let decision = audit::find_decision(&stores.trail()?, args.tenant.as_ref(), &args.id)?;
+    let event = Gate::new(&stores).receipt(&decision, &args.status, args.body.read()?)?;
     output::tell(global.json, &event_json::raw(&event), || {
         format!("Recorded the receipt for {} ({}).", decision.id, event.id)
     })

@@ -5,6 +5,7 @@ use crate::domain::{
     proposal::{ParseOptions, Proposal},
 };
 use crate::encoding::event_json;
+use crate::jobs::decide::gate::Gate;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -39,12 +40,12 @@ pub enum Command {
 }
 
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
-    let workspace = global.workspace()?;
+    let stores = global.stores()?;
     let event = match command {
         Command::Session { session, body, outcome, escalated, agent, tenant } => {
-            workspace.end_session(&tenant, &session, agent.as_deref(), &outcome, escalated, body.read()?)?
+            Gate::new(&stores).end_session(&tenant, &session, agent.as_deref(), &outcome, escalated, body.read()?)?
         }
-        Command::External { kind, file, outcome } => workspace.record_external(
+        Command::External { kind, file, outcome } => Gate::new(&stores).record_external(
             &kind,
             Proposal::parse(&decide::read(&file)?, &ParseOptions::default())?,
             outcome.as_deref(),

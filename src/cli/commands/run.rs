@@ -5,15 +5,11 @@ use crate::cli::{
 };
 use crate::domain::{Error, Result, named_enum, time::Span};
 use crate::jobs::{
-    Backend, Settings, Workspace,
+    Settings, Stores,
     integrity::erase,
     ops::monitor::Monitor,
-    pipeline::{
-        archiver::{self, service::Plan},
-        chainer, evaluator,
-        notifier::Notifier,
-        supervisor,
-    },
+    pipeline::{archiver::service::Plan, notifier::Notifier, supervisor},
+    startup::stages,
 };
 use crate::server::Listener;
 use crate::storage::{
@@ -144,7 +140,7 @@ impl Services {
     /// Does `work`, and answers those who watch the process until it has ended.
     pub fn watched(
         &self,
-        workspace: &Arc<Workspace>,
+        stores: &Arc<Stores>,
         role: &str,
         shutdown: &Shutdown,
         work: impl FnOnce() -> Result<()>,
@@ -154,7 +150,7 @@ impl Services {
         let Some(address) = self.metrics_listen.as_deref().filter(|address| !address.is_empty()) else { return work() };
         let (listener, ended) = (Listener::bind_for("--metrics-listen", address, None)?, Shutdown::default());
         tracing::info!(url = listener.url(), "metrics");
-        let (monitor, own) = (Monitor::start(workspace, shutdown, role != Stage::Evaluator.name()), ended.clone());
+        let (monitor, own) = (Monitor::start(stores, shutdown, role != Stage::Evaluator.name()), ended.clone());
         let serving = threads::spawn("metrics", move || listener.serve_operations(monitor, &own));
         let result = work();
         ended.request();
@@ -163,17 +159,17 @@ impl Services {
     }
 
     /// Runs the stages until `shutdown`. One that fails for good stops the others.
-    pub fn run(&self, workspace: &Workspace, stages: &[Stage], shutdown: &Shutdown) -> Result<()> {
+    pub fn run(&self, stores: &Stores, stages: &[Stage], shutdown: &Shutdown) -> Result<()> {
         let (plan, notifier) = (self.plan()?, self.notifier()?);
-        let run = |stage: &Stage| match (stage, &workspace.backend) {
-            (Stage::Evaluator, Backend::Kafka(kafka)) => evaluator::service::run(workspace, kafka, shutdown),
-            (Stage::Chainer, Backend::Kafka(kafka)) => chainer::service::run(kafka, &workspace.archive, shutdown),
-            (Stage::Archiver, _) => archiver::service::run(workspace, plan, shutdown),
-            (Stage::Notifier, _) => {
-                notifier.iter().for_each(|notifier| notifier.run(workspace, shutdown));
+        let run = |stage: &Stage| match stage {
+            Stage::Evaluator => stages::run_evaluator(stores, shutdown),
+            Stage::Chainer => stages::run_chainer(stores, shutdown),
+            Stage::Archiver => stages::run_archiver(stores, plan, shutdown),
+            Stage::Notifier => {
+                notifier.iter().for_each(|notifier| notifier.run(stores, shutdown));
                 Ok(())
             }
-            _ => Ok(()),
+            Stage::All => Ok(()),
         };
         std::thread::scope(|scope| {
             let mut running = Vec::new();
@@ -191,14 +187,14 @@ pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit
     if matches!(stage, Stage::Evaluator | Stage::Chainer) {
         global.need_address()?;
     }
-    let workspace =
-        Arc::new(Workspace::open(Settings { stand_in: once && global.settings().stand_in, ..global.settings() })?);
+    let stores =
+        Arc::new(Stores::open(Settings { stand_in: once && global.settings().stand_in, ..global.settings() })?);
     if stage == Stage::Notifier {
         let notifier = services.notifier()?.ok_or_else(|| {
             Error::input("the notifier has nowhere to send to; give --smtp and --mail-to, or --webhook")
         })?;
         if once {
-            let round = notifier.deliver(&workspace, true)?;
+            let round = notifier.deliver(&stores, true)?;
             round.failures.iter().for_each(|failure| output::complain("error", failure));
             output::tell(global.json, &round, || {
                 format!("Sent {}.", crate::domain::text::counted(round.sent, "message"))
@@ -211,7 +207,7 @@ pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit
     let (stages, shutdown) =
         (if stage == Stage::All { &Stage::ALL[..4] } else { std::slice::from_ref(&stage) }, args::shutdown_on_signal());
     tracing::info!(%stage, "started");
-    services.watched(&workspace, stage.name(), &shutdown, || services.run(&workspace, stages, &shutdown))?;
+    services.watched(&stores, stage.name(), &shutdown, || services.run(&stores, stages, &shutdown))?;
     tracing::info!(%stage, "stopped");
     Ok(Exit::Done)
 }

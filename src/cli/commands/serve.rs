@@ -5,7 +5,10 @@ use crate::cli::{
     output,
 };
 use crate::domain::{Result, time::DAY};
-use crate::jobs::ops::tokens::{Scope, Token, Tokens};
+use crate::jobs::{
+    decide::gate::Gate,
+    ops::tokens::{Scope, Token, Tokens},
+};
 use crate::server::{Listener, Tls};
 use crate::storage::{now, threads};
 use serde_json::json;
@@ -36,21 +39,21 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         .zip(args.tls_key.as_deref())
         .map(|(certificate, key)| Tls::load(certificate, key))
         .transpose()?;
-    let (workspace, listener) = (Arc::new(global.workspace()?), Listener::bind(&args.listen, tls)?);
+    let (stores, listener) = (Arc::new(global.stores()?), Listener::bind(&args.listen, tls)?);
     if args.tls_cert.is_none() && !listener.address.ip().is_loopback() {
         output::complain(
             "warning",
             "tokens will cross the network in the clear; give --tls-cert and --tls-key, or put a TLS proxy in front",
         );
     }
-    workspace.prepare()?;
+    Gate::new(&stores).prepare()?;
     let (tokens, url, shutdown) = (Tokens::of(&global.data), listener.url(), args::shutdown_on_signal());
     let (name, user) = (
         Some("sign-in link".to_owned()),
         Some(std::env::var("PRECEDENT_USER").unwrap_or_else(|_| Who::default().person().user)),
     );
     // The demo's holds go to this group.
-    let groups = if workspace.settings.data.join("demo").is_dir() { vec!["finance".to_owned()] } else { Vec::new() };
+    let groups = if stores.settings.data.join("demo").is_dir() { vec!["finance".to_owned()] } else { Vec::new() };
     let terms = Token {
         name,
         user,
@@ -74,10 +77,10 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     output::flush()?;
     // On Kafka these stages are services of their own.
     let stages: &[_] = if global.address().is_some() { &[] } else { &[Stage::Archiver, Stage::Notifier] };
-    args.services.watched(&workspace, "server", &shutdown, || {
+    args.services.watched(&stores, "server", &shutdown, || {
         std::thread::scope(|scope| {
-            threads::spawn_in(scope, "server", || listener.serve(&workspace, &shutdown));
-            args.services.run(&workspace, stages, &shutdown).inspect_err(|_| shutdown.request())
+            threads::spawn_in(scope, "server", || listener.serve(&stores, &shutdown));
+            args.services.run(&stores, stages, &shutdown).inspect_err(|_| shutdown.request())
         })
     })?;
     Ok(Exit::Done)

@@ -4,7 +4,7 @@ use crate::cli::{
     output::{self, row},
 };
 use crate::domain::{Result, Tenant, text::grouped};
-use crate::jobs::policies;
+use crate::jobs::policies::{self, Policies};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -38,10 +38,10 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             listing.whole()?;
         }
         Command::Add { name, who } => {
-            let workspace = global.workspace()?;
-            let is_new = workspace.trail_of(Some(&name))?.length(&name)? == 0;
+            let stores = global.stores()?;
+            let is_new = stores.trail_of(Some(&name))?.length(&name)? == 0;
             if is_new {
-                workspace.inherit(&name, &who.person(), true)?;
+                Policies::new(&stores).inherit(&name, &who.person(), true)?;
             }
             let text = || {
                 if is_new {

@@ -1,5 +1,6 @@
 //! The human decision on a held action.
 
+use super::gate::Gate;
 use crate::domain::{
     Error, Result, Tenant,
     approval::{BY_ADMIN, GRANT_KEYS, Grant, Person},
@@ -10,7 +11,7 @@ use crate::domain::{
     time::Span,
 };
 use crate::jobs::{
-    Workspace,
+    Stores,
     query::approvals::{Approval, open_since},
 };
 use crate::storage::{log::HOLD_GRACE, now, trail::Trail};
@@ -37,14 +38,35 @@ fn withdrawal(grant: &Event) -> Result<Event> {
     Ok(Event::about(grant, Kind::Denied, now()))
 }
 
-impl Workspace {
+/// Records what people say of held actions, and releases the approved ones.
+#[derive(Clone)]
+pub struct Approvals {
+    pub(super) gate: Gate,
+}
+
+impl Approvals {
+    #[doc(hidden)]
+    pub fn new(stores: &Stores) -> Self {
+        Self::of(&Gate::new(stores))
+    }
+
+    /// The approvals of the actions that this gate holds.
+    pub fn of(gate: &Gate) -> Self {
+        Self { gate: gate.clone() }
+    }
+
+    /// The held action with this event id or request id, and where it stands now.
+    pub fn find(&self, name: &str) -> Result<Approval> {
+        Approval::find(&self.gate.trail()?, None, name)
+    }
+
     /// Records one person's yes or no.
     pub fn review(&self, approval: &Approval, by: &Person, grants: bool, comment: Option<&str>) -> Result<Event> {
         approval.check_live()?;
         // The chainer checks again, but knows less of why a closed approval is closed.
         approval.hold.check_vote(by, grants, now())?;
         let draft = Event::about(&approval.decision, if grants { Kind::Granted } else { Kind::Denied }, now());
-        self.submit_one(signed(draft, by, comment)?)?.into_event()
+        self.gate.submit_one(signed(draft, by, comment)?)?.into_event()
     }
 
     /// Approves every held action within the scope, for a time.
@@ -66,19 +88,19 @@ impl Workspace {
         let mut draft = Event::draft(tenant.clone(), Kind::Granted.name(), now());
         draft.expires_at = Some(draft.at.plus(span.0));
         draft.put_detail("scope", scope);
-        self.submit_one(Submission { known_tenant_only: true, ..signed(draft, by, comment)? })?.into_event()
+        self.gate.submit_one(Submission { known_tenant_only: true, ..signed(draft, by, comment)? })?.into_event()
     }
 
     /// Ends a standing grant before its time.
     pub fn withdraw(&self, grant: &Event, by: &Person, comment: Option<&str>) -> Result<Event> {
-        self.submit_one(signed(withdrawal(grant)?, by, comment)?)?.into_event()
+        self.gate.submit_one(signed(withdrawal(grant)?, by, comment)?)?.into_event()
     }
 
     /// Ends anyone's standing grant before its time.
     pub(crate) fn withdraw_as_admin(&self, grant: &Event, by: &Person, comment: Option<&str>) -> Result<Event> {
         let mut draft = withdrawal(grant)?;
         draft.put_detail(BY_ADMIN, true);
-        self.submit_one(signed(draft, by, comment)?)?.into_event()
+        self.gate.submit_one(signed(draft, by, comment)?)?.into_event()
     }
 
     /// Records a notice for each approval that has lapsed in the last day. Gives how many.
@@ -92,7 +114,7 @@ impl Workspace {
                 Err(error) => failure = failure.or(Some(error)),
             }
         }
-        let answers = if batch.is_empty() { Vec::new() } else { self.submit(batch)? };
+        let answers = if batch.is_empty() { Vec::new() } else { self.gate.submit(batch)? };
         failure.map_or(Ok(answers.iter().filter(|answer| answer.error.is_none()).count()), Err)
     }
 }

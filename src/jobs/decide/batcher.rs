@@ -1,15 +1,16 @@
 //! Group commit: the proposals that arrive while one transaction is being made durable share the next.
 
+use super::gate::Gate;
 use crate::domain::{
     Error, Result,
     message::{Answer, Status},
     proposal::Proposal,
 };
-use crate::jobs::Workspace;
+use crate::jobs::Stores;
 use crate::storage::{lock, log::memory::partition_of, runtime, threads};
 use std::{
-    sync::{Arc, Mutex, Weak, mpsc},
-    time::Instant,
+    sync::{Arc, Mutex, mpsc},
+    time::{Duration, Instant},
 };
 use tokio::sync::oneshot;
 
@@ -26,7 +27,7 @@ struct Waiting {
 /// The caller bounds how many wait.
 pub struct Batcher {
     queue: mpsc::Sender<Waiting>,
-    workspace: Weak<Workspace>,
+    gate: Gate,
     slow_lanes: [tokio::sync::Mutex<()>; SLOW_LANES],
 }
 
@@ -35,19 +36,21 @@ fn no_answer() -> Error {
 }
 
 impl Batcher {
-    pub fn start(workspace: &Arc<Workspace>) -> Self {
+    pub fn start(stores: &Arc<Stores>) -> Self {
         let (sender, receiver) = mpsc::channel::<Waiting>();
         let receiver = Arc::new(Mutex::new(receiver));
-        // SQLite has one writer. On Kafka a batch spends its time waiting, so several can be under way.
-        for _ in 0..if workspace.settings.kafka.is_some() { 4 } else { 1 } {
-            let (workspace, receiver) = (Arc::downgrade(workspace), receiver.clone());
+        let limits = stores.event_log.limits();
+        for _ in 0..limits.batches_in_flight {
+            // A thread holds the stores only while it works, so that dropping them ends a stand-in chainer at once.
+            let stores = Arc::downgrade(stores);
+            let receiver = receiver.clone();
             threads::spawn("batcher", move || {
-                while let Some((batch, workspace)) = next(&receiver).zip(workspace.upgrade()) {
-                    decide(&workspace, batch);
+                while let Some((batch, stores)) = next(&receiver).zip(stores.upgrade()) {
+                    decide(&Gate::new(&stores), limits.timeout, batch);
                 }
             });
         }
-        Self { queue: sender, workspace: Arc::downgrade(workspace), slow_lanes: Default::default() }
+        Self { queue: sender, gate: Gate::new(stores), slow_lanes: Default::default() }
     }
 
     /// Answers once the proposals' events are durable.
@@ -74,8 +77,8 @@ impl Batcher {
     async fn decide_apart(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
         let lane = partition_of(&proposals[0].0.tenant, SLOW_LANES as i32);
         let _turn = self.slow_lanes[lane as usize].lock().await;
-        let workspace = self.workspace.upgrade().ok_or_else(no_answer)?;
-        runtime().spawn_blocking(move || workspace.decide_all(&proposals)).await.map_err(|_| no_answer())?
+        let gate = self.gate.clone();
+        runtime().spawn_blocking(move || gate.decide_all(&proposals)).await.map_err(|_| no_answer())?
     }
 }
 
@@ -92,15 +95,15 @@ fn next(receiver: &Mutex<mpsc::Receiver<Waiting>>) -> Option<Vec<Waiting>> {
     Some(batch)
 }
 
-fn decide(workspace: &Workspace, mut batch: Vec<Waiting>) {
+fn decide(gate: &Gate, timeout: Option<Duration>, mut batch: Vec<Waiting>) {
     // Those who have waited out a time-out behind others, or have gone, are refused without another.
-    let patience = workspace.settings.kafka.as_ref().map(|address| address.timeout / 2);
+    let patience = timeout.map(|timeout| timeout / 2);
     batch.retain(|waiting| {
         !waiting.answers.is_closed() && patience.is_none_or(|patience| waiting.since.elapsed() < patience)
     });
     let counts: Vec<_> = batch.iter().map(|waiting| waiting.proposals.len()).collect();
     let proposals: Vec<_> = batch.iter_mut().flat_map(|waiting| std::mem::take(&mut waiting.proposals)).collect();
-    let answers = workspace.decide_without_waiting(&proposals);
+    let answers = gate.decide_without_waiting(&proposals);
     let mut answers = answers.map(|answers| proposals.into_iter().zip(answers));
     for (waiting, count) in batch.into_iter().zip(counts) {
         drop(

@@ -1,5 +1,6 @@
 //! What happened next: receipts, a session's outcome, and decisions that were made elsewhere.
 
+use super::gate::Gate;
 use crate::domain::{
     Error, Result, Tenant,
     decision::Cause,
@@ -10,7 +11,6 @@ use crate::domain::{
     proposal::{self, Proposal},
     text::{self, quote},
 };
-use crate::jobs::Workspace;
 use crate::storage::now;
 
 /// What a tool gave back.
@@ -30,7 +30,7 @@ fn label(what: &str, word: &str) -> Result<String> {
     }
 }
 
-impl Workspace {
+impl Gate {
     /// Appends a draft with a body, under the tenant's masks. A body past the size limit is kept as its digest.
     fn record(&self, mut draft: Event, body: Body) -> Result<Event> {
         let stored = |text: &str| {
@@ -53,13 +53,14 @@ impl Workspace {
         self.prepare()?;
         self.policy(&draft.tenant)?.withhold(&mut draft);
         self.submit_one(Submission {
-            known_tenant_only: self.settings.refuse_unknown_tenants,
+            known_tenant_only: self.refuses_unknown_tenants,
             ..Submission::new(Intent::Record, draft)
         })?
         .into_event()
     }
 
     /// Records that the decision's action ran. A receipt for one that was blocked is recorded too, as evidence.
+    #[doc(hidden)]
     pub fn receipt(&self, decision: &Event, status: &str, body: Body) -> Result<Event> {
         if !Row::kind(decision).is_some_and(Kind::is_decision) {
             return Err(Error::input(format!(
@@ -74,6 +75,7 @@ impl Workspace {
     }
 
     /// Records how a session ended, or that it was handed to a person.
+    #[doc(hidden)]
     pub fn end_session(
         &self,
         tenant: &Tenant,
@@ -97,6 +99,7 @@ impl Workspace {
     }
 
     /// Records a decision that something else made. No rule sees it, and no limit counts it.
+    #[doc(hidden)]
     pub fn record_external(&self, kind: &str, Proposal(about): Proposal, outcome: Option<&str>) -> Result<Event> {
         if kind.strip_prefix("external.").is_none_or(str::is_empty) {
             return Err(Error::input(format!(

@@ -1,5 +1,6 @@
 //! Lets an approved action go ahead, once, and answers a caller who has to ask again.
 
+use super::approvals::Approvals;
 use crate::domain::{
     Error, ErrorKind, Result,
     digest::Digest,
@@ -7,10 +8,7 @@ use crate::domain::{
     message::{Intent, Submission},
     proposal::Proposal,
 };
-use crate::jobs::{
-    Workspace,
-    query::{approvals::Approval, audit},
-};
+use crate::jobs::query::{approvals::Approval, audit};
 use crate::storage::now;
 
 /// The key of a release's `detail` that holds its `IdempotencyKey`.
@@ -36,7 +34,7 @@ impl IdempotencyKey {
     }
 }
 
-impl Workspace {
+impl Approvals {
     /// Lets an approved action go ahead, once, if this is the very proposal that was approved.
     pub fn release(&self, approval: &Approval, proposal: &Proposal) -> Result<Event> {
         self.release_with_key(approval, proposal, None)
@@ -79,19 +77,19 @@ impl Workspace {
             }
             submission
         };
-        self.submit_fresh(std::slice::from_ref(proposal), as_release)?.remove(0).into_event()
+        self.gate.submit_fresh(std::slice::from_ref(proposal), as_release)?.remove(0).into_event()
     }
 
     /// The release of this decision, if it was made with this key for this proposal.
     fn earlier_release(&self, decision: &Event, proposal: &Proposal, key: &IdempotencyKey) -> Result<Option<Event>> {
-        let request_key = self.request_key()?;
+        let request_key = self.gate.request_key()?;
         let presented = proposal.digest();
         let is_same_request = |event: &Event| {
             let has_key = Row::detail(event).text_at(DETAIL_KEY).is_some_and(|recorded| key.0.is(&recorded));
             let recorded = event.request_hash.as_deref().and_then(|hash| hash.parse().ok());
             has_key && recorded.is_some_and(|recorded| request_key.same_request(&recorded, &presented))
         };
-        let trail = self.trail_of(Some(&decision.tenant))?;
+        let trail = self.gate.trail_of(&decision.tenant)?;
         let later = audit::about(&trail, decision)?;
         Ok(later.into_iter().find(|event| Row::kind(event) == Some(Kind::Released) && is_same_request(event)))
     }

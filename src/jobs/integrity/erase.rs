@@ -7,7 +7,7 @@ use crate::domain::{
     message::{Intent, Submission},
     time::{DAY, Span, Time},
 };
-use crate::jobs::{Workspace, query::selection::Selection};
+use crate::jobs::{Stores, query::selection::Selection};
 use crate::storage::{
     now,
     trail::{Query, Trail},
@@ -69,8 +69,8 @@ fn plan_from(first: Seq, trail: &Trail, selection: &Selection, seqs: Option<&[Se
 }
 
 /// Records the erasures. From then on every reader hides those inputs, and the next archiving removes them.
-pub fn record(workspace: &Workspace, plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Event>> {
-    submit(workspace, drafts(plan, reason, by)?)
+pub fn record(stores: &Stores, plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Event>> {
+    submit(stores, drafts(plan, reason, by)?)
 }
 
 fn drafts(plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Submission>> {
@@ -92,17 +92,17 @@ fn drafts(plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Submission>> {
         .collect())
 }
 
-fn submit(workspace: &Workspace, batch: Vec<Submission>) -> Result<Vec<Event>> {
+fn submit(stores: &Stores, batch: Vec<Submission>) -> Result<Vec<Event>> {
     if batch.is_empty() {
         Ok(Vec::new())
     } else {
-        workspace.submit(batch)?.into_iter().map(|answer| answer.into_event()).collect()
+        stores.event_log.submit(batch)?.into_iter().map(|answer| answer.into_event()).collect()
     }
 }
 
 /// Erases a tenant's inputs that are older than `age`, by whole days, so that each file is rewritten once.
-pub fn apply_retention(workspace: &Workspace, tenant: &Tenant, age: Span) -> Result<u64> {
-    let trail = workspace.trail_of(Some(tenant))?;
+pub fn apply_retention(stores: &Stores, tenant: &Tenant, age: Span) -> Result<u64> {
+    let trail = stores.trail_of(Some(tenant))?;
     let until = Time(now().minus(age.0).day() * DAY);
     let recent = Query { since: now().minus(30 * DAY), ..Query::of(&[Column::Kind, Column::Detail]) };
     let progress = |row: &dyn Row| match row.kind() {
@@ -124,8 +124,8 @@ pub fn apply_retention(workspace: &Workspace, tenant: &Tenant, age: Span) -> Res
     let mut batch = drafts(&plan, &format!("retention: older than {}", until.date()), &by)?;
     // The progress is recorded only once all else is.
     let Some(mut last) = batch.pop() else { return Ok(0) };
-    submit(workspace, batch)?;
+    submit(stores, batch)?;
     last.draft.put_detail(RETAINED_THROUGH, through);
-    submit(workspace, vec![last])?;
+    submit(stores, vec![last])?;
     Ok(plan.values().map(SeqRanges::count).sum())
 }

@@ -7,9 +7,9 @@ use crate::domain::{
     message::{EXPECTED_POLICY, Intent, Submission, check_expected_policy},
     policy::Policy,
 };
-use crate::jobs::Workspace;
-use crate::storage::now;
-use std::str::FromStr;
+use crate::jobs::Stores;
+use crate::storage::{log::EventLog, now};
+use std::{str::FromStr, sync::Arc};
 
 /// The start of the hash that the author of a change believes to be in force.
 #[derive(Clone)]
@@ -41,7 +41,21 @@ impl Expected {
     }
 }
 
-impl Workspace {
+/// Records changes of policy.
+pub struct Policies {
+    log: Arc<dyn EventLog>,
+    refuses_unknown_tenants: bool,
+}
+
+impl Policies {
+    pub fn new(stores: &Stores) -> Self {
+        Self::on(stores.event_log.clone(), stores.settings.refuse_unknown_tenants)
+    }
+
+    pub(crate) fn on(log: Arc<dyn EventLog>, refuses_unknown_tenants: bool) -> Self {
+        Self { log, refuses_unknown_tenants }
+    }
+
     /// Makes a policy the tenant's own, or with no tenant the default.
     pub fn activate(
         &self,
@@ -77,10 +91,11 @@ impl Workspace {
 
     fn change_policy(&self, intent: Intent, mut draft: Event, by: &Person, must_be_known: bool) -> Result<Event> {
         by.sign(&mut draft);
-        let known_tenant_only = must_be_known && (self.settings.refuse_unknown_tenants || intent == Intent::Inherit);
-        let answer = self.submit_one(Submission { known_tenant_only, ..Submission::new(intent, draft) })?;
+        let known_tenant_only = must_be_known && (self.refuses_unknown_tenants || intent == Intent::Inherit);
+        let answer =
+            self.log.submit(vec![Submission { known_tenant_only, ..Submission::new(intent, draft) }])?.remove(0);
         // The chainer tells an operator why limits cannot be counted, and that may name the archive.
         let event = answer.into_event().map_err(|error| Error::new(error.kind(), error.to_string()))?;
-        self.log().refresh().map(|()| event)
+        self.log.refresh_policies().map(|()| event)
     }
 }

@@ -8,6 +8,7 @@ mod versions;
 
 pub use crate::compat::types::jobs_policies::*;
 pub(crate) use change::Expected;
+pub use change::Policies;
 pub use file::{Diagnostic, PolicyFile, filter, validation};
 pub use versions::{TenantState, Version, changes, current, history, in_force, resolve, source, tenants};
 pub(crate) use versions::{Tenants, readable_changes};

@@ -7,7 +7,7 @@ use crate::domain::{
     time::{DAY, Time},
 };
 use crate::jobs::{
-    Progress, Workspace,
+    Progress, Stores,
     policies::{Tenants, current},
     query::selection::Selection,
 };
@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 /// A policy that is about to govern one tenant, or with none every tenant that follows the default.
 pub(crate) struct PolicyChange<'a> {
-    pub workspace: &'a Workspace,
+    pub stores: &'a Stores,
     pub tenant: Option<&'a Tenant>,
     pub policy: &'a Arc<Policy>,
 }
@@ -25,13 +25,13 @@ impl PolicyChange<'_> {
     /// The policy that it replaces.
     pub(crate) fn in_force(&self) -> Result<Arc<Policy>> {
         let chain = self.tenant.cloned().unwrap_or_else(Tenant::defaults);
-        current(&self.workspace.trail()?, &chain, &self.workspace.compiled)
+        current(&self.stores.trail()?, &chain, &self.stores.compiled)
     }
 
     /// Compares it with `in_force` on the last week of the tenants that it will govern; if that was quiet, on the last
     /// week that was archived.
     pub(crate) fn preview(&self, in_force: &Arc<Policy>, progress: &dyn Progress) -> Result<Assessment> {
-        let trail = self.workspace.trail()?;
+        let trail = self.stores.trail()?;
         let mut governed = Tenants::of(&trail, self.tenant)?.whole()?;
         governed.retain(|state| self.tenant.is_some() || !state.own_policy);
         let mut except = trail.tenants()?;

@@ -11,7 +11,11 @@ use crate::domain::{
     time::{SECOND, Time},
 };
 use crate::encoding::avro::Record;
-use crate::jobs::{Backend, Progress, Workspace, pipeline::chainer};
+use crate::jobs::{
+    Progress, Stores,
+    decide::gate::Gate,
+    pipeline::{archiver::Archiver, chainer},
+};
 use crate::storage::{now, sort::Sorter, trail::Query};
 use serde::Serialize;
 use std::{
@@ -45,7 +49,7 @@ pub struct Summary {
 pub struct Line(pub u32, pub u64);
 
 pub struct Ingest<'a> {
-    workspace: &'a Workspace,
+    stores: &'a Stores,
     allow_future: bool,
     key: RequestKey,
     policies: BTreeMap<Tenant, Arc<Policy>>,
@@ -106,18 +110,10 @@ enum Seen {
 
 impl<'a> Ingest<'a> {
     /// `report` hears of each record that is left out.
-    pub fn new(workspace: &'a Workspace, allow_future: bool, report: &'a mut dyn FnMut(Line, &Error)) -> Result<Self> {
-        workspace.prepare()?;
-        let (key, records) = (workspace.request_key()?, Sorter::new(SORT_BYTES));
-        Ok(Self {
-            workspace,
-            allow_future,
-            key,
-            policies: BTreeMap::new(),
-            records,
-            summary: Summary::default(),
-            report,
-        })
+    pub fn new(stores: &'a Stores, allow_future: bool, report: &'a mut dyn FnMut(Line, &Error)) -> Result<Self> {
+        Gate::new(&stores).prepare()?;
+        let (key, records) = (Gate::new(&stores).request_key()?, Sorter::new(SORT_BYTES));
+        Ok(Self { stores, allow_future, key, policies: BTreeMap::new(), records, summary: Summary::default(), report })
     }
 
     fn reject(&mut self, line: Line, why: &Error) {
@@ -144,14 +140,14 @@ impl<'a> Ingest<'a> {
         };
         let policy = match self.policies.entry(proposal.0.tenant.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(self.workspace.policy(&proposal.0.tenant)?),
+            Entry::Vacant(slot) => slot.insert(Gate::new(&self.stores).policy(&proposal.0.tenant)?),
         };
         self.summary.without_policy |= proposal.0.outcome.is_none() && policy.document == crate::domain::policy::EMPTY;
         proposal.0.put_detail("history", true);
         let plain = proposal.0.request_id.is_none().then(|| proposal.digest());
         let mut submission = submission::prepare(policy, proposal, &self.key, started);
         (submission.intent, submission.wants_event, submission.draft.at) = (Intent::Ingest, false, at);
-        submission.known_tenant_only = self.workspace.settings.refuse_unknown_tenants;
+        submission.known_tenant_only = self.stores.settings.refuse_unknown_tenants;
         let (draft, tenant) = (&submission.draft, Key::of(submission.draft.tenant.as_str()));
         let hash: Digest = draft.request_hash.as_deref().unwrap_or_default().parse()?;
         let name = draft.request_id.as_ref().map_or(hash.key(), |id| id_key(tenant, id));
@@ -207,7 +203,7 @@ impl<'a> Ingest<'a> {
                     .try_for_each(|hash| push(id_key(header.tenant, &derived_id(hash, at, occurrence)))),
             }
         })?;
-        let trail = self.workspace.trail()?;
+        let trail = self.stores.trail()?;
         for tenant in self.policies.keys() {
             let tenant_key = Key::of(tenant.as_str());
             trail.rows(tenant, &Query::of(&[Column::Kind, Column::RequestId, Column::RequestHash]), |row| {
@@ -269,13 +265,13 @@ impl<'a> Ingest<'a> {
         drop(records);
         self.submit(batch)?;
         progress.begin("archiving", None);
-        self.workspace.archive_even_unsigned(progress)?;
+        Archiver::new(&self.stores).archive_even_unsigned(progress)?;
         Ok(self.summary)
     }
 
     fn submit(&mut self, batch: Vec<(Line, Submission)>) -> Result<()> {
         let (lines, batch): (Vec<_>, Vec<_>) = batch.into_iter().unzip();
-        for (line, answer) in lines.into_iter().zip(self.workspace.submit(batch)?) {
+        for (line, answer) in lines.into_iter().zip(Gate::new(&self.stores).submit(batch)?) {
             match (answer.status, answer.decision) {
                 (Status::Decided, Some(decision)) => {
                     self.summary.ingested += 1;
@@ -293,11 +289,10 @@ impl<'a> Ingest<'a> {
                 _ => self.reject(line, &Error::input(answer.error.unwrap_or_default())),
             }
         }
-        match &self.workspace.backend {
-            Backend::Embedded(log) if log.backlog()? >= BACKLOG_MAX => {
-                self.workspace.archive_tail(&())?.2.into_iter().next().map_or(Ok(()), Err)
-            }
-            _ => Ok(()),
+        if self.stores.event_log.writers_backlog()? < BACKLOG_MAX {
+            return Ok(());
         }
+        let (_, _, failures) = Archiver::new(&self.stores).archive_tail(&())?;
+        failures.into_iter().next().map_or(Ok(()), Err)
     }
 }

@@ -13,7 +13,7 @@ use crate::domain::{
 };
 use crate::encoding::event_json;
 use crate::jobs::{
-    decide::release::IdempotencyKey,
+    decide::{approvals::Approvals, release::IdempotencyKey},
     ops::tokens::Scope,
     query::{
         approvals::{self, Approval},
@@ -40,7 +40,7 @@ pub(super) fn list(request: &Request) -> Reply {
         .get("all")
         .map_or(Ok(false), |flag| flag.parse())
         .map_err(|_| Problem::invalid("`all` is true or false"))?;
-    json(&approvals::Listing::of(&request.app.workspace.trail_of(selection.tenant.as_ref())?, &selection, all)?)
+    json(&approvals::Listing::of(&request.app.stores.trail_of(selection.tenant.as_ref())?, &selection, all)?)
 }
 
 /// Answers as soon as the approval is no longer pending, or after `wait` seconds.
@@ -85,14 +85,14 @@ struct Vote {
 }
 
 pub(super) fn review(request: &Request, grants: bool) -> Reply {
-    let (Vote { comment }, workspace, person) = (request.body()?, &request.app.workspace, request.token.person());
+    let (Vote { comment }, stores, person) = (request.body()?, &request.app.stores, request.token.person());
     let found = request.find(&request.id, false)?;
     let event = match Grant::made_by(&found.1) {
         Some(_) if !grants && request.token.allows(&[Scope::Admin]) => {
-            workspace.withdraw_as_admin(&found.1, &person, comment.as_deref())?
+            Approvals::new(&stores).withdraw_as_admin(&found.1, &person, comment.as_deref())?
         }
-        Some(_) if !grants => workspace.withdraw(&found.1, &person, comment.as_deref())?,
-        _ => workspace.review(&approval(found)?, &person, grants, comment.as_deref())?,
+        Some(_) if !grants => Approvals::new(&stores).withdraw(&found.1, &person, comment.as_deref())?,
+        _ => Approvals::new(&stores).review(&approval(found)?, &person, grants, comment.as_deref())?,
     };
     Ok(raw(event_json::line(&event)))
 }
@@ -103,7 +103,7 @@ pub(super) fn release(request: &Request) -> Reply {
         Proposal::parse(text.as_bytes(), &ParseOptions { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
     let header = request.head.headers.get("idempotency-key");
     let key = header.map(|key| IdempotencyKey::new(&request.token.id, key.as_bytes())).transpose()?;
-    let release = request.app.workspace.release_with_key(&approval, &proposal, key.as_ref())?;
+    let release = Approvals::new(&request.app.stores).release_with_key(&approval, &proposal, key.as_ref())?;
     Ok(raw(event_json::line(&release)))
 }
 
@@ -118,7 +118,7 @@ pub(super) fn grant_standing(request: &Request) -> Reply {
     }
     let grant: Standing = request.body()?;
     let tenant = request.tenant(grant.tenant.as_deref())?.unwrap_or_default();
-    let event = request.app.workspace.grant_standing(
+    let event = Approvals::new(&request.app.stores).grant_standing(
         &tenant,
         &grant.scope,
         grant.r#for,

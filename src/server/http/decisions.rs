@@ -11,7 +11,10 @@ use crate::domain::{
     proposal::{self, Proposal},
 };
 use crate::encoding::event_json;
-use crate::jobs::{decide::receipts::Body, query::audit};
+use crate::jobs::{
+    decide::{gate::Gate, receipts::Body},
+    query::audit,
+};
 use axum::{http::StatusCode, response::IntoResponse};
 use serde::Deserialize;
 use serde_json::{json, value::RawValue};
@@ -20,7 +23,7 @@ const BATCH_MAX: usize = 1000;
 
 /// Decides in order. A proposal that is invalid is recorded as refused, and does not stop the others.
 async fn decide_all(request: &Request, texts: Vec<Vec<u8>>) -> Result<Vec<Result<Answer, Problem>>, Problem> {
-    let (workspace, parse_options) = (&request.app.workspace, request.parse_options()?);
+    let (stores, parse_options) = (&request.app.stores, request.parse_options()?);
     let (mut proposals, mut results) = (Vec::new(), Vec::new());
     for text in texts {
         results.push(match Proposal::parse(&text, &parse_options) {
@@ -30,9 +33,9 @@ async fn decide_all(request: &Request, texts: Vec<Vec<u8>>) -> Result<Vec<Result
                 Ok(draft)
             }
             Err(error) => {
-                let (workspace, parse_options, is_large) =
-                    (workspace.clone(), parse_options.clone(), text.len() > proposal::BYTES_MAX);
-                drop(blocking(move || Ok(workspace.admit(&text, &parse_options)?)).await);
+                let (stores, parse_options, is_large) =
+                    (stores.clone(), parse_options.clone(), text.len() > proposal::BYTES_MAX);
+                drop(blocking(move || Ok(Gate::new(&stores).admit(&text, &parse_options)?)).await);
                 Err(if is_large {
                     Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string())
                 } else {
@@ -42,11 +45,11 @@ async fn decide_all(request: &Request, texts: Vec<Vec<u8>>) -> Result<Vec<Result
         });
     }
     let answers = if proposals.is_empty() { Vec::new() } else { request.app.batcher.decide(proposals).await? };
-    let (workspace, reads_trail) = (workspace.clone(), answers.iter().any(|answer| answer.status == Status::Duplicate));
+    let (stores, reads_trail) = (stores.clone(), answers.iter().any(|answer| answer.status == Status::Duplicate));
     let complete = move || {
         let mut answers = answers.into_iter();
         let each = |result: Result<Event, Problem>| {
-            Ok(workspace.completed(
+            Ok(Gate::new(&stores).completed(
                 &result?,
                 answers.next().unwrap_or_else(|| Answer::declined(Status::Retry, "no answer came")),
             )?)
@@ -150,7 +153,7 @@ pub(super) fn receipt(request: &Request) -> Reply {
     }
     let (trail, event) = request.find(&receipt.decision, true)?;
     let kept = receipt.digest.map_or(body(receipt.result), Body::Digest);
-    created(&request.app.workspace.receipt(
+    created(&Gate::new(&request.app.stores).receipt(
         &audit::decision_of(&trail, event)?,
         receipt.status.as_deref().unwrap_or("ok"),
         kept,
@@ -171,11 +174,11 @@ pub(super) fn session_outcome(request: &Request) -> Reply {
     let (tenant, agent) =
         (request.tenant(ending.tenant.as_deref())?.unwrap_or_default(), request.token.agent.as_deref());
     if let Some(agent) = agent
-        && audit::is_session_of_others(&request.app.workspace.trail_of(Some(&tenant))?, &tenant, &request.id, agent)?
+        && audit::is_session_of_others(&request.app.stores.trail_of(Some(&tenant))?, &tenant, &request.id, agent)?
     {
         return Err(crate::domain::Error::not_found("this token's agent has no part in such a session").into());
     }
-    created(&request.app.workspace.end_session(
+    created(&Gate::new(&request.app.stores).end_session(
         &tenant,
         &request.id,
         agent,
@@ -195,5 +198,5 @@ pub(super) fn external(request: &Request) -> Reply {
     }
     let external: External = request.body()?;
     let about = Proposal::parse(request.signed(Json(external.about.get())).as_bytes(), &request.parse_options()?)?;
-    created(&request.app.workspace.record_external(&external.kind, about, external.outcome.as_deref())?)
+    created(&Gate::new(&request.app.stores).record_external(&external.kind, about, external.outcome.as_deref())?)
 }

@@ -12,7 +12,7 @@ mod watch;
 
 use super::{console, mcp, operations, queries};
 use crate::jobs::{
-    Workspace,
+    Stores,
     decide::batcher::Batcher,
     ops::{
         monitor::Monitor,
@@ -47,7 +47,7 @@ const STREAMING: usize = 3;
 const LIMITS: [(usize, usize); 4] = [(512, 96), (64, 32), (256, 8), (64, 8)];
 
 struct App {
-    workspace: Arc<Workspace>,
+    stores: Arc<Stores>,
     tokens: Tokens,
     batcher: Batcher,
     monitor: Arc<Monitor>,
@@ -145,15 +145,15 @@ pub const ROUTES: &[Route] = {
     ]
 };
 
-pub(super) fn router(workspace: &Arc<Workspace>, shutdown: &Shutdown) -> Router {
+pub(super) fn router(stores: &Arc<Stores>, shutdown: &Shutdown) -> Router {
     let app = Arc::new(App {
-        workspace: workspace.clone(),
-        tokens: Tokens::of(&workspace.settings.data),
-        batcher: Batcher::start(workspace),
-        monitor: Arc::new(Monitor::start(workspace, shutdown, true)),
-        watcher: watch::Watcher::start(workspace, shutdown),
+        stores: stores.clone(),
+        tokens: Tokens::of(&stores.settings.data),
+        batcher: Batcher::start(stores),
+        monitor: Arc::new(Monitor::start(stores, shutdown, true)),
+        watcher: watch::Watcher::start(stores, shutdown),
         replays: replays::Jobs::default(),
-        mcp: mcp::http_service(workspace),
+        mcp: mcp::http_service(stores),
         shutdown: shutdown.clone(),
         limiters: LIMITS.map(ConcurrencyLimiter::new),
         readers: Semaphore::new(READERS_AT_ONCE),

@@ -9,7 +9,7 @@ use crate::domain::{
 };
 use crate::jobs::{
     ops::tokens::Scope,
-    policies::{self, Expected, PolicyFile},
+    policies::{self, Expected, Policies, PolicyFile},
     replay::{Assessment, PolicyChange},
 };
 use crate::storage::trail::Trail;
@@ -26,7 +26,7 @@ pub(super) fn find(
     name: &str,
     tenant: Option<&Tenant>,
 ) -> Result<Arc<Policy>, Problem> {
-    let compiled = &request.app.workspace.compiled;
+    let compiled = &request.app.stores.compiled;
     if name == "current" {
         return Ok(policies::current(trail, tenant.unwrap_or(&Tenant::defaults()), compiled)?);
     }
@@ -41,7 +41,7 @@ pub(super) fn find(
 
 pub(super) fn versions(request: &Request) -> Reply {
     let tenant = request.selection(&[])?.tenant;
-    let (versions, damaged) = policies::readable_changes(&request.app.workspace.trail()?, tenant.as_ref())?;
+    let (versions, damaged) = policies::readable_changes(&request.app.stores.trail()?, tenant.as_ref())?;
     match damaged.values().next() {
         None => json(&json!({"versions": versions})),
         Some(error) if tenant.is_some() => Err(error.clone().into()),
@@ -50,7 +50,7 @@ pub(super) fn versions(request: &Request) -> Reply {
 }
 
 pub(super) fn version(request: &Request) -> Reply {
-    let (tenant, trail) = (request.selection(&["against"])?.tenant, request.app.workspace.trail()?);
+    let (tenant, trail) = (request.selection(&["against"])?.tenant, request.app.stores.trail()?);
     let policy = find(request, &trail, &request.id, tenant.as_ref())?;
     let other = request.query.get("against").map(|name| find(request, &trail, name, tenant.as_ref())).transpose()?;
     let diff = other.map(|other| Diff::between(&other.document, &policy.document));
@@ -137,7 +137,7 @@ fn prepare_rollback(request: &Request) -> Result<Prepared, Problem> {
     }
     let body: Body = request.body()?;
     let terms = Terms::of(request, body.tenant.as_deref(), body.reason, body.dry_run, body.expect.as_deref())?;
-    let policy = find(request, &request.app.workspace.trail()?, &body.policy_hash, terms.tenant.as_ref())?;
+    let policy = find(request, &request.app.stores.trail()?, &body.policy_hash, terms.tenant.as_ref())?;
     Ok(Prepared { terms, policy, source: None })
 }
 
@@ -163,12 +163,13 @@ fn activate(request: &Request, Prepared { terms, policy, source }: Prepared) -> 
             None => draft.put_detail("rollback", true),
         }
     };
-    let event = request.app.workspace.activate(terms.tenant.as_ref(), &policy, &request.token.person(), note)?;
+    let event =
+        Policies::new(&request.app.stores).activate(terms.tenant.as_ref(), &policy, &request.token.person(), note)?;
     json(&json!({"policy_hash": policy.hash, "tenant": event.tenant, "event_id": event.id, "at": event.at}))
 }
 
 fn dry_run(request: &Request, Prepared { terms, policy, .. }: &Prepared) -> Reply {
-    let change = PolicyChange { workspace: &request.app.workspace, tenant: terms.tenant.as_ref(), policy };
+    let change = PolicyChange { stores: &request.app.stores, tenant: terms.tenant.as_ref(), policy };
     let in_force = change.in_force()?;
     terms.expected.iter().try_for_each(|expected| expected.check(&in_force))?;
     let mut replay = change.preview(&in_force, &())?;

@@ -80,11 +80,11 @@ pub(super) fn start(request: &Request) -> Reply {
             &[&queries::FILTERS[..], &["yml", "against"]].concat(),
         )));
     }
-    let (selection, workspace) = (queries::selection(&arguments, request.bound())?, request.app.workspace.clone());
+    let (selection, stores) = (queries::selection(&arguments, request.bound())?, request.app.stores.clone());
     let against = match against.as_deref() {
         None => Against::Record,
         Some("current") => Against::Current,
-        Some(hash) => Against::Policy(super::policies::find(request, &workspace.trail()?, hash, None)?),
+        Some(hash) => Against::Policy(super::policies::find(request, &stores.trail()?, hash, None)?),
     };
     let (job, mut jobs) = (
         Arc::new(Job {
@@ -111,7 +111,7 @@ pub(super) fn start(request: &Request) -> Reply {
         let run = || {
             // The policy in force may be the default one, whose chain is not the tenant's.
             let only = if matches!(against, Against::Current) { None } else { selection.tenant.as_ref() };
-            let trail = workspace.trail_of(only)?;
+            let trail = stores.trail_of(only)?;
             own.total.store(
                 selection.tenants(&trail)?.iter().map(|tenant| trail.length(tenant)).sum::<Result<i64>>()? as u64,
                 Relaxed,

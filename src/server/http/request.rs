@@ -169,7 +169,7 @@ impl Request {
     /// The event that goes by a name. A token that acts for an agent finds only that agent's, unless it may read.
     pub fn find(&self, name: &str, acts: bool) -> Result<(Trail, Event), Problem> {
         let selection = self.selection(&["wait"])?;
-        let trail = queries::trail_with(&self.app.workspace, &selection, name)?;
+        let trail = queries::trail_with(&self.app.stores, &selection, name)?;
         let event = audit::find_one(&trail, selection.tenant.as_ref(), name)?;
         let is_others = self
             .token

@@ -24,7 +24,7 @@ pub(super) struct Yml {
 }
 
 pub(super) fn events(request: &Request) -> Reply {
-    Ok(raw(queries::events(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
+    Ok(raw(queries::events(&request.app.stores, request.arguments(&["limit", "cursor"])?, request.bound())?))
 }
 
 pub(super) fn event(request: &Request) -> Reply {
@@ -32,16 +32,16 @@ pub(super) fn event(request: &Request) -> Reply {
 }
 
 pub(super) fn explain(request: &Request) -> Reply {
-    Ok(raw(queries::explain(&request.app.workspace, &request.selection(&[])?, &request.id, None)?))
+    Ok(raw(queries::explain(&request.app.stores, &request.selection(&[])?, &request.id, None)?))
 }
 
 pub(super) fn stats(request: &Request) -> Reply {
     let selection = request.selection(&[])?;
-    json(&json!({"hours": audit::by_hour(&request.app.workspace.trail_of(selection.tenant.as_ref())?, &selection)?}))
+    json(&json!({"hours": audit::by_hour(&request.app.stores.trail_of(selection.tenant.as_ref())?, &selection)?}))
 }
 
 pub(super) fn tenants(request: &Request) -> Reply {
-    let listing = policies::Tenants::of(&request.app.workspace.trail()?, request.bound())?;
+    let listing = policies::Tenants::of(&request.app.stores.trail()?, request.bound())?;
     match listing.damaged.values().next() {
         Some(error) if request.bound().is_some() => Err(error.clone().into()),
         _ => json(&listing),
@@ -49,10 +49,10 @@ pub(super) fn tenants(request: &Request) -> Reply {
 }
 
 pub(super) fn verify(request: &Request) -> Reply {
-    let (workspace, selection) = (&request.app.workspace, request.selection(&[])?);
+    let (stores, selection) = (&request.app.stores, request.selection(&[])?);
     let (trail, anchors) = (
-        workspace.trail_of(selection.tenant.as_ref())?,
-        Anchors { checkpoints: Vec::new(), keys: workspace.keys.trusted()? },
+        stores.trail_of(selection.tenant.as_ref())?,
+        Anchors { checkpoints: Vec::new(), keys: stores.keys.trusted()? },
     );
     selection.tenants(&trail)?;
     match chains::examine_trail(&trail, selection.tenant.as_ref(), &anchors, &()) {
@@ -63,7 +63,7 @@ pub(super) fn verify(request: &Request) -> Reply {
             let mut findings = verified?;
             if !request.token.is_operator() {
                 for fault in &mut findings.chains.breaks {
-                    fault.detail = fault.detail.replace(&workspace.archive.store.url, "the archive");
+                    fault.detail = fault.detail.replace(&stores.archive.store.url, "the archive");
                 }
             }
             json(&findings)
@@ -72,11 +72,11 @@ pub(super) fn verify(request: &Request) -> Reply {
 }
 
 pub(super) fn sessions(request: &Request) -> Reply {
-    Ok(raw(queries::sessions(&request.app.workspace, request.arguments(&["limit", "cursor"])?, request.bound())?))
+    Ok(raw(queries::sessions(&request.app.stores, request.arguments(&["limit", "cursor"])?, request.bound())?))
 }
 
 pub(super) fn session(request: &Request) -> Reply {
-    Ok(raw(queries::replay_session(&request.app.workspace, request.selection(&[])?, &request.id, Candidate::Recorded)?))
+    Ok(raw(queries::replay_session(&request.app.stores, request.selection(&[])?, &request.id, Candidate::Recorded)?))
 }
 
 /// The candidate is checked before the session is looked for.
@@ -84,5 +84,5 @@ pub(super) fn replay_session(request: &Request) -> Reply {
     let Yml { yml } = request.body()?;
     queries::check_length(&yml, SESSION_YML_MAX)?;
     let candidate = Candidate::Policy(PolicyFile::parse("yml", &yml)?.policy);
-    Ok(raw(queries::replay_session(&request.app.workspace, request.selection(&[])?, &request.id, candidate)?))
+    Ok(raw(queries::replay_session(&request.app.stores, request.selection(&[])?, &request.id, candidate)?))
 }

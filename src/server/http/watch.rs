@@ -3,7 +3,7 @@
 use super::{Problem, Reply, Request};
 use crate::domain::{Error, event::Event};
 use crate::encoding::event_json;
-use crate::jobs::{Workspace, query::follow::Follower};
+use crate::jobs::{Stores, query::follow::Follower};
 use crate::storage::{Shutdown, threads};
 use axum::response::{
     IntoResponse,
@@ -24,13 +24,13 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn start(workspace: &Arc<Workspace>, shutdown: &Shutdown) -> Self {
+    pub fn start(stores: &Arc<Stores>, shutdown: &Shutdown) -> Self {
         let (news, (is_following, following)) = (broadcast::Sender::new(BACKLOG_MAX), watch::channel(false));
-        let (own, workspace, shutdown) = (news.clone(), workspace.clone(), shutdown.clone());
+        let (own, stores, shutdown) = (news.clone(), stores.clone(), shutdown.clone());
         threads::spawn("follower", move || {
             while shutdown.pause(Duration::from_millis(20)) {
                 let follow = || {
-                    let mut follower = Follower::start(&workspace)?;
+                    let mut follower = Follower::start(&stores)?;
                     is_following.send_replace(true);
                     while own.receiver_count() > 0 && !shutdown.requested() {
                         follower.poll()?.into_iter().for_each(|event| drop(own.send(Some(Arc::new(event)))));

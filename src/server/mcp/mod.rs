@@ -5,7 +5,7 @@ pub mod proxy;
 use super::queries::{self, Arguments};
 use crate::domain::{Context, Error, Result, Tenant, text};
 use crate::jobs::{
-    Workspace,
+    Stores,
     ops::tokens::Token,
     policies::{self, PolicyFile},
     replay::Candidate,
@@ -29,27 +29,27 @@ const YML_MAX: usize = 64_000;
 
 #[derive(Clone)]
 pub struct Tools {
-    workspace: Arc<Workspace>,
+    stores: Arc<Stores>,
     /// On the standard streams, the only tenant to show. Over HTTP the token says.
     tenant: Option<Tenant>,
 }
 
 pub(super) type HttpService = StreamableHttpService<Tools, NeverSessionManager>;
 
-pub(super) fn http_service(workspace: &Arc<Workspace>) -> HttpService {
+pub(super) fn http_service(stores: &Arc<Stores>) -> HttpService {
     // The API has checked the token and the origin, which is what a list of hosts would stand in for.
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .disable_allowed_hosts()
         .disable_allowed_origins();
-    let tools = Tools { workspace: workspace.clone(), tenant: None };
+    let tools = Tools { stores: stores.clone(), tenant: None };
     StreamableHttpService::new(move || Ok(tools.clone()), Arc::default(), config)
 }
 
-pub fn serve_streams(workspace: Arc<Workspace>, tenant: Option<Tenant>) -> Result<()> {
+pub fn serve_streams(stores: Arc<Stores>, tenant: Option<Tenant>) -> Result<()> {
     runtime().block_on(async {
-        let running = Tools { workspace, tenant }
+        let running = Tools { stores, tenant }
             .serve(rmcp::transport::stdio())
             .await
             .or_failed("the MCP client did not start a conversation")?;
@@ -111,12 +111,7 @@ fn tools() -> Vec<Tool> {
     all.into_iter().map(tool).collect()
 }
 
-fn call(
-    workspace: &Workspace,
-    bound: Option<&Tenant>,
-    tool: &Tool,
-    given: serde_json::Map<String, Value>,
-) -> Result<String> {
+fn call(stores: &Stores, bound: Option<&Tenant>, tool: &Tool, given: serde_json::Map<String, Value>) -> Result<String> {
     let known: Vec<_> =
         tool.input_schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str()).collect();
     let read = |(name, value): (String, Value)| match value {
@@ -133,20 +128,20 @@ fn call(
         .map(|yml| queries::check_length(&yml, YML_MAX).map(|()| PolicyFile::parse("yml", &yml)))
         .transpose()?;
     match &*tool.name {
-        "search_events" => queries::events(workspace, &arguments, bound),
+        "search_events" => queries::events(stores, &arguments, bound),
         "validate_policy" => queries::to_json(&policies::validation(&checked.ok_or_else(|| need("yml"))?)),
         "explain" => queries::explain(
-            workspace,
+            stores,
             &queries::selection(&arguments, bound)?,
             arguments.get("id").ok_or_else(|| need("id"))?,
             checked.transpose()?.as_ref(),
         ),
         _ => match arguments.remove("action").as_deref() {
-            Some("list") => queries::sessions(workspace, &arguments, bound),
+            Some("list") => queries::sessions(stores, &arguments, bound),
             Some("replay") => {
                 let candidate = Candidate::Policy(checked.ok_or_else(|| need("yml"))??.policy);
                 queries::replay_session(
-                    workspace,
+                    stores,
                     queries::selection(&arguments, bound)?,
                     arguments.get("session_id").ok_or_else(|| need("session_id"))?,
                     candidate,
@@ -182,11 +177,10 @@ impl ServerHandler for Tools {
             .ok_or_else(|| ErrorData::invalid_params("there is no such tool", None))?;
         let token =
             context.extensions.get::<axum::http::request::Parts>().and_then(|head| head.extensions.get::<Token>());
-        let (workspace, bound) =
-            (self.workspace.clone(), token.map_or(self.tenant.clone(), |token| token.tenant.clone()));
+        let (stores, bound) = (self.stores.clone(), token.map_or(self.tenant.clone(), |token| token.tenant.clone()));
         let sees_causes = token.map_or(self.tenant.is_none(), Token::is_operator);
         let called = tokio::task::spawn_blocking(move || {
-            call(&workspace, bound.as_ref(), &tool, request.arguments.unwrap_or_default())
+            call(&stores, bound.as_ref(), &tool, request.arguments.unwrap_or_default())
         })
         .await;
         Ok(CallToolResponse::Complete(

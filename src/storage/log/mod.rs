@@ -1,11 +1,13 @@
 //! The log: where submissions become events. SQLite and Kafka stand behind one interface.
 
+mod event_log;
 pub mod kafka;
 pub mod memory;
 pub mod sqlite;
 mod state_store;
 
 pub use crate::compat::types::storage_log::*;
+pub(crate) use event_log::{EventLog, LogLimits, POLL_EVENTS_MAX, Subscription};
 pub use state_store::{HOLD_GRACE, Head, IdempotencyRecord, RETRY_HORIZON, StateStore, TenantStore};
 pub(crate) use state_store::{RETRY_MILLIS, is_past_retry_horizon};
 
@@ -23,6 +25,7 @@ use std::collections::{BTreeMap, VecDeque};
 /// from the front of the queue, and is called again while some are left.
 pub type Sequencer<'a> = dyn Fn(&mut dyn StateStore, &mut VecDeque<Submission>) -> Result<Vec<Answer>> + 'a;
 
+/// What SQLite and Kafka each provide. Jobs use `EventLog`, which joins this to a chainer and an archive.
 pub trait Log: Send + Sync {
     /// Hands submissions to the chainer in order, and gives their answers once their events are durable. After an
     /// error, any of them may or may not have been recorded.

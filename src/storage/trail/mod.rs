@@ -9,7 +9,7 @@ pub use parallel::Flow;
 
 use super::{
     archive::Archive,
-    log::{Log, Tail},
+    log::{EventLog, Log, Tail},
 };
 use crate::domain::{
     Error, Result, Tenant,
@@ -74,12 +74,11 @@ impl Trail {
     /// With `only`, the tail of other tenants may be left out.
     pub fn open(log: &dyn Log, archive: &Archive, only: Option<&Tenant>) -> Result<Self> {
         // The tail comes first: whatever leaves it afterwards is in the archive by then.
-        Ok(Self {
-            tail: log.tail(archive, only)?,
-            archive: archive.clone(),
-            starts: BTreeMap::new(),
-            whole_after: BTreeMap::new(),
-        })
+        Ok(Self { tail: log.tail(archive, only)?, ..Self::of_archive(archive.clone()) })
+    }
+
+    pub(crate) fn of_log(log: &dyn EventLog, archive: &Archive, only: Option<&Tenant>) -> Result<Self> {
+        Ok(Self { tail: log.tail(only)?, ..Self::of_archive(archive.clone()) })
     }
 
     pub fn of_archive(archive: Archive) -> Self {

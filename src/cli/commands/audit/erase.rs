@@ -2,7 +2,7 @@
 
 use crate::cli::{
     args::{self, Filters, Global, Who},
-    output::{self, Bar},
+    output,
 };
 use crate::domain::{
     Error, Result,
@@ -10,7 +10,7 @@ use crate::domain::{
     text::counted,
     time::{Span, Time},
 };
-use crate::jobs::{integrity::erase, query::audit};
+use crate::jobs::{integrity::erase, pipeline::archiver::Archiver, query::audit};
 use serde_json::json;
 
 const COPIES: &str = "An incremental export holds these inputs until its next run. A one-off export, a bundle or a backup holds them until you delete it.";
@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<()> {
-    let (workspace, mut selection) = (global.workspace()?, args.filters.selection()?);
+    let (stores, mut selection) = (global.stores()?, args.filters.selection()?);
     let by_age = !selection.is_narrow() && args.event.is_none();
     selection.until = selection.until.or(args.before);
     match args.before.or(selection.until.filter(|_| by_age)) {
@@ -52,7 +52,7 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         }
         None => {}
     }
-    let trail = workspace.trail()?;
+    let trail = stores.trail()?;
     let event =
         args.event.as_deref().map(|name| audit::find_one(&trail, selection.tenant.as_ref(), name)).transpose()?;
     selection.tenant = event.as_ref().map(|event| event.tenant.clone()).or(selection.tenant);
@@ -71,11 +71,10 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         (true, false) => return Err(Error::input(format!("this would erase {what} for good; give --yes to go on"))),
         (false, _) => {}
     }
-    let records = erase::record(&workspace, &plan, &args.reason, &args.who.person())?;
-    // It also finishes an erasure that was recorded and then cut short.
-    workspace.archive_even_unsigned(&Bar::new("erasing", None))?;
-    workspace.finish_erasures(selection.tenant.as_ref())?;
-    let store = &workspace.archive.store;
+    let records = erase::record(&stores, &plan, &args.reason, &args.who.person())?;
+    // It also finishes an erasure that was recorded and then cut Archiver::new(&short.workspace).archive_even_unsigned(&Bar::new("erasing", None))?;
+    Archiver::new(&stores).finish_erasures(selection.tenant.as_ref())?;
+    let store = &stores.archive.store;
     if store.keeps_versions() {
         let warning = format!(
             "{} keeps old versions of its objects, and those still hold the inputs; delete the noncurrent versions under events/, or let a lifecycle rule expire them",

@@ -158,8 +158,8 @@ fn list(global: &Global, args: &Args) -> Result<Vec<Event>> {
 }
 
 fn follow(global: &Global, args: &Args) -> Result<()> {
-    let (workspace, selection) = (global.workspace()?, args.filters.selection()?);
-    let mut follower = Follower::start(&workspace)?;
+    let (stores, selection) = (global.stores()?, args.filters.selection()?);
+    let mut follower = Follower::start(&stores)?;
     let shown = list(global, args)?;
     loop {
         output::flush()?;

@@ -9,7 +9,7 @@ use crate::cli::{
 use crate::domain::{Error, Result, Tenant};
 use crate::encoding::checkpoint::{Checkpoint, Proof, PublicKey};
 use crate::jobs::{
-    Settings, Workspace,
+    Settings, Stores,
     integrity::{
         checkpoints,
         verify::{self, Anchors},
@@ -128,25 +128,22 @@ pub struct Sign {
 }
 
 pub fn sign(global: &Global, args: Sign) -> Result<()> {
-    let workspace = global.workspace()?;
-    // What a checkpoint in the archive covers must be in the archive too.
-    workspace.archive_all(&())?;
-    let trail = Trail::of_archive(workspace.archive.clone());
+    let stores = global.stores()?;
+    // What a checkpoint in the archive covers must be in the archive Archiver::new(&too.workspace).archive_all(&())?;
+    let trail = Trail::of_archive(stores.archive.clone());
     let tenants = Selection { tenant: args.tenant, ..Selection::default() }.tenants(&trail)?;
     if tenants.is_empty() {
         return Err(Error::not_found(
             "nothing is recorded, so there is nothing to sign; check --data, --kafka and --archive",
         ));
     }
-    let signed = tenants
-        .iter()
-        .map(|tenant| checkpoints::publish(&trail, &workspace.keys, tenant))
-        .collect::<Result<Vec<_>>>()?;
+    let signed =
+        tenants.iter().map(|tenant| checkpoints::publish(&trail, &stores.keys, tenant)).collect::<Result<Vec<_>>>()?;
     let listed: Vec<_> = signed
         .iter()
         .map(|each| json!({"tenant": each.tenant, "size": each.size, "root": each.root, "note": each.note}))
         .collect();
-    let value = json!({"public_key": workspace.keys.signing_key()?.public().to_string(), "checkpoints": listed});
+    let value = json!({"public_key": stores.keys.signing_key()?.public().to_string(), "checkpoints": listed});
     output::write_text(
         args.out.as_deref(),
         &if global.json { format!("{value}\n") } else { signed.into_iter().map(|each| each.note).collect() },
@@ -168,11 +165,11 @@ pub struct Prove {
 }
 
 pub fn prove(global: &Global, args: Prove) -> Result<()> {
-    let workspace = global.workspace()?;
-    let trail = workspace.trail()?;
+    let stores = global.stores()?;
+    let trail = stores.trail()?;
     let event = audit::find_one(&trail, args.tenant.as_ref(), &args.id)?;
     let checkpoint = match &args.checkpoint {
-        None => checkpoints::sign(&trail, &workspace.keys, &event.tenant)?,
+        None => checkpoints::sign(&trail, &stores.keys, &event.tenant)?,
         Some(path) => {
             let own = read_checkpoints(path)?
                 .into_iter()
@@ -194,7 +191,7 @@ fn current_key(global: &Global, keys: &Keys) -> Result<PublicKey> {
     if keys.has_signing_key() {
         return Ok(keys.signing_key()?.public());
     }
-    let local = Workspace::open(Settings { kafka: None, ..global.settings() })?;
+    let local = Stores::open(Settings { kafka: None, ..global.settings() })?;
     Ok(checkpoints::signing_key(&local.archive, keys)?.public())
 }
 

@@ -12,8 +12,9 @@ use crate::domain::{
     text::counted,
 };
 use crate::jobs::{
-    Workspace,
-    policies::{self, Expected, PolicyFile},
+    Stores,
+    decide::gate::Gate,
+    policies::{self, Expected, Policies, PolicyFile},
     replay::{Assessment, PolicyChange},
 };
 use serde_json::json;
@@ -53,23 +54,24 @@ pub struct Terms {
 pub fn file(global: &Global, path: &Path, how: &How) -> Result<()> {
     let file = PolicyFile::load(path)?;
     file.warnings().iter().for_each(|warning| output::complain("warning", &warning.to_string()));
-    activate(global, &global.workspace()?, &path.display().to_string(), &file.policy, how, |draft| {
+    activate(global, &global.stores()?, &path.display().to_string(), &file.policy, how, |draft| {
         draft.put_detail("source", file.source())
     })
 }
 
 pub fn rollback(global: &Global, hash: &str, how: &How) -> Result<()> {
-    let workspace = global.workspace()?;
-    let policy = workspace.compiled.of(&policies::resolve(&workspace.trail()?, hash)?)?;
-    activate(global, &workspace, "the earlier version", &policy, how, |draft| draft.put_detail("rollback", true))
+    let stores = global.stores()?;
+    let policy = stores.compiled.of(&policies::resolve(&stores.trail()?, hash)?)?;
+    activate(global, &stores, "the earlier version", &policy, how, |draft| draft.put_detail("rollback", true))
 }
 
 pub fn unset(global: &Global, tenant: &Tenant, terms: &Terms) -> Result<()> {
-    let workspace = global.workspace()?;
-    let default = workspace.policy(&Tenant::defaults())?;
-    let change = PolicyChange { workspace: &workspace, tenant: Some(tenant), policy: &default };
+    let stores = global.stores()?;
+    let default = Gate::new(&stores).policy(&Tenant::defaults())?;
+    let change = PolicyChange { stores: &stores, tenant: Some(tenant), policy: &default };
     let Some(review) = review(global, &change, "the default policy", terms)? else { return Ok(()) };
-    let event = workspace.inherit_noting(tenant, &terms.who.person(), false, |draft| review.note(terms, draft))?;
+    let event =
+        Policies::new(&stores).inherit_noting(tenant, &terms.who.person(), false, |draft| review.note(terms, draft))?;
     let hash = event.policy_hash.as_deref().unwrap_or_default();
     let value = json!({"policy_hash": hash, "tenant": tenant, "event_id": event.id, "replay": review.replay()});
     output::tell(global.json, &value, || format!("{tenant} follows the default policy again, now {hash:.12}."))
@@ -77,17 +79,17 @@ pub fn unset(global: &Global, tenant: &Tenant, terms: &Terms) -> Result<()> {
 
 fn activate(
     global: &Global,
-    workspace: &Workspace,
+    stores: &Stores,
     name: &str,
     policy: &Arc<Policy>,
     how: &How,
     note: impl FnOnce(&mut Event),
 ) -> Result<()> {
     let tenant = how.tenant.as_ref();
-    let Some(review) = review(global, &PolicyChange { workspace, tenant, policy }, name, &how.terms)? else {
+    let Some(review) = review(global, &PolicyChange { stores, tenant, policy }, name, &how.terms)? else {
         return Ok(());
     };
-    let event = workspace.activate(tenant, policy, &how.terms.who.person(), |draft| {
+    let event = Policies::new(&stores).activate(tenant, policy, &how.terms.who.person(), |draft| {
         review.note(&how.terms, draft);
         note(draft);
     })?;

@@ -22,7 +22,7 @@ use serde_json::json;
 use std::sync::Arc;
 
 pub fn version(global: &Global, tenant: Option<Tenant>, at: Option<Time>) -> Result<()> {
-    let trail = global.workspace()?.trail()?;
+    let trail = global.stores()?.trail()?;
     let mut version = policies::in_force(&trail, tenant.as_ref().unwrap_or(&Tenant::defaults()), at)?;
     // History can be older than the default policy's activation; the tenants that took it over then know.
     for other in if tenant.is_none() && version.is_none() { trail.tenants()? } else { Vec::new() } {

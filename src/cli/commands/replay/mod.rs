@@ -15,8 +15,9 @@ use crate::domain::{
     text,
 };
 use crate::jobs::{
-    PolicyCache, Workspace,
-    policies::{self, sweep},
+    PolicyCache, Stores,
+    decide::gate::Gate,
+    policies::{self, Policies, sweep},
     query::selection::Selection,
     replay::{Against, Assessment, Baseline, Candidate, Line, Replay, Sink, check_lines},
     transfer::extract::Extract,
@@ -104,9 +105,9 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         return replay(global, &args, &extract.trail, &selection, &candidates, &baseline);
     }
     let folder = PrivateFolder::new()?;
-    let workspace = Workspace::embedded(folder.path())?;
-    workspace.activate(None, &Policy::from_document(UNGATED)?, &Person::default(), |_| {})?;
-    let (summary, _) = ingest::load(&workspace, &[path.to_owned()], &args.source.options(), true)?;
+    let stores = Stores::embedded(folder.path())?;
+    Policies::new(&stores).activate(None, &Policy::from_document(UNGATED)?, &Person::default(), |_| {})?;
+    let (summary, _) = ingest::load(&stores, &[path.to_owned()], &args.source.options(), true)?;
     if summary.read == 0 {
         return Err(Error::input(format!(
             "{} is empty; give an export, proposals or another tool's history",
@@ -116,14 +117,14 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     // The file says nothing of our policies, so the one in force is that of --data or --kafka.
     let configured = OnceCell::new();
     let in_force = |tenant: &Tenant| {
-        let workspace = configured.get_or_init(|| global.workspace()).as_ref().map_err(Error::clone)?;
-        let policy = workspace.policy(tenant)?;
+        let stores = configured.get_or_init(|| global.stores()).as_ref().map_err(Error::clone)?;
+        let policy = Gate::new(&stores).policy(tenant)?;
         if policy.document == policy::EMPTY {
             return Err(Error::not_found(format!("no policy is in force for {tenant}; check --data and --kafka")));
         }
         Ok(policy)
     };
-    let trail = workspace.trail()?;
+    let trail = stores.trail()?;
     let baseline =
         Baseline { against: against(global, &args, &trail, !args.fail_on.is_empty())?, in_force: Some(&in_force) };
     let exit = replay(global, &args, &trail, &selection, &candidates, &baseline)?;
@@ -181,7 +182,7 @@ fn candidates(global: &Global, args: &Args) -> Result<Vec<(String, Candidate)>> 
     let policy = match &named[..] {
         [(_, Candidate::Policy(policy))] => policy.clone(),
         [] | [(_, Candidate::Current)] => {
-            global.workspace()?.policy(&args.filters.range.tenant.clone().unwrap_or_else(Tenant::defaults))?
+            Gate::new(&global.stores()?).policy(&args.filters.range.tenant.clone().unwrap_or_else(Tenant::defaults))?
         }
         _ => return Err(Error::input("--sweep varies one policy; give --policy once")),
     };

@@ -83,7 +83,7 @@ pub(super) fn run(global: &Global, args: &super::Args, place: &str) -> Result<Ex
             Ok(reports)
         });
     };
-    let trail = global.workspace()?.trail()?;
+    let trail = global.stores()?.trail()?;
     let is_new =
         plan.run(&Replay { trail: &trail, selection: &selection, every_line: false, progress: &() }, &place, shard)?;
     output::tell(global.json, &json!({"shard": shard, "stored": is_new}), || {

@@ -3,7 +3,7 @@
 mod cluster;
 
 use crate::domain::{Error, Result, named_enum, text::counted};
-use crate::jobs::{Backend, Settings, Workspace, integrity::checkpoints};
+use crate::jobs::{Backend, Settings, Stores, integrity::checkpoints};
 use crate::storage::{
     archive::{Archive, Store},
     keys::{self, Keys},
@@ -61,7 +61,7 @@ impl Check {
 }
 
 pub fn examine(settings: &Settings) -> Result<Vec<Check>> {
-    let local = Workspace::open(Settings { kafka: None, ..settings.clone() })?;
+    let local = Stores::open(Settings { kafka: None, ..settings.clone() })?;
     let mut checks = match (&settings.kafka, &local.backend) {
         (Some(address), _) => cluster::examine(address, &local.archive),
         (_, Backend::Embedded(log)) if log.exists() => {

@@ -2,6 +2,8 @@
 
 mod erasure;
 pub mod merge;
+pub(crate) mod on_kafka;
+pub(crate) mod on_sqlite;
 pub mod service;
 pub mod worker;
 
@@ -14,9 +16,11 @@ use crate::encoding::{
     chain::{self, Tip},
     parquet,
 };
-use crate::jobs::{Progress, Workspace, integrity::checkpoints};
+use crate::jobs::{Progress, Stores, integrity::checkpoints};
 use crate::storage::{
     archive::{Archive, TRIES_MAX},
+    keys::Keys,
+    log::EventLog,
     metrics,
     trail::{Query, Trail},
 };
@@ -25,7 +29,18 @@ use std::{collections::BTreeMap, time::Duration};
 /// The most that is held in memory for one file, and so the most that one file holds.
 pub const FILE_BYTES_MAX: usize = 96 << 20;
 
-impl Workspace {
+/// Archives on request, whichever log it is.
+pub struct Archiver<'a> {
+    log: &'a dyn EventLog,
+    archive: &'a Archive,
+    keys: &'a Keys,
+}
+
+impl<'a> Archiver<'a> {
+    pub fn new(stores: &'a Stores) -> Self {
+        Self { log: &*stores.event_log, archive: &stores.archive, keys: &stores.keys }
+    }
+
     /// Archives all that is recorded, carries out erasures, and signs checkpoints. Gives how many events were waiting.
     pub fn archive_all(&self, progress: &dyn Progress) -> Result<u64> {
         let (tips, count, failures) = self.archive_tail(progress)?;
@@ -41,7 +56,7 @@ impl Workspace {
 
     fn archive_and_sign(&self, progress: &dyn Progress) -> Result<(u64, Vec<Error>)> {
         let (tips, count, mut failures) = self.archive_tail(progress)?;
-        if !tips.is_empty() && checkpoints::can_sign(&self.archive, &self.keys)? {
+        if !tips.is_empty() && checkpoints::can_sign(self.archive, self.keys)? {
             failures.extend(self.sign(&tips));
         }
         Ok((count, failures))
@@ -50,7 +65,7 @@ impl Workspace {
     /// Publishes a checkpoint of each chain, and gives the failures.
     fn sign(&self, tips: &BTreeMap<Tenant, Tip>) -> Vec<Error> {
         let trail = Trail::of_archive(self.archive.clone());
-        tips.keys().filter_map(|tenant| checkpoints::publish(&trail, &self.keys, tenant).err()).collect()
+        tips.keys().filter_map(|tenant| checkpoints::publish(&trail, self.keys, tenant).err()).collect()
     }
 
     /// Removes from the archive every input whose erasure the chains record, as after a file was restored from a backup.
@@ -58,21 +73,20 @@ impl Workspace {
     pub(crate) fn finish_erasures(&self, only: Option<&Tenant>) -> Result<()> {
         let mut result = Ok(());
         for tenant in self.archive.tenants()?.iter().filter(|tenant| only.is_none_or(|only| only == *tenant)) {
-            result = result.and(erasure::finish_recorded(&self.archive, tenant));
+            result = result.and(erasure::finish_recorded(self.archive, tenant));
         }
         result
     }
 
     /// A chain that cannot be archived does not hold the others back; its error is given beside their tips.
     pub(crate) fn archive_tail(&self, progress: &dyn Progress) -> Result<(BTreeMap<Tenant, Tip>, u64, Vec<Error>)> {
-        let (tail, mut tips, mut count, mut failures) =
-            (self.log().tail(&self.archive, None)?, BTreeMap::new(), 0, Vec::new());
+        let (tail, mut tips, mut count, mut failures) = (self.log.tail(None)?, BTreeMap::new(), 0, Vec::new());
         for tenant in tail.tips.keys() {
             let (mut run, mut estimated_bytes) = (Vec::new(), 0);
             let mut flush = |run: Vec<Event>| {
                 let length = run.len() as u64;
                 if length > 0 {
-                    tips.insert(tenant.clone(), append(&self.archive, tenant, Tip::default(), run)?);
+                    tips.insert(tenant.clone(), append(self.archive, tenant, Tip::default(), run)?);
                     count += length;
                 }
                 progress.advance(length)

@@ -8,7 +8,7 @@ use crate::domain::{
     submission::{prepare, refusal},
 };
 use crate::encoding::avro::{MAGIC, Record, request_as_json};
-use crate::jobs::Workspace;
+use crate::jobs::{Stores, decide::gate::Gate};
 use crate::storage::{
     Shutdown,
     log::kafka::{BorrowedMessage, Kafka, Message, Topic, UnreadableBatch, Writer, group, header},
@@ -27,15 +27,15 @@ const CORRELATION_BYTES_MAX: usize = 1024;
 /// A topic that is made again gets a new id, and its offsets start over.
 const TOPIC_ID_AGE_MAX: Duration = Duration::from_secs(30);
 
-pub fn run(workspace: &Workspace, kafka: &Kafka, shutdown: &Shutdown) -> Result<()> {
-    workspace.request_key()?;
+pub fn run(stores: &Stores, kafka: &Kafka, shutdown: &Shutdown) -> Result<()> {
+    Gate::new(&stores).request_key()?;
     threads::keep_running("the evaluator", shutdown, || {
         let (member, writer, decisions) = (
             group::Member::of_requests(kafka)?,
             Writer::gapless(&kafka.address)?,
             kafka.address.topic(Topic::Decisions),
         );
-        let mut evaluator = Evaluator { workspace, kafka, sources: BTreeMap::new() };
+        let mut evaluator = Evaluator { stores, gate: Gate::new(stores), kafka, sources: BTreeMap::new() };
         let mut throttle = Throttle::new(kafka);
         let send = |submission: &Submission| {
             let tenant = &submission.draft.tenant;
@@ -74,7 +74,8 @@ pub fn run(workspace: &Workspace, kafka: &Kafka, shutdown: &Shutdown) -> Result<
 }
 
 struct Evaluator<'a> {
-    workspace: &'a Workspace,
+    stores: &'a Stores,
+    gate: Gate,
     kafka: &'a Kafka,
     sources: BTreeMap<String, Source>,
 }
@@ -136,7 +137,7 @@ impl Evaluator<'_> {
         Submission {
             origin: Some(origin),
             wants_event: false,
-            known_tenant_only: self.workspace.settings.refuse_unknown_tenants,
+            known_tenant_only: self.stores.settings.refuse_unknown_tenants,
             ..submission
         }
     }
@@ -159,16 +160,16 @@ impl Evaluator<'_> {
         });
         let submission = match parsed {
             Ok(proposal) => {
-                prepare(&*self.workspace.policy(&proposal.0.tenant)?, proposal, &self.workspace.request_key()?, now())
+                prepare(&*self.gate.policy(&proposal.0.tenant)?, proposal, &self.gate.request_key()?, now())
             }
             Err(cause) => {
                 // Nothing can be masked in a record that cannot be read, so it is kept only if nothing has to be.
-                self.workspace.log().policy(&Tenant::defaults())?;
+                self.gate.policy(&Tenant::defaults())?;
                 let policies = self
                     .kafka
                     .documents()?
                     .iter()
-                    .map(|document| self.workspace.compiled.of(document))
+                    .map(|document| self.stores.compiled.of(document))
                     .collect::<Result<Vec<_>>>()?;
                 if !policies.iter().any(|policy| policy.record.withholds()) {
                     origin.record = payload[..payload.len().min(proposal::BYTES_MAX)].to_vec();

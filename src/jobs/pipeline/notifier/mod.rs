@@ -9,7 +9,7 @@ use crate::domain::{
     event::{Column, Event, Kind, Row, Seq},
     time::{Span, Time},
 };
-use crate::jobs::{Workspace, query::follow::Follower};
+use crate::jobs::{Stores, decide::approvals::Approvals, query::follow::Follower};
 use crate::storage::{
     Shutdown, files, now,
     post::{Mailer, Webhook},
@@ -66,13 +66,13 @@ fn route(row: &impl Row) -> Option<Route> {
 
 impl Notifier {
     /// Delivers until asked to stop, backing off while a destination fails.
-    pub fn run(&self, workspace: &Workspace, shutdown: &Shutdown) {
+    pub fn run(&self, stores: &Stores, shutdown: &Shutdown) {
         keep_running("the notifier", shutdown, || {
-            let (mut follower, mut due, mut pause) = (Follower::start(workspace)?, Instant::now(), Duration::ZERO);
+            let (mut follower, mut due, mut pause) = (Follower::start(stores)?, Instant::now(), Duration::ZERO);
             while !shutdown.requested() {
                 let is_urgent = follower.poll()?.iter().any(|event| route(event) == Some(Route::Immediate));
                 if Instant::now() >= due || is_urgent {
-                    let round = self.deliver(workspace, false)?;
+                    let round = self.deliver(stores, false)?;
                     round.failures.iter().for_each(|failure| tracing::warn!("will try again: {failure}"));
                     pause = if round.failures.is_empty() {
                         Duration::ZERO
@@ -89,13 +89,13 @@ impl Notifier {
     }
 
     /// Sends all that is due; with `flush`, the digests too, whatever the schedule.
-    pub fn deliver(&self, workspace: &Workspace, flush: bool) -> Result<Round> {
-        let path = workspace.settings.data.join("notifier.json");
+    pub fn deliver(&self, stores: &Stores, flush: bool) -> Result<Round> {
+        let path = stores.settings.data.join("notifier.json");
         let _alone = files::lock(&path.with_extension("lock"))?;
         let stored = files::read_if_there(&path)?
             .map(|text| serde_json::from_str(&text).or_damaged(path.display()))
             .transpose()?;
-        let trail = workspace.trail()?;
+        let trail = stores.trail()?;
         let mut delivery = Delivery {
             notifier: self,
             trail: &trail,
@@ -110,7 +110,7 @@ impl Notifier {
                 delivery.round.failures.push(error.to_string());
             }
         }
-        match workspace.notice_expiries(&trail) {
+        match Approvals::new(&stores).notice_expiries(&trail) {
             Ok(expired) => delivery.round.expired = expired,
             Err(error) => delivery.round.failures.push(format!("expiries are not recorded: {error}")),
         }

@@ -188,6 +188,16 @@ impl Kafka {
         }
     }
 
+    /// Hands submissions to the chainer in order, and waits for their answers.
+    pub(crate) fn send_to_chainer(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
+        self.check_up()?;
+        let submitter = match &mut *lock(&self.submitter) {
+            Some(submitter) if !submitter.is_spent() => submitter.clone(),
+            other => other.insert(Arc::new(submit::Submitter::start(self)?)).clone(),
+        };
+        submitter.submit(self, batch)
+    }
+
     /// Every policy document now in force.
     pub fn documents(&self) -> Result<Vec<Arc<str>>> {
         self.config(|config| Ok(config.documents()))
@@ -196,12 +206,7 @@ impl Kafka {
 
 impl Log for Kafka {
     fn submit(&self, batch: Vec<Submission>, _: &Sequencer) -> Result<Vec<Answer>> {
-        self.check_up()?;
-        let submitter = match &mut *lock(&self.submitter) {
-            Some(submitter) if !submitter.is_spent() => submitter.clone(),
-            other => other.insert(Arc::new(submit::Submitter::start(self)?)).clone(),
-        };
-        submitter.submit(self, batch)
+        self.send_to_chainer(batch)
     }
 
     fn policy(&self, tenant: &Tenant) -> Result<Arc<str>> {

@@ -1,0 +1,164 @@
+//! The event log on SQLite, where the chainer runs in the caller's own process.
+
+use crate::domain::{
+    ErrorKind, Result, Tenant,
+    digest::RequestKey,
+    event::{Event, Seq},
+    message::{Answer, Submission},
+};
+use crate::jobs::{
+    PolicyCache,
+    pipeline::chainer::{
+        self, Chainer,
+        embedded::{Embedded, OnBackfill},
+    },
+};
+use crate::storage::{
+    archive::Archive,
+    lock,
+    log::{EventLog, Log, LogLimits, POLL_EVENTS_MAX, Subscription, Tail, sqlite::Sqlite},
+    metrics::{Answered, Asked, Readings},
+    trail::{Query, Trail},
+};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, OnceLock},
+};
+
+pub(super) struct EmbeddedLog {
+    sqlite: Arc<Sqlite>,
+    archive: Archive,
+    compiled: Arc<PolicyCache>,
+    request_key: OnceLock<RequestKey>,
+    is_prepared: Mutex<bool>,
+}
+
+impl EmbeddedLog {
+    pub fn new(sqlite: Arc<Sqlite>, archive: Archive, compiled: Arc<PolicyCache>) -> Self {
+        Self { sqlite, archive, compiled, request_key: OnceLock::new(), is_prepared: Mutex::new(false) }
+    }
+
+    fn trail_of(&self, only: Option<&Tenant>) -> Result<Trail> {
+        Trail::of_log(self, &self.archive, only)
+    }
+
+    fn run_chainer(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
+        self.prepare()?;
+        let chainer = Chainer { compiled: &self.compiled, key: self.request_key()? };
+        let trail = |tenant: &Tenant| self.trail_of(Some(tenant));
+        let asked: Vec<_> = batch.iter().map(Asked::of).collect();
+        let answers = Embedded { chainer, log: &self.sqlite, trail: &trail }.submit(batch, on_backfill)?;
+        let mut answered = Answered::default();
+        for (asked, answer) in asked.into_iter().zip(&answers) {
+            answered.add(asked, answer);
+        }
+        answered.committed();
+        Ok(answers)
+    }
+}
+
+impl EventLog for EmbeddedLog {
+    fn prepare(&self) -> Result<()> {
+        let mut is_prepared = lock(&self.is_prepared);
+        if !*is_prepared && !self.sqlite.exists() {
+            // Starting a chain anew beside an archive that has it would fork it.
+            let trail = Trail::of_archive(self.archive.clone());
+            self.sqlite.create(|state_store| chainer::rebuild(state_store, &trail, &self.compiled))?;
+        }
+        *is_prepared = true;
+        Ok(())
+    }
+
+    fn submit(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
+        self.run_chainer(batch, OnBackfill::Wait)
+    }
+
+    fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
+        self.run_chainer(batch, OnBackfill::Defer)
+    }
+
+    fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
+        self.sqlite.policy(tenant)
+    }
+
+    fn refresh_policies(&self) -> Result<()> {
+        self.sqlite.refresh()
+    }
+
+    fn request_key(&self) -> Result<RequestKey> {
+        if let Some(key) = self.request_key.get() {
+            return Ok(*key);
+        }
+        let key = self.sqlite.request_key()?;
+        Ok(*self.request_key.get_or_init(|| key))
+    }
+
+    fn tail(&self, only: Option<&Tenant>) -> Result<Tail> {
+        self.sqlite.tail(&self.archive, only)
+    }
+
+    fn subscribe(&self) -> Result<Box<dyn Subscription + '_>> {
+        let seen = self.tail(None)?.tips.into_iter().map(|(tenant, tip)| (tenant, tip.seq)).collect();
+        Ok(Box::new(Poller { log: self, seen }))
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        if self.sqlite.exists() { self.sqlite.check_ready() } else { Ok(()) }
+    }
+
+    fn status(&self, _: bool) -> Readings {
+        let mut readings = Readings { log_up: self.check_ready().is_ok(), ..Readings::default() };
+        if !self.sqlite.exists() {
+            return readings;
+        }
+        if let Ok(events) = self.sqlite.backlog() {
+            readings.lags.push(("archiver", "log.db".to_owned(), 0, events as i64));
+        }
+        if let Ok(oldest) = self.sqlite.oldest() {
+            readings.add_unarchived(0, oldest);
+        }
+        readings
+    }
+
+    fn writers_backlog(&self) -> Result<u64> {
+        self.sqlite.backlog()
+    }
+
+    fn limits(&self) -> LogLimits {
+        // SQLite has one writer.
+        LogLimits { batches_in_flight: 1, timeout: None }
+    }
+}
+
+/// Follows the chains by reading past the last event that it gave of each.
+struct Poller<'a> {
+    log: &'a EmbeddedLog,
+    seen: BTreeMap<Tenant, Seq>,
+}
+
+impl Subscription for Poller<'_> {
+    fn poll(&mut self) -> Result<Vec<Event>> {
+        let trail = self.log.trail_of(None)?;
+        let mut events = Vec::new();
+        for (tenant, tip) in &trail.tail.tips {
+            let seen = self.seen.entry(tenant.clone()).or_default();
+            if tip.seq <= *seen {
+                continue;
+            }
+            let query = Query::whole().seqs(*seen + 1, *seen + POLL_EVENTS_MAX as Seq);
+            match trail.pick(tenant, &query, |row| Event::from_row(row).ok()) {
+                Ok(new) => {
+                    *seen = new.last().map_or(*seen, |event| event.seq);
+                    events.extend(new);
+                }
+                // One damaged chain must not end the others' streams.
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    tracing::warn!(%tenant, "events up to #{} are not followed: {error}", tip.seq);
+                    *seen = tip.seq;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(events)
+    }
+}

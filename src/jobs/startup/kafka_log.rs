@@ -1,0 +1,168 @@
+//! The event log on Kafka, where the chainer is a service.
+
+use super::kafka_lag::Gauges;
+use crate::domain::{
+    Result, Tenant,
+    digest::RequestKey,
+    event::Event,
+    message::{Answer, Submission},
+};
+use crate::jobs::pipeline::chainer;
+use crate::storage::{
+    Shutdown,
+    archive::Archive,
+    lock,
+    log::{
+        EventLog, Log, LogLimits, POLL_EVENTS_MAX, Subscription, Tail,
+        kafka::{ArchiveOffset, Kafka, Message, Reader, Topic},
+    },
+    metrics::Readings,
+    threads,
+};
+use std::{
+    sync::{Arc, Mutex, OnceLock},
+    thread::JoinHandle,
+    time::Duration,
+};
+
+pub(super) struct KafkaLog {
+    kafka: Kafka,
+    archive: Archive,
+    may_stand_in: bool,
+    request_key: OnceLock<RequestKey>,
+    chainer: Mutex<ChainerState>,
+    gauges: Mutex<Gauges>,
+}
+
+enum ChainerState {
+    Unknown,
+    Elsewhere,
+    /// No chainer was running, so this process runs one until the log is dropped.
+    StandIn(Shutdown, JoinHandle<()>),
+}
+
+impl KafkaLog {
+    pub fn new(kafka: Kafka, archive: Archive, may_stand_in: bool) -> Self {
+        let chainer = Mutex::new(ChainerState::Unknown);
+        Self { kafka, archive, may_stand_in, request_key: OnceLock::new(), chainer, gauges: Mutex::default() }
+    }
+
+    fn stand_in(&self) -> Result<ChainerState> {
+        self.request_key()?;
+        tracing::info!("no chainer is running, so this command stands in for one");
+        let shutdown = Shutdown::default();
+        let kafka = self.kafka.clone();
+        let archive = self.archive.clone();
+        let chainers_shutdown = shutdown.clone();
+        let thread = threads::spawn("chainer", move || {
+            if let Err(error) = chainer::service::run(&kafka, &archive, &chainers_shutdown) {
+                tracing::error!("{error}");
+            }
+        });
+        Ok(ChainerState::StandIn(shutdown, thread))
+    }
+}
+
+impl EventLog for KafkaLog {
+    fn prepare(&self) -> Result<()> {
+        let mut chainer = lock(&self.chainer);
+        if matches!(*chainer, ChainerState::Unknown) {
+            // While the group's coordinator moves, nobody can tell. That is no reason to fail, nor to stand in.
+            let is_needed = self.may_stand_in && self.kafka.is_running("chainer") == Ok(false);
+            *chainer = if is_needed { self.stand_in()? } else { ChainerState::Elsewhere };
+        }
+        Ok(())
+    }
+
+    fn submit(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
+        self.prepare()?;
+        // Reading the key shows that the topics are set up, and that their partition count is still the same.
+        self.request_key()?;
+        self.kafka.send_to_chainer(batch)
+    }
+
+    fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
+        self.kafka.policy(tenant)
+    }
+
+    fn refresh_policies(&self) -> Result<()> {
+        self.kafka.refresh()
+    }
+
+    fn request_key(&self) -> Result<RequestKey> {
+        if let Some(key) = self.request_key.get() {
+            return Ok(*key);
+        }
+        let key = self.kafka.request_key()?;
+        Ok(*self.request_key.get_or_init(|| key))
+    }
+
+    fn tail(&self, only: Option<&Tenant>) -> Result<Tail> {
+        self.kafka.tail(&self.archive, only)
+    }
+
+    fn subscribe(&self) -> Result<Box<dyn Subscription + '_>> {
+        let mut readers = Vec::new();
+        for partition in 0..self.kafka.partitions {
+            let (_, end) = self.kafka.offsets(Topic::Audit, partition)?;
+            readers.push(self.kafka.reader("reader", Topic::Audit, partition, end)?);
+        }
+        Ok(Box::new(AuditReaders(readers)))
+    }
+
+    fn start_monitoring(&self) {
+        self.kafka.watch();
+    }
+
+    fn check_ready(&self) -> Result<()> {
+        self.kafka.check_up()
+    }
+
+    fn status(&self, may_read_events: bool) -> Readings {
+        let mut readings = Readings { log_up: self.check_ready().is_ok(), ..Readings::default() };
+        if readings.log_up {
+            lock(&self.gauges).read(&self.kafka, may_read_events, &mut readings);
+        }
+        readings
+    }
+
+    fn writers_backlog(&self) -> Result<u64> {
+        Ok(0)
+    }
+
+    fn limits(&self) -> LogLimits {
+        // A batch spends its time waiting, so several can be under way.
+        LogLimits { batches_in_flight: 4, timeout: Some(self.kafka.address.timeout) }
+    }
+}
+
+impl Drop for KafkaLog {
+    fn drop(&mut self) {
+        if let ChainerState::StandIn(shutdown, thread) =
+            std::mem::replace(&mut *lock(&self.chainer), ChainerState::Unknown)
+        {
+            shutdown.request();
+            drop(thread.join());
+        }
+    }
+}
+
+/// One reader for each partition of the audit topic.
+struct AuditReaders(Vec<Reader>);
+
+impl Subscription for AuditReaders {
+    fn poll(&mut self) -> Result<Vec<Event>> {
+        let mut events = Vec::new();
+        for reader in &mut self.0 {
+            for _ in 0..POLL_EVENTS_MAX {
+                match reader.poll(Duration::ZERO, |message| ArchiveOffset::event_in(message.payload()))? {
+                    Some(Ok(event)) => events.push(event),
+                    // The archiver reports a record that cannot be read.
+                    Some(Err(_)) => {}
+                    None => break,
+                }
+            }
+        }
+        Ok(events)
+    }
+}

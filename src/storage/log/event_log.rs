@@ -1,0 +1,70 @@
+//! The log as jobs see it, whether SQLite or Kafka is behind it.
+
+use super::Tail;
+use crate::domain::{
+    Result, Tenant,
+    digest::RequestKey,
+    event::Event,
+    message::{Answer, Submission},
+};
+use crate::storage::metrics::Readings;
+use std::{sync::Arc, time::Duration};
+
+pub(crate) trait EventLog: Send + Sync {
+    /// Makes sure that there is a chainer to hand work to. Until then nothing is opened for writing.
+    fn prepare(&self) -> Result<()>;
+
+    /// Hands submissions to the chainer in order, and gives their answers once their events are durable. After an
+    /// error, any of them may or may not have been recorded.
+    fn submit(&self, batch: Vec<Submission>) -> Result<Vec<Answer>>;
+
+    /// `submit`, but it may answer `retry` where one tenant's backfill would hold up the rest of the batch.
+    fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
+        self.submit(batch)
+    }
+
+    /// The document that the tenant's next proposal is likely to be decided under. The chainer has the last word.
+    fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>>;
+
+    /// Makes `active_policy` see every change that has been answered so far.
+    fn refresh_policies(&self) -> Result<()>;
+
+    fn request_key(&self) -> Result<RequestKey>;
+
+    /// What is recorded but may not be archived yet. With `only`, other tenants may be left out.
+    fn tail(&self, only: Option<&Tenant>) -> Result<Tail>;
+
+    /// Follows every chain from its present end.
+    fn subscribe(&self) -> Result<Box<dyn Subscription + '_>>;
+
+    /// Starts whatever `check_ready` and `status` need in a process that runs for long.
+    fn start_monitoring(&self) {}
+
+    /// Fails if a decision could not be recorded now.
+    fn check_ready(&self) -> Result<()>;
+
+    /// Whether the log answers, and how far each stage is behind. The age of the oldest unarchived event is read only
+    /// if this account `may_read_events`.
+    fn status(&self, may_read_events: bool) -> Readings;
+
+    /// How many events wait for a writer to archive them. It is zero where that is the work of a separate service.
+    fn writers_backlog(&self) -> Result<u64>;
+
+    fn limits(&self) -> LogLimits;
+}
+
+pub(crate) trait Subscription: Send + Sync {
+    /// The events that are new, each chain's in order. It does not wait, and may repeat an event.
+    fn poll(&mut self) -> Result<Vec<Event>>;
+}
+
+/// The most events that one poll gives of a chain or a partition.
+pub(crate) const POLL_EVENTS_MAX: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct LogLimits {
+    /// How many batches one process should have under way at once.
+    pub batches_in_flight: usize,
+    /// How long a submission waits for its answer, if that is limited.
+    pub timeout: Option<Duration>,
+}
