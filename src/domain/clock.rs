@@ -42,7 +42,7 @@ impl Clocks {
     fn wrong(&self, writer: Time, direction: &str) -> Error {
         let seconds = writer.0.abs_diff(self.reference.0) / 1000;
         Error::failed(format!(
-            "the writer's clock says {writer}, which is {seconds} s {direction} the log's clock, and {} s are allowed; nothing may go ahead until the wrong one is set. On one machine whose time was corrected on purpose, delete the file `clock` in the data folder",
+            "the writer's clock says {writer}, which is {seconds} s {direction} the log's clock, and {} s are allowed; nothing may go ahead until the wrong one is set. If the log is the embedded one and the time was corrected on purpose, delete the file `clock` in the data folder",
             SKEW_MAX / 1000
         ))
     }

@@ -37,6 +37,9 @@ pub(crate) fn between(old: &Policy, new: &Policy) -> Vec<Weakening> {
     let new_rules = written(new);
     let mut found = settings(old, new);
     for before in old_rules.iter().filter(|before| before.rule.outcome > Outcome::Allow && !before.rule.observe) {
+        if always_gets_more_than(new, before.rule.outcome) {
+            continue;
+        }
         let (change, why) = match namesake(&new_rules, before) {
             Some(after) => (Loss::Weakened, after.weaker_than(before).join("; ")),
             None => (Loss::Removed, format!("it gave `{}`", before.rule.outcome)),
@@ -59,6 +62,12 @@ pub(crate) fn between(old: &Policy, new: &Policy) -> Vec<Weakening> {
         }
     }
     found
+}
+
+/// Whether every action is blocked under the policy, or gets a stricter outcome than this one.
+fn always_gets_more_than(policy: &Policy, outcome: Outcome) -> bool {
+    let enforcing = policy.rules.iter().filter(|rule| !rule.observe).map(|rule| rule.outcome);
+    enforcing.chain([policy.default_outcome()]).all(|other| other == Outcome::Block || other > outcome)
 }
 
 fn written(policy: &Policy) -> Vec<Written<'_>> {
@@ -230,7 +239,7 @@ mod tests {
 
     #[test]
     fn settings_lists_and_exceptions_count_too() {
-        let listed = "'rules':[{'id':'r','outcome':'block','when':{'target':{'list':'l'}}}]";
+        let listed = "'default':'allow','rules':[{'id':'r','outcome':'block','when':{'target':{'list':'l'}}}]";
         let allowing =
             |action: &str| format!("'rules':[{{'id':'r','outcome':'allow','match':{{'action':'{action}'}}}}]");
         for (old, new, named) in [
@@ -238,9 +247,10 @@ mod tests {
             (format!("'lists':{{'l':['a']}},{listed}"), format!("'lists':{{'l':['a','b']}},{listed}"), vec![]),
             (allowing("db.read"), allowing("db.*"), vec!["r"]),
             (allowing("db.*"), allowing("db.read"), vec![]),
-            ("'rules':[{'id':'a','outcome':'block'}]".into(), "'rules':[{'id':'b','outcome':'block'}]".into(), vec![]),
+            ("'rules':[{'id':'a','outcome':'warn'}]".into(), "'rules':[{'id':'b','outcome':'warn'}]".into(), vec![]),
             ("'default':'block'".into(), "'default':'allow','mode':'observe'".into(), vec!["(mode)", "(default)"]),
             ("'ask_before_acting':['a','b']".into(), "'ask_before_acting':['a']".into(), vec!["ask_before_acting"]),
+            ("'default':'allow','ask_before_acting':['a']".into(), "'default':'block'".into(), vec![]),
             (
                 "'risk':{'keywords':{'drop':50},'threshold':40}".into(),
                 "'risk':{'keywords':{'drop':45},'threshold':41}".into(),

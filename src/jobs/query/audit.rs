@@ -20,7 +20,18 @@ pub fn each(
     trail: &Trail,
     selection: &Selection,
     after: &BTreeMap<Tenant, Seq>,
+    each: impl FnMut(Event) -> Flow,
+) -> Flow {
+    each_or_fault(trail, selection, after, each, Err)
+}
+
+/// `each`, where `on_fault` says whether to go on past an event of a whole range that fails its hashes.
+pub(crate) fn each_or_fault(
+    trail: &Trail,
+    selection: &Selection,
+    after: &BTreeMap<Tenant, Seq>,
     mut each: impl FnMut(Event) -> Flow,
+    mut on_fault: impl FnMut(Error) -> Result<()>,
 ) -> Flow {
     for tenant in selection.tenants(trail)? {
         let first = after.get(&tenant).map_or(1, |seq| seq + 1);
@@ -38,12 +49,12 @@ pub fn each(
             false => {
                 let mut checker = EvidenceChecker::new(trail, &tenant);
                 trail.rows(&tenant, &selection.query(Column::ALL).seqs(first, Seq::MAX), |row| {
-                    checker.check_link(row)?;
+                    checker.check_link(row).or_else(&mut on_fault)?;
                     if !selection.takes(row) {
                         return Ok(true);
                     }
                     let event = Event::from_row(row)?;
-                    checker.check(&event)?;
+                    checker.check(&event).or_else(&mut on_fault)?;
                     each(event)
                 })
             }

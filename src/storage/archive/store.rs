@@ -49,6 +49,12 @@ pub struct Object {
     version: Option<String>,
 }
 
+/// The version of an object that a conditional put may replace.
+pub(crate) struct Condition {
+    name: String,
+    expected: UpdateVersion,
+}
+
 /// Where a folder's puts are staged. Readers of Parquet pass over names with a leading dot.
 const STAGING: &str = ".staging";
 
@@ -265,15 +271,28 @@ impl Store {
 
     /// Replaces an object, unless it has changed since it was listed.
     pub fn replace(&self, object: &Object, bytes: impl Into<Bytes>) -> Result<bool> {
+        match self.condition(object)? {
+            Some(condition) => self.put_if(&condition, bytes),
+            None => Ok(false),
+        }
+    }
+
+    /// The condition that an object is still as it was listed; `None` if it is known to have changed.
+    pub(crate) fn condition(&self, object: &Object) -> Result<Option<Condition>> {
         let mut expected = UpdateVersion { e_tag: object.version.clone(), version: None };
         // Google's store takes the generation as the condition, and a listing does not give it.
         if let StoreBackend::Bucket(bucket) = &self.backend {
             match self.describe(bucket, &object.name)? {
                 Some(now) if now.e_tag == object.version => expected.version = now.version,
-                _ => return Ok(false),
+                _ => return Ok(None),
             }
         }
-        self.write(&object.name, bytes.into(), PutMode::Update(expected))
+        Ok(Some(Condition { name: object.name.clone(), expected }))
+    }
+
+    /// Sends a conditional put, and gives whether the store took it.
+    pub(crate) fn put_if(&self, condition: &Condition, bytes: impl Into<Bytes>) -> Result<bool> {
+        self.write(&condition.name, bytes.into(), PutMode::Update(condition.expected.clone()))
     }
 
     fn write(&self, name: &str, bytes: Bytes, mode: PutMode) -> Result<bool> {

@@ -143,6 +143,7 @@ fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> 
         }
         previewed => previewed?,
     };
+    terms.expect.iter().try_for_each(|expected| expected.check(&in_force))?;
     // A first policy takes nothing away from anyone.
     if in_force.document == policy::EMPTY {
         report.weakened_rules = Some(Vec::new());
@@ -151,7 +152,6 @@ fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> 
         show(name, &report)?;
     }
     if terms.dry_run {
-        terms.expect.iter().try_for_each(|expected| expected.check(&in_force))?;
         let value = json!({
             "policy_hash": change.policy.hash,
             "tenant": change.tenant.cloned().unwrap_or_else(Tenant::defaults),

@@ -105,7 +105,10 @@ fn probe(store: &Store) -> Result<Vec<Flaw>> {
                 "use a store whose listings are strongly consistent",
             )]);
         };
-        Ok(match (store.replace(&listed, "the third")?, store.replace(&listed, "and the fourth")?) {
+        // Both puts go to the store under one condition, so that it is the store that must refuse the second.
+        let condition = store.condition(&listed)?;
+        let put = |text: &'static str| condition.as_ref().map_or(Ok(false), |condition| store.put_if(condition, text));
+        Ok(match (put("the third")?, put("and the fourth")?) {
             (true, false) => Vec::new(),
             (true, true) => vec![failed(
                 "a conditional put replaced an object that had changed, so a merge could undo an erasure",

@@ -62,11 +62,24 @@ pub fn to_stream(
     progress: &dyn Progress,
 ) -> Result<u64> {
     let mut count = 0;
+    let mut has_warned = false;
+    // JSON Lines is what `verify` reads, so a broken trail can be taken away in that form to be examined.
+    let mut on_fault = |fault: Error| {
+        if format != Format::Jsonl {
+            return Err(fault);
+        }
+        if !std::mem::replace(&mut has_warned, true) {
+            tracing::warn!("the export holds an event that fails its hashes; `precedent audit verify` names it");
+        }
+        Ok(())
+    };
     let mut all = |each: &mut dyn FnMut(Event) -> Result<()>| {
-        audit::each(trail, selection, &BTreeMap::new(), |event| {
+        let counted = |event| {
             count += 1;
-            each(event).and_then(|()| progress.advance(1)).map(|()| true)
-        })
+            each(event)?;
+            progress.advance(1).map(|()| true)
+        };
+        audit::each_or_fault(trail, selection, &BTreeMap::new(), counted, &mut on_fault)
     };
     match format {
         Format::Delta => return Err(Error::input("a Delta table is a folder; name it with --out")),

@@ -82,7 +82,9 @@ fn fetch(
     address: &Address,
     topic: Option<&str>,
 ) -> Result<rdkafka::metadata::Metadata> {
-    probe.fetch_metadata(topic, address.timeout.min(Duration::from_secs(8))).map_err(|error| {
+    // The first question may have gone to the one broker that has just died.
+    let ask = || probe.fetch_metadata(topic, address.timeout.min(Duration::from_secs(8)) / 2);
+    ask().or_else(|_| ask()).map_err(|error| {
         // The reason, such as a refused connection or password, waits in the client's queue.
         (0..20).for_each(|_| drop(probe.poll(Duration::ZERO)));
         probe.context().explain(address, error)
