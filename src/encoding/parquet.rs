@@ -27,6 +27,7 @@ pub const INDEXED: [Column; 6] =
 
 /// The chain covers the rows. This checksum, of the whole file with itself zeroed, covers the indexes and footer too.
 const CHECKSUM_KEY: &str = "precedent.sha256";
+const REPLACES_KEY: &str = "precedent.replaces";
 pub const CREATED_BY: &str = "precedent version 1";
 
 fn compressed() -> WriterPropertiesBuilder {
@@ -41,13 +42,22 @@ pub fn writer<W: Write + Send>(out: W, like: &RecordBatch) -> Result<ArrowWriter
 }
 
 pub fn archive_file<R: Row>(events: &[R]) -> Result<Vec<u8>> {
-    let zeros = Digest::default().to_string();
+    write_archive_file(events, None)
+}
+
+/// A file of the same events whose bytes differ from those of every earlier version, which `replaces` tells apart.
+pub(crate) fn archive_file_anew<R: Row>(events: &[R], replaces: Digest) -> Result<Vec<u8>> {
+    write_archive_file(events, Some(KeyValue::new(REPLACES_KEY.to_owned(), replaces.to_string())))
+}
+
+fn write_archive_file<R: Row>(events: &[R], note: Option<KeyValue>) -> Result<Vec<u8>> {
+    let checksum = KeyValue::new(CHECKSUM_KEY.to_owned(), Digest::default().to_string());
     let mut properties = compressed()
         .set_created_by(CREATED_BY.to_owned())
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_statistics_truncate_length(Some(32))
         .set_offset_index_disabled(true)
-        .set_key_value_metadata(Some(vec![KeyValue::new(CHECKSUM_KEY.to_owned(), zeros.clone())]));
+        .set_key_value_metadata(Some(note.into_iter().chain([checksum]).collect()));
     for column in Column::ALL {
         let path = ColumnPath::from(column.name());
         let is_unique = column.name().ends_with("hash") && *column != Column::PolicyHash

@@ -43,8 +43,8 @@ def test_a_merge_overtakes_an_erasure(scene):
     scene.check()
 
 
-def test_what_a_killed_merge_puts_back_is_hidden_reported_and_erased_again(scene):
-    """A merge looks for erasures again after its write. This one is killed while the write is on its way."""
+def test_a_killed_merge_puts_nothing_back(scene):
+    """The merge is killed while its write is on its way, and that write lands after the erasure has ended."""
     archive_small_files(scene)
     with scene.behind_proxy("killed") as (gate, store):
         store.hold(WRITE_FILE)
@@ -58,6 +58,5 @@ def test_what_a_killed_merge_puts_back_is_hidden_reported_and_erased_again(scene
 
     private = scene.gate.events("--session", "private")
     assert private and not any(event.get("args") for event in private)
-    assert {cause for _, _, cause in breaks(scene.gate)} == {"payload-mismatch"}
-    scene.gate.run("archive")
+    assert not breaks(scene.gate)
     scene.check()

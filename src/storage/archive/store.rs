@@ -1,7 +1,7 @@
 //! Named objects in a folder or a bucket. A put that returns is durable; one that fails may still have landed.
 
 use super::cache::FileCache;
-use crate::domain::{Context, Error, Result};
+use crate::domain::{Context, Error, Result, digest::Digest};
 use crate::storage::{files, runtime};
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -47,6 +47,13 @@ pub struct Object {
     pub name: String,
     pub size: u64,
     version: Option<String>,
+}
+
+impl Object {
+    /// A digest of the name and the version.
+    pub(crate) fn fingerprint(&self) -> Digest {
+        Digest::of(format!("{}\n{}", self.name, self.version.as_deref().unwrap_or_default()))
+    }
 }
 
 /// The version of an object that a conditional put may replace.

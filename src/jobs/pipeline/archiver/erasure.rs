@@ -1,7 +1,8 @@
 //! Removes erased inputs from the archive's files.
 //!
-//! An eraser first adds to the chain's list of erased events, then lists the files and rewrites them. Whoever writes a
-//! file from older bytes, as a merge does, reads that list again afterwards. So one of the two always sees the other.
+//! An eraser first adds to the chain's list of erased events, then fences the merges under way, and then rewrites the
+//! files. A merge claims the file that it will replace before it reads that list. So either the merge has the erasure,
+//! or the eraser sees the claim and changes the file, and the merge's conditional put fails however late it lands.
 
 use crate::domain::{
     Error, Result, Tenant,
@@ -18,7 +19,31 @@ pub(super) fn carry_out(archive: &Archive, tenant: &Tenant, erased: &SeqRanges) 
         return Ok(());
     }
     archive.add_erased(tenant, erased)?;
+    fence_merges(archive, tenant)?;
     rewrite(archive, tenant, erased)
+}
+
+/// The name of the claim of a merge that will replace this version of a file.
+pub(super) fn merge_claim(tenant: &Tenant, file: &EventFile) -> String {
+    format!("{}/{:.32}", claims_folder(tenant), file.object.fingerprint())
+}
+
+fn claims_folder(tenant: &Tenant) -> String {
+    format!("merges/chain={tenant}")
+}
+
+/// Gives every claimed file a new version.
+fn fence_merges(archive: &Archive, tenant: &Tenant) -> Result<()> {
+    for claim in archive.store.list(&claims_folder(tenant))? {
+        archive.with_files(tenant, |files| {
+            let Some(file) = files.iter().find(|file| merge_claim(tenant, file) == claim.name) else { return Ok(()) };
+            let bytes = parquet::archive_file_anew(&archive.open(file)?.events()?, file.object.fingerprint())?;
+            // If the put fails, another writer has changed the version, which fences as well.
+            archive.store.replace(&file.object, bytes).map(drop)
+        })?;
+        archive.store.delete(&claim.name)?;
+    }
+    Ok(())
 }
 
 /// Applies the list again to the events from `first` to `last`, which were just written.

@@ -18,7 +18,7 @@ pub fn merge(archive: &Archive, tenant: &Tenant, first_day: i64, least: usize) -
     let is_recent = |day: &&[EventFile]| day[0].day >= first_day;
     archive.with_files(tenant, |files| {
         for day in files.chunk_by(|a, b| a.day == b.day).filter(is_recent) {
-            gone += delete_covered(archive, tenant, day)?;
+            gone += delete_covered(archive, day)?;
         }
         Ok(())
     })?;
@@ -32,7 +32,7 @@ pub fn merge(archive: &Archive, tenant: &Tenant, first_day: i64, least: usize) -
 }
 
 /// Deletes the files whose events earlier ones hold: what a merge that was cut short, or a paused archiver, left behind.
-fn delete_covered(archive: &Archive, tenant: &Tenant, day: &[EventFile]) -> Result<usize> {
+fn delete_covered(archive: &Archive, day: &[EventFile]) -> Result<usize> {
     let mut covered = Vec::new();
     let mut reach = 0;
     for file in day {
@@ -41,10 +41,6 @@ fn delete_covered(archive: &Archive, tenant: &Tenant, day: &[EventFile]) -> Resu
             covered.push(file);
         }
         reach = reach.max(end);
-    }
-    if !covered.is_empty() {
-        // The merge may have ended before it looked for erasures again.
-        erasure::repeat_within(archive, tenant, day[0].first, reach)?;
     }
     covered.iter().try_for_each(|file| archive.store.delete(&file.object.name))?;
     Ok(covered.len())
@@ -87,16 +83,23 @@ fn join(archive: &Archive, tenant: &Tenant, run: &[OpenFile], least: usize) -> R
             events.push(event);
         }
     }
+    let first = &run[0].file;
+    // The claim comes before the list is read. It stays until the file has another version, whatever else goes wrong.
+    let claim = erasure::merge_claim(tenant, first);
+    archive.store.put(&claim, first.object.name.clone())?;
     let erased = archive.erased(tenant)?;
     events.iter_mut().filter(|event| erased.contains(event.seq)).for_each(Event::drop_inputs);
     let bytes = parquet::archive_file(&events)?;
     let now = archive.files(tenant)?;
-    // A file that has changed may have had an input erased, which this copy would bring back.
-    if !run.iter().all(|open| now.contains(&open.file)) || !archive.store.replace(&run[0].file.object, bytes)? {
+    // A file that has changed may have had an input erased by an older release, which keeps no list.
+    if !run.iter().all(|open| now.contains(&open.file)) {
         return Ok(0);
     }
-    // An erasure may still have come since that listing. The old files go last, so that a crash here is noticed.
-    let last = events.last().map_or(0, |event| event.seq);
-    erasure::repeat_within(archive, tenant, run[0].file.first, last)?;
-    run[1..].iter().try_for_each(|open| archive.store.delete(&open.file.object.name)).map(|()| run.len() - 1)
+    let is_replaced = archive.store.replace(&first.object, bytes)?;
+    archive.store.delete(&claim)?;
+    if !is_replaced {
+        return Ok(0);
+    }
+    run[1..].iter().try_for_each(|open| archive.store.delete(&open.file.object.name))?;
+    Ok(run.len() - 1)
 }
