@@ -18,6 +18,7 @@ mod tenant;
 pub mod text;
 pub mod time;
 
+pub(crate) use error::Damage;
 pub use error::{Context, Error, ErrorKind, Result};
 pub(crate) use macros::{named_enum, serde_as_text};
 pub use tenant::Tenant;

@@ -45,7 +45,8 @@ impl Keys {
     }
 
     fn unreadable(&self, name: &str) -> Error {
-        Error::damaged(format!("{} holds no valid key; restore it from a backup", self.folder.join(name).display()))
+        Error::damaged(format!("{} holds no valid key", self.folder.join(name).display()))
+            .with_hint("restore it from a backup")
     }
 
     pub fn request_key(&self) -> Result<RequestKey> {

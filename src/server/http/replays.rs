@@ -50,7 +50,7 @@ impl Job {
             Some(Ok(report)) => ("done", Some(report), None),
             _ if self.cancelled.requested() => ("cancelled", None, None),
             Some(Err(error)) if self.is_owner_an_operator => ("failed", None, Some(error.to_string())),
-            Some(Err(error)) => ("failed", None, Some(error.public_message().to_owned())),
+            Some(Err(error)) => ("failed", None, Some(error.public_message())),
             None => ("running", None, None),
         };
         json(

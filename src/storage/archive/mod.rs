@@ -153,10 +153,8 @@ impl Archive {
         let Some(bytes) = self.store.get(&format!("policies/{hash}.json"))? else { return Ok(None) };
         match String::from_utf8(bytes.into()) {
             Ok(document) if Digest::of(&document) == digest => Ok(Some(document)),
-            _ => Err(Error::damaged(format!(
-                "{}/policies/{hash}.json does not have that hash; restore it from a backup",
-                self.store.url
-            ))),
+            _ => Err(Error::damaged(format!("{}/policies/{hash}.json does not have that hash", self.store.url))
+                .with_hint("restore it from a backup")),
         }
     }
 }

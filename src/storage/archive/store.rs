@@ -144,10 +144,8 @@ impl Store {
     }
 
     fn trouble(&self, verb: &str, name: &str, cause: impl std::fmt::Display) -> Error {
-        Error::failed(format!(
-            "cannot {verb} {}/{name}: {cause}; check the address, the credentials and the free space",
-            self.url
-        ))
+        Error::failed(format!("cannot {verb} {}/{name}: {cause}", self.url))
+            .with_hint("check the address, the credentials and the free space")
     }
 
     /// Every object under a folder's name, in order of name.

@@ -5,7 +5,7 @@ use super::{
     parallel::{cores, in_order},
 };
 use crate::domain::{
-    Error, Result, Tenant,
+    Damage, Error, Result, Tenant,
     digest::Key,
     event::{Event, Row, Seq, SeqRanges},
 };
@@ -122,13 +122,14 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
 
     fn gap(&self, wanted: Seq, found: Seq) -> Error {
         let (tenant, url) = (self.tenant, &self.trail.archive.store.url);
-        Error::damaged(match found > wanted {
-            true => format!(
-                "events #{wanted} to #{} of {tenant} are missing from {url}; restore their file, or check --archive",
-                found - 1
-            ),
-            false => format!("event #{found} of {tenant} stands where #{wanted} belongs in {url}; restore its file"),
-        })
+        if found > wanted {
+            return Error::damaged(format!("events #{wanted} to #{} of {tenant} are missing from {url}", found - 1))
+                .with_hint("restore their file, or check --archive")
+                .with_damage(Damage::Gap { seq: wanted });
+        }
+        Error::damaged(format!("event #{found} of {tenant} stands where #{wanted} belongs in {url}"))
+            .with_hint("restore its file")
+            .with_damage(Damage::OutOfOrder { seq: wanted })
     }
 
     fn plan<'a>(
@@ -171,12 +172,8 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
         let (theirs, mut scratch) = (covering.events()?, String::new());
         for (mine, theirs) in file.events()?.iter().zip(theirs.iter().skip_while(|event| event.seq < file.file.first)) {
             if mine.hash != theirs.hash || crate::encoding::chain::check(mine, self.tenant, &mut scratch).is_err() {
-                return Err(Error::damaged(format!(
-                    "from event #{}: {} and {} disagree on it",
-                    theirs.seq,
-                    covering.name(),
-                    file.name()
-                )));
+                let cause = format!("{} and {} disagree on it", covering.name(), file.name());
+                return Err(Error::damaged(cause).with_damage(Damage::BadFile { seq: theirs.seq }));
             }
         }
         Ok(())
@@ -189,7 +186,9 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
             Unit::CheckBytes(file) => {
                 return (
                     None,
-                    file.check_bytes().map_err(|error| error.at(format_args!("from event #{}", file.file.first))).err(),
+                    file.check_bytes()
+                        .map_err(|error| error.with_damage(Damage::BadFile { seq: file.file.first }))
+                        .err(),
                 );
             }
             Unit::Group(file, group, first, given) => (*file, *group, *first, *given),
@@ -221,11 +220,8 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
         {
             // The row is still given, so that a changed time is reported as a changed event.
             sound = strayed + 1;
-            fault = Some(Error::damaged(format!(
-                "from event #{}: {} holds an event of another day",
-                first + strayed as Seq,
-                file.name()
-            )));
+            let cause = format!("{} holds an event of another day", file.name());
+            fault = Some(Error::damaged(cause).with_damage(Damage::BadFile { seq: first + strayed as Seq }));
         }
         (self.deliverable(batch, first, given, sound), fault)
     }
@@ -254,10 +250,8 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
                 None => return Ok(true),
                 Some(Some(earlier)) if *earlier == mark => return Ok(true),
                 Some(Some(_)) => {
-                    return Err(Error::damaged(format!(
-                        "from event #{}: the chain of {} forks in the log",
-                        event.seq, self.tenant
-                    )));
+                    let cause = format!("the chain of {} forks in the log", self.tenant);
+                    return Err(Error::damaged(cause).with_damage(Damage::BadFile { seq: event.seq }));
                 }
                 Some(None) if event.seq != next => return Err(self.gap(next, event.seq)),
                 Some(None) => seen.push(mark),

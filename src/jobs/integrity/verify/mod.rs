@@ -9,7 +9,7 @@ pub(crate) use range::BundleRange;
 
 use super::checkpoints;
 use crate::domain::{
-    Error, ErrorKind, Result, Tenant,
+    Damage, Error, ErrorKind, Result, Tenant,
     digest::Digest,
     event::{Column, INPUTS, Kind, Row, Seq, SeqRanges},
     merkle::Tree,
@@ -362,7 +362,7 @@ pub(crate) fn examine_trail(
             });
         let stored = |_| {
             walk.policies.iter().try_for_each(|(hash, seq)| {
-                check_policy(trail, hash).map_err(|error| error.at(format_args!("from event #{seq}")))
+                check_policy(trail, hash).map_err(|error| error.with_damage(Damage::BadFile { seq: *seq }))
             })?;
             trail.archive.strays(tenant)?.first().map_or(Ok(()), |name| {
                 Err(Error::damaged(format!("{name} is no file of this chain, yet other tools would read it")))
@@ -374,23 +374,13 @@ pub(crate) fn examine_trail(
         }
         match checked {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                // A fault of a whole file names its first event; any other lies just past what was read.
-                let message = error.to_string();
-                let named = message
-                    .strip_prefix("from event #")
-                    .and_then(|rest| rest.split_once(": "))
-                    .and_then(|(seq, rest)| Some((seq.parse().ok()?, rest)));
-                let (seq, detail) = named.unwrap_or((walk.tip.seq + 1, &message));
-                walk.fail(
-                    seq,
-                    None,
-                    if detail.contains("missing from") || detail.contains("stands where") {
-                        Fault::Sequence
-                    } else {
-                        Fault::Unreadable
-                    },
-                    detail,
-                );
+                let (seq, fault) = match error.damage() {
+                    Some(Damage::Gap { seq } | Damage::OutOfOrder { seq }) => (seq, Fault::Sequence),
+                    Some(Damage::BadFile { seq }) => (seq, Fault::Unreadable),
+                    // Any other fault lies just past what was read.
+                    None => (walk.tip.seq + 1, Fault::Unreadable),
+                };
+                walk.fail(seq, None, fault, error.description());
             }
             other => other?,
         }

@@ -34,14 +34,8 @@ fn warning(detail: impl Into<String>, fix: impl Into<String>) -> Flaw {
 }
 
 impl From<Error> for Flaw {
-    /// An error gives its cause, then its fix.
     fn from(error: Error) -> Self {
-        let message = error.to_string();
-        let (detail, fix) = message
-            .split_once(". To change it: ")
-            .or(message.rsplit_once("; "))
-            .unwrap_or((&message, "mend that, and check again"));
-        failed(detail, fix)
+        failed(error.cause(), error.hint().unwrap_or("mend that, and check again"))
     }
 }
 

@@ -59,10 +59,8 @@ impl Context {
     pub(super) fn explain(&self, address: &Address, cause: impl std::fmt::Display) -> Error {
         let complaint = std::mem::take(&mut *lock(&self.complaint));
         let detail = if complaint.is_empty() { String::new() } else { format!(" ({complaint})") };
-        Error::failed(format!(
-            "cannot work with Kafka at {}: {cause}{detail}; check that the brokers are up, and --kafka and --kafka-property",
-            address.brokers
-        ))
+        Error::failed(format!("cannot work with Kafka at {}: {cause}{detail}", address.brokers))
+            .with_hint("check that the brokers are up, and --kafka and --kafka-property")
     }
 }
 

@@ -76,7 +76,7 @@ impl Config {
         let (settings, reader) = Settings::read(kafka)?;
         let cluster = settings
             .cluster
-            .ok_or_else(|| Error::failed("the topics are not set up yet; run `precedent topics create`"))?;
+            .ok_or_else(|| Error::failed("the topics are not set up yet").with_hint("run `precedent topics create`"))?;
         if cluster.partitions != kafka.partitions {
             return Err(topics::recounted(
                 &kafka.address.topic(Topic::Decisions),

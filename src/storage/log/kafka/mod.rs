@@ -107,11 +107,8 @@ impl Kafka {
         let probe = client::probe(address)?;
         let count = |topic| topics::partitions(&probe, address, &address.topic(topic));
         let missing = |topic| {
-            Error::failed(format!(
-                "the topic {} does not exist on {}; run `precedent topics create`",
-                address.topic(topic),
-                address.brokers
-            ))
+            Error::failed(format!("the topic {} does not exist on {}", address.topic(topic), address.brokers))
+                .with_hint("run `precedent topics create`")
         };
         let partitions = count(counted)?.ok_or_else(|| missing(counted))?;
         for &topic in alike {

@@ -91,9 +91,8 @@ pub(super) fn topic_id<C: ClientContext>(client: &Client<C>, topic: &str, timeou
         id
     };
     id.ok_or_else(|| {
-        Error::failed(format!(
-            "cannot describe the topic {topic}; check that the cluster is up and that this account may describe it"
-        ))
+        Error::failed(format!("cannot describe the topic {topic}"))
+            .with_hint("check that the cluster is up and that this account may describe it")
     })
 }
 
@@ -128,5 +127,7 @@ pub(super) fn members<C: ClientContext>(client: &Client<C>, group: &str, timeout
         rd::rd_kafka_queue_destroy(queue);
         found
     };
-    found.ok_or_else(|| Error::failed(format!("cannot describe the group {group}; check that the cluster is up")))
+    found.ok_or_else(|| {
+        Error::failed(format!("cannot describe the group {group}")).with_hint("check that the cluster is up")
+    })
 }

@@ -55,9 +55,10 @@ impl Kafka {
     pub fn check_up(&self) -> Result<()> {
         if self.outage.is_on.load(Relaxed) {
             return Err(Error::failed(format!(
-                "no Kafka broker at {} answers, so nothing may go ahead; when one does, send it again with the same id",
+                "no Kafka broker at {} answers, so nothing may go ahead",
                 self.address.brokers
-            )));
+            ))
+            .with_hint("when one does, send it again with the same id"));
         }
         Ok(())
     }

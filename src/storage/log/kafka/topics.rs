@@ -92,11 +92,12 @@ fn fetch(
 }
 
 pub(super) fn recounted(topic: &str, found: i32, wanted: i32) -> Error {
-    Error::failed(format!(
-        "{topic} has {found} partitions, but the chains are laid out over {wanted}, and another count would fork them. To change it: \
-         stop the stages, run `precedent archive`, run `precedent topics create` with a new --topic-prefix, and start the stages with \
-         that prefix; they rebuild their state from the archive"
-    ))
+    let cause = format!(
+        "{topic} has {found} partitions, but the chains are laid out over {wanted}, and another count would fork them"
+    );
+    let steps = "stop the stages, run `precedent archive`, run `precedent topics create` with a new --topic-prefix, and \
+                 start the stages with that prefix; they rebuild their state from the archive";
+    Error::failed(cause).with_hint_after(". To change it: ", steps)
 }
 
 impl Address {
@@ -142,9 +143,8 @@ impl Address {
         let outcome = |result| match result {
             Ok(name) => Ok((name, true)),
             Err((name, RDKafkaErrorCode::TopicAlreadyExists)) => Ok((name, false)),
-            Err((name, code)) => Err(Error::failed(format!(
-                "cannot create the topic {name}: {code}; check --replicas and this account's rights"
-            ))),
+            Err((name, code)) => Err(Error::failed(format!("cannot create the topic {name}: {code}"))
+                .with_hint("check --replicas and this account's rights")),
         };
         results.map_err(|error| admin.inner().context().explain(self, error))?.into_iter().map(outcome).collect()
     }

@@ -65,14 +65,14 @@ impl<T> Sql<T> for rusqlite::Result<T> {
         use rusqlite::ErrorCode::{DatabaseBusy, DatabaseCorrupt, NotADatabase};
         self.map_err(|error| match error.sqlite_error_code() {
             Some(DatabaseCorrupt | NotADatabase) => {
-                Error::damaged(format!("log.db in the data folder is damaged: {error}; restore it from a backup"))
+                Error::damaged(format!("log.db in the data folder is damaged: {error}"))
+                    .with_hint("restore it from a backup")
             }
             Some(DatabaseBusy) => {
-                Error::failed("another process has held log.db in the data folder for a minute; try again")
+                Error::failed("another process has held log.db in the data folder for a minute").with_hint("try again")
             }
-            _ => Error::failed(format!(
-                "cannot use log.db in the data folder: {error}; check its permissions and the free space"
-            )),
+            _ => Error::failed(format!("cannot use log.db in the data folder: {error}"))
+                .with_hint("check its permissions and the free space"),
         })
     }
 }
@@ -186,11 +186,12 @@ fn connect(path: &Path) -> Result<Connection> {
     connection.set_prepared_statement_cache_capacity(32);
     match connection.query_row("PRAGMA user_version", [], |row| row.get(0)).sql()? {
         VERSION => Ok(connection),
-        0 => Err(Error::damaged(format!("{} is not a precedent log; check --data", path.display()))),
+        0 => Err(Error::damaged(format!("{} is not a precedent log", path.display())).with_hint("check --data")),
         newer => Err(Error::failed(format!(
-            "{} has format {newer}, and this precedent reads up to format {VERSION}; upgrade precedent",
+            "{} has format {newer}, and this precedent reads up to format {VERSION}",
             path.display()
-        ))),
+        ))
+        .with_hint("upgrade precedent")),
     }
 }
 
