@@ -78,7 +78,7 @@ class KafkaClients:
     def act_on(self, answer: Json, body: Json) -> None:
         if answer["status"] == "retry":
             if "clock" in answer["error"]:
-                self.book.count("refused for the clock")
+                self.book.count("kafka refused for the clock")
             self.send(body, "told to")
             return
         self.newest_answered[body["tenant"]] = max(self.newest_answered[body["tenant"]], answer["request"])
@@ -148,7 +148,7 @@ class RestClients:
             if problem := told.get("error") if status == "200" else told:
                 row = {"status": str(problem.get("status", status)), "error": problem["detail"]}
                 if row["status"] == "503" and "clock" in row["error"]:
-                    self.book.count("refused for the clock")
+                    self.book.count("rest refused for the clock")
             else:
                 row = told | {"event_id": told["id"]}
                 assert told["goes_ahead"] == (told["outcome"] == "allow"), told

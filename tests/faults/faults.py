@@ -187,11 +187,11 @@ class Faults:
         clock = Clock(self.fleet.gate("clock").folder)
         self.kill_server(rng, clock)
         counts = self.book.counts
-        refused = counts["refused for the clock"]
+        refused = counts["rest refused for the clock"]
 
         def has_struck() -> bool:
             assert not counts["dated tomorrow or later"], "the fast clock got a decision"
-            return counts["refused for the clock"] > refused
+            return counts["rest refused for the clock"] > refused
 
         clock.shift(CLOCK_LEAP)
         until(has_struck, "the fast server to be refused")

@@ -29,10 +29,10 @@ def test_a_fast_evaluator_moves_no_window(scene):
 
     def has_struck():
         scene.send(1, **ACCOUNT)
-        until(lambda: scene.book.counts["refused for the clock"] or not scene.kafka.open, "an answer")
+        until(lambda: scene.book.counts["kafka refused for the clock"] or not scene.kafka.open, "an answer")
         scene.witness.catch_up()
         assert not scene.book.counts["dated tomorrow or later"], "the fast clock got a decision"
-        return scene.book.counts["refused for the clock"]
+        return scene.book.counts["kafka refused for the clock"]
 
     until(has_struck, "the evaluator to be refused")
     # A writer with the right time is served meanwhile.
@@ -74,7 +74,7 @@ def test_a_fast_embedded_server_moves_no_window(embedded, tmp_path, pytestconfig
 
         clock.shift(CLOCK_LEAP)
         refused = until(refused_proposal, "the server to be refused")
-        assert book.counts["refused for the clock"] == 1
+        assert book.counts["rest refused for the clock"] == 1
         assert readiness() == 503
 
         clock.shift(0)
