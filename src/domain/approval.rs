@@ -11,6 +11,7 @@ use super::{
     policy::glob::Glob,
     text::{fold, quote},
     time::Time,
+    view::{Details, Note},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -30,16 +31,14 @@ const OF_AN_AGENT: &str = " of an agent";
 impl Person {
     pub fn sign(&self, event: &mut Event) {
         event.actor = Some(self.user.clone());
-        event.put_detail("groups", &self.groups);
-        event.put_detail("identified_by", &self.identified_by);
+        event.note(Note::Actor { groups: &self.groups, identified_by: &self.identified_by });
     }
 
     pub fn who_signed(event: &impl Row) -> Self {
-        let groups = event.detail().get("groups").into_iter().flat_map(|groups| groups.items());
         Self {
             user: event.text(Column::Actor).unwrap_or_default().to_owned(),
-            groups: groups.map(|group| group.plain().into_owned()).collect(),
-            identified_by: event.detail().text_at("identified_by").unwrap_or_default().into_owned(),
+            groups: event.actor_groups(),
+            identified_by: event.actor_identified_by().unwrap_or_default().into_owned(),
         }
     }
 
@@ -213,9 +212,6 @@ pub const GRANT_KEYS: [Column; 7] = [
     Column::Project,
 ];
 
-/// The key of `detail` that marks a withdrawal made with an administrator's token.
-pub(crate) const BY_ADMIN: &str = "admin";
-
 /// One person's approval of all like actions for a time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Grant {
@@ -228,11 +224,11 @@ pub struct Grant {
 
 impl Grant {
     pub fn made_by(event: &impl Row) -> Option<Self> {
-        let scope = event.detail().get("scope").filter(|_| event.kind() == Some(Kind::Granted))?;
+        let scope = event.grant_scope()?;
         Some(Self {
             id: event.text(Column::Id)?.to_owned(),
             by: Person::who_signed(event),
-            scope: scope.entries().map(|(key, glob)| (key.into_owned(), glob.plain().into_owned())).collect(),
+            scope,
             expires_at: event.time(Column::ExpiresAt)?,
         })
     }
@@ -240,7 +236,7 @@ impl Grant {
     /// Checks that whoever signed a withdrawal gave this grant, shares a group with who did, or is an administrator.
     pub(crate) fn check_withdrawal(&self, withdrawal: &Event) -> Result<()> {
         let person = Person::who_signed(withdrawal);
-        if person.is(&self.by.user) || person.shares_a_group_with(&self.by) || withdrawal.flag(BY_ADMIN) {
+        if person.is(&self.by.user) || person.shares_a_group_with(&self.by) || withdrawal.is_by_admin() {
             return Ok(());
         }
         Err(Error::refused(format!(

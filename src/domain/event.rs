@@ -1,5 +1,6 @@
 //! The event: one link of a tenant's chain. `events!` lists each field once, for every encoding to walk.
 
+pub use super::seq_ranges::SeqRanges;
 pub use crate::compat::types::domain_event::*;
 
 use super::{Error, Result, Tenant, decision::Outcome, digest::Digest, json::Json, named_enum, time::Time};
@@ -283,17 +284,6 @@ impl Event {
         Ok(event)
     }
 
-    /// A draft about `decision`, which repeats who proposed what so that filters find both.
-    pub fn about(decision: &Event, kind: Kind, now: Time) -> Self {
-        let mut draft = Self::draft(decision.tenant.clone(), kind.name(), now);
-        for column in SUBJECT {
-            draft.set(column, decision.cell(column)).expect("a cell fits its own column");
-        }
-        draft.r#ref = Some(decision.id.clone());
-        draft.put_detail("seq", decision.seq);
-        draft
-    }
-
     /// Sets one key of `detail`, keeping it canonical. The value must hold no fraction and no null.
     pub fn put_detail(&mut self, key: &str, value: impl Serialize) {
         let value = serde_json::to_string(&value).expect("detail values are plain data");
@@ -339,79 +329,4 @@ pub fn check_format(format: i64) -> Result<()> {
         )));
     }
     Ok(())
-}
-
-/// The events whose inputs are erased: sorted, inclusive runs of `seq`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct SeqRanges(pub Vec<(Seq, Seq)>);
-
-impl SeqRanges {
-    /// The runs that a `payload.erased` event names.
-    pub fn erased_by(event: &impl Row) -> Self {
-        let named = event.detail().get("seqs").filter(|_| event.kind() == Some(Kind::Erased));
-        let run = |run: Json| Some((run.get("0")?.integer()?, run.get("1")?.integer()?.min(event.seq() - 1)));
-        let mut runs = Self::default();
-        runs.join(&Self(
-            named.into_iter().flat_map(Json::items).filter_map(run).filter(|run| run.0 <= run.1).collect(),
-        ));
-        runs
-    }
-
-    /// Adds a `seq` above all those so far.
-    pub fn push(&mut self, seq: Seq) {
-        match self.0.last_mut() {
-            Some((_, last)) if *last + 1 == seq => *last = seq,
-            _ => self.0.push((seq, seq)),
-        }
-    }
-
-    pub fn join(&mut self, other: &Self) {
-        self.0.extend(&other.0);
-        self.0.sort_unstable();
-        self.0.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1.saturating_add(1);
-            if touches {
-                kept.1 = kept.1.max(next.1);
-            }
-            touches
-        });
-    }
-
-    pub fn contains(&self, seq: Seq) -> bool {
-        self.overlaps(seq, seq)
-    }
-
-    pub fn overlaps(&self, first: Seq, last: Seq) -> bool {
-        self.0.get(self.0.partition_point(|run| run.1 < first)).is_some_and(|run| run.0 <= last)
-    }
-
-    /// The first `seq` here that `other` lacks.
-    pub fn first_outside(&self, other: &Self) -> Option<Seq> {
-        self.0.iter().find_map(|&(first, last)| match other.0.get(other.0.partition_point(|run| run.1 < first)) {
-            Some(run) if run.0 <= first => (run.1 < last).then_some(run.1 + 1),
-            _ => Some(first),
-        })
-    }
-
-    /// These events, less those of `other`.
-    pub(crate) fn without(&self, other: &Self) -> Self {
-        let mut rest = Vec::new();
-        for &(mut first, last) in &self.0 {
-            let overlapping = &other.0[other.0.partition_point(|run| run.1 < first)..];
-            for &(start, end) in overlapping.iter().take_while(|run| run.0 <= last) {
-                if first < start {
-                    rest.push((first, start - 1));
-                }
-                first = end.saturating_add(1);
-            }
-            if first <= last {
-                rest.push((first, last));
-            }
-        }
-        Self(rest)
-    }
-
-    pub fn count(&self) -> u64 {
-        self.0.iter().map(|(first, last)| (last - first + 1) as u64).sum()
-    }
 }

@@ -5,9 +5,10 @@ pub use crate::compat::types::domain_message::*;
 use super::{
     Error, Result,
     decision::{Finding, Outcome},
-    event::{Event, Row, Seq},
+    event::{Event, Seq},
     named_enum,
     time::Time,
+    view::Details,
 };
 use serde::{Deserialize, Serialize};
 
@@ -54,12 +55,9 @@ impl Submission {
     }
 }
 
-/// The key of a policy change's `detail` that holds the start of the hash that its author believes to be in force.
-pub(crate) const EXPECTED_POLICY: &str = "expected";
-
 /// Fails if a policy change names the version that it replaces, and another is in force.
 pub(crate) fn check_expected_policy(change: &Event, in_force: &str) -> Result<()> {
-    match Row::detail(change).text_at(EXPECTED_POLICY) {
+    match change.expected_policy() {
         Some(expected) if !in_force.starts_with(&*expected) => Err(Error::new(
             super::ErrorKind::Conflict,
             format!(

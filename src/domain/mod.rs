@@ -13,10 +13,12 @@ pub mod merkle;
 pub mod message;
 pub mod policy;
 pub mod proposal;
+mod seq_ranges;
 pub mod submission;
 mod tenant;
 pub mod text;
 pub mod time;
+pub mod view;
 
 pub(crate) use error::Damage;
 pub use error::{Context, Error, ErrorKind, Result};

@@ -9,6 +9,7 @@ use super::{
     json::{self, Json, Shape},
     text,
     time::Time,
+    view::Note,
 };
 use jiff::tz::TimeZone;
 
@@ -101,7 +102,7 @@ impl Proposal {
             event.kind = Kind::Escalation.name().to_owned();
         }
         if urgent {
-            event.put_detail("urgent", true);
+            event.note(Note::Urgent);
         }
         Ok(Self(event))
     }

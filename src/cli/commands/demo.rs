@@ -10,6 +10,7 @@ use crate::domain::{
     proposal::{ParseOptions, Proposal},
     text::{counted, grouped},
     time::{DAY, Time},
+    view::Note,
 };
 use crate::jobs::{
     Stores,
@@ -135,7 +136,7 @@ fn record(stores: &Stores, policy: &PolicyFile, sessions: usize) -> Result<u64> 
         identified_by: "demo".to_owned(),
     };
     Policies::new(&stores)
-        .activate(None, &policy.policy, &person(AUTHOR), |draft| draft.put_detail("source", policy.source()))?;
+        .activate(None, &policy.policy, &person(AUTHOR), |draft| draft.note(Note::PolicySource(&policy.source())))?;
     let mut report = |_, error: &Error| output::complain("error", &error.to_string());
     let mut ingest = Ingest::new(stores, false, &mut report)?;
     for (text, line) in demo::traffic(7, sessions, Time(now().day() * DAY)).zip(1..) {

@@ -5,8 +5,10 @@ use crate::domain::{
     approval::Person,
     event::{Event, Kind, Row},
     text::{clip, visible},
+    view::{Details, EventView},
 };
 use crate::jobs::query::explain::{Explanation, Reasoning};
+use serde_json::json;
 
 fn section(title: &str, rows: Vec<Vec<String>>) -> String {
     if rows.is_empty() {
@@ -119,7 +121,7 @@ pub fn text(explanation: &Explanation) -> String {
     after.extend(
         explanation
             .approval
-            .filter(|_| !event.flag("history"))
+            .filter(|_| !event.is_history())
             .map(|status| row!["now", format!("the approval is {status}")]),
     );
     if event.outcome.is_some() && !explanation.later.iter().any(|later| Row::kind(later) == Some(Kind::Receipt)) {
@@ -186,13 +188,19 @@ fn rules(title: &str, reasoning: &Reasoning) -> String {
 }
 
 fn sequel(event: &Event) -> Vec<String> {
-    let (person, detail) = (Person::who_signed(event), Row::detail(event));
+    let person = Person::who_signed(event);
+    let particulars = match event.view() {
+        Ok(EventView::StandingGrant(grant)) => Some(format!("standing, for {}", json!(grant.scope))),
+        Ok(EventView::Release(release)) if !release.standing_grants.is_empty() => {
+            Some(format!("under the standing grant {}", json!(release.standing_grants)))
+        }
+        Ok(EventView::Receipt(receipt)) => Some(receipt.status.into_owned()),
+        _ => None,
+    };
     let groups = if person.groups.is_empty() { String::new() } else { format!(" in {}", person.groups.join(", ")) };
     let parts = [
         event.actor.as_ref().map(|user| format!("by {user}{groups} ({})", person.identified_by)),
-        detail.get("scope").map(|scope| format!("standing, for {}", scope.0)),
-        detail.get("grants").map(|grants| format!("under the standing grant {}", grants.0)),
-        detail.text_at("status").map(Into::into),
+        particulars,
         event
             .args
             .clone()

@@ -6,6 +6,7 @@ use crate::domain::{
     named_enum,
     policy::{Policy, risk},
     time::{DAY, Span},
+    view::Details,
 };
 
 pub const DEFAULT_EXPIRY: Span = Span(DAY);
@@ -96,7 +97,7 @@ impl Verdict {
         event.undetermined = Some(self.undetermined.iter().map(id).collect());
         (event.risk_score, event.risk_level) = (Some(score.least.into()), Some(risk::level(score.least).to_owned()));
         (event.policy_hash, event.engine) = (Some(policy.hash.clone()), Some(ENGINE));
-        let urgent = event.flag("urgent");
+        let urgent = event.is_urgent();
         if Row::kind(event) == Some(Kind::Escalation) {
             let (route, why) = routing(policy, event.category.as_deref(), urgent);
             (event.outcome, event.enforced) = (Some(Outcome::Allow), Some(true));

@@ -3,12 +3,13 @@
 use super::gate::Gate;
 use crate::domain::{
     Error, Result, Tenant,
-    approval::{BY_ADMIN, GRANT_KEYS, Grant, Person},
+    approval::{GRANT_KEYS, Grant, Person},
     event::{Column, Event, Kind},
     json,
     message::{Intent, Submission},
     text::{self, quote},
     time::Span,
+    view::Note,
 };
 use crate::jobs::{
     Stores,
@@ -87,7 +88,7 @@ impl Approvals {
         }
         let mut draft = Event::draft(tenant.clone(), Kind::Granted.name(), now());
         draft.expires_at = Some(draft.at.plus(span.0));
-        draft.put_detail("scope", scope);
+        draft.note(Note::GrantScope(scope));
         self.gate.submit_one(Submission { known_tenant_only: true, ..signed(draft, by, comment)? })?.into_event()
     }
 
@@ -99,7 +100,7 @@ impl Approvals {
     /// Ends anyone's standing grant before its time.
     pub(crate) fn withdraw_as_admin(&self, grant: &Event, by: &Person, comment: Option<&str>) -> Result<Event> {
         let mut draft = withdrawal(grant)?;
-        draft.put_detail(BY_ADMIN, true);
+        draft.note(Note::ByAdmin);
         self.gate.submit_one(signed(draft, by, comment)?)?.into_event()
     }
 

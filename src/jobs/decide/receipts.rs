@@ -10,6 +10,7 @@ use crate::domain::{
     message::{Intent, Submission},
     proposal::{self, Proposal},
     text::{self, quote},
+    view::Note,
 };
 use crate::storage::now;
 
@@ -70,7 +71,7 @@ impl Gate {
             )));
         }
         let mut draft = Event::about(decision, Kind::Receipt, now());
-        draft.put_detail("status", label("the status", status)?);
+        draft.note(Note::ReceiptStatus(&label("the status", status)?));
         self.record(draft, body)
     }
 
@@ -94,7 +95,7 @@ impl Gate {
             agent: agent.map(str::to_owned),
             ..Event::draft(tenant.clone(), kind.name(), now())
         };
-        draft.put_detail("outcome", label("the outcome", outcome)?);
+        draft.note(Note::StatedOutcome(&label("the outcome", outcome)?));
         self.record(draft, body)
     }
 
@@ -109,7 +110,7 @@ impl Gate {
         }
         let mut draft = Event { kind: label("the kind", kind)?, at: now(), recorded_at: now(), ..about };
         if let Some(outcome) = outcome {
-            draft.put_detail("outcome", label("the outcome", outcome)?);
+            draft.note(Note::StatedOutcome(&label("the outcome", outcome)?));
         }
         self.record(draft, Body::None)
     }

@@ -7,12 +7,11 @@ use crate::domain::{
     event::{Event, Kind, Row},
     message::{Intent, Submission},
     proposal::Proposal,
+    view::{Details, Note},
 };
 use crate::jobs::query::{approvals::Approval, audit};
 use crate::storage::now;
 
-/// The key of a release's `detail` that holds its `IdempotencyKey`.
-const DETAIL_KEY: &str = "idempotency";
 const KEY_BYTES_MAX: usize = 255;
 
 /// A digest of who asked for a release and of the key that they chose. The trail shows it, but nobody can present it.
@@ -71,9 +70,9 @@ impl Approvals {
             draft.kind = Kind::Released.name().to_owned();
             draft.r#ref = Some(decision.id.clone());
             draft.request_id = decision.request_id.clone();
-            draft.put_detail("seq", decision.seq);
+            draft.note(Note::AboutSeq(decision.seq));
             if let Some(key) = key {
-                draft.put_detail(DETAIL_KEY, key.0);
+                draft.note(Note::IdempotencyDigest(key.0));
             }
             submission
         };
@@ -85,7 +84,7 @@ impl Approvals {
         let request_key = self.gate.request_key()?;
         let presented = proposal.digest();
         let is_same_request = |event: &Event| {
-            let has_key = Row::detail(event).text_at(DETAIL_KEY).is_some_and(|recorded| key.0.is(&recorded));
+            let has_key = event.idempotency_digest().is_some_and(|recorded| key.0.is(&recorded));
             let recorded = event.request_hash.as_deref().and_then(|hash| hash.parse().ok());
             has_key && recorded.is_some_and(|recorded| request_key.same_request(&recorded, &presented))
         };

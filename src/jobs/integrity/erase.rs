@@ -6,6 +6,7 @@ use crate::domain::{
     event::{Column, Event, INPUTS, Kind, Row, Seq, SeqRanges},
     message::{Intent, Submission},
     time::{DAY, Span, Time},
+    view::{Details, Note},
 };
 use crate::jobs::{Stores, query::selection::Selection};
 use crate::storage::{
@@ -19,9 +20,6 @@ pub const DEFAULT_FLOOR: Span = Span(184 * DAY);
 
 /// The runs that one event names at most, which bounds its size.
 const RUNS_MAX: usize = 10_000;
-
-/// The key of `detail` in which retention records that no event up to this `seq` has inputs left.
-const RETAINED_THROUGH: &str = "retention_through";
 
 pub type Plan = BTreeMap<Tenant, SeqRanges>;
 
@@ -56,8 +54,7 @@ fn plan_from(first: Seq, trail: &Trail, selection: &Selection, seqs: Option<&[Se
             if is_own && !by_age {
                 chosen.insert(row.seq());
             }
-            let is_about =
-                || row.detail().get("seq").and_then(|seq| seq.integer()).is_some_and(|seq| chosen.contains(&seq));
+            let is_about = || row.about_seq().is_some_and(|seq| chosen.contains(&seq));
             if (is_own || is_about()) && INPUTS.iter().any(|(input, _)| row.text(*input).is_some()) {
                 runs.push(row.seq());
             }
@@ -81,8 +78,7 @@ fn drafts(plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Submission>> {
         let mut draft =
             Event { reason: Some(reason.to_owned()), ..Event::draft(tenant.clone(), Kind::Erased.name(), now()) };
         by.sign(&mut draft);
-        draft.put_detail("count", SeqRanges(runs.to_vec()).count());
-        draft.put_detail("seqs", runs);
+        draft.note(Note::ErasedRanges(runs));
         Submission::new(Intent::Record, draft)
     };
     Ok(plan
@@ -105,11 +101,7 @@ pub fn apply_retention(stores: &Stores, tenant: &Tenant, age: Span) -> Result<u6
     let trail = stores.trail_of(Some(tenant))?;
     let until = Time(now().minus(age.0).day() * DAY);
     let recent = Query { since: now().minus(30 * DAY), ..Query::of(&[Column::Kind, Column::Detail]) };
-    let progress = |row: &dyn Row| match row.kind() {
-        Some(Kind::Erased) => row.detail().get(RETAINED_THROUGH)?.integer(),
-        _ => None,
-    };
-    let done = trail.pick(tenant, &recent, |row| progress(row))?.pop().unwrap_or(0);
+    let done = trail.pick(tenant, &recent, |row| row.retention_through())?.pop().unwrap_or(0);
     // This comes before the plan, so that it covers no event that the plan has not seen.
     let mut through = done;
     trail.rows(tenant, &Query::of(&[Column::At]).seqs(done + 1, Seq::MAX), |row| {
@@ -125,7 +117,7 @@ pub fn apply_retention(stores: &Stores, tenant: &Tenant, age: Span) -> Result<u6
     // The progress is recorded only once all else is.
     let Some(mut last) = batch.pop() else { return Ok(0) };
     submit(stores, batch)?;
-    last.draft.put_detail(RETAINED_THROUGH, through);
+    last.draft.note(Note::RetentionThrough(through));
     submit(stores, vec![last])?;
     Ok(plan.values().map(SeqRanges::count).sum())
 }

@@ -6,6 +6,7 @@ use crate::domain::{
     decision::{Cause, Outcome},
     event::{Cell, Column, INPUTS, Kind, Row},
     time::Time,
+    view::Details,
 };
 use crate::jobs::{
     Progress,
@@ -103,7 +104,7 @@ pub fn review(trail: &Trail, keys: &Keys, selection: &Selection, progress: &dyn 
                             human_decisions.push(entry(format!(
                                 "{kind} by {} ({}): {about}",
                                 text(Column::Actor),
-                                row.detail().text_at("identified_by").unwrap_or_default()
+                                row.actor_identified_by().unwrap_or_default()
                             )));
                         }
                         _ => {}

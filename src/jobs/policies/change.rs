@@ -4,8 +4,9 @@ use crate::domain::{
     Error, Result, Tenant,
     approval::Person,
     event::{Event, Kind},
-    message::{EXPECTED_POLICY, Intent, Submission, check_expected_policy},
+    message::{Intent, Submission, check_expected_policy},
     policy::Policy,
+    view::Note,
 };
 use crate::jobs::Stores;
 use crate::storage::{log::EventLog, now};
@@ -30,7 +31,7 @@ impl FromStr for Expected {
 impl Expected {
     /// Makes the chainer refuse the change if another version is in force.
     pub(crate) fn note(&self, draft: &mut Event) {
-        draft.put_detail(EXPECTED_POLICY, &self.0);
+        draft.note(Note::ExpectedPolicy(&self.0));
     }
 
     /// The same check, for a change that is not going to be submitted.
@@ -66,7 +67,7 @@ impl Policies {
     ) -> Result<Event> {
         let mut draft =
             Event::draft(tenant.cloned().unwrap_or_else(Tenant::defaults), Kind::PolicyActivated.name(), now());
-        draft.put_detail("document", &policy.document);
+        draft.note(Note::PolicyDocument(&policy.document));
         note(&mut draft);
         let intent = if draft.tenant.is_defaults() { Intent::SetDefault } else { Intent::Activate };
         self.change_policy(intent, draft, by, intent == Intent::Activate)

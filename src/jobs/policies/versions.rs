@@ -8,6 +8,7 @@ use crate::domain::{
     policy::{self, Policy, node::Node},
     text::quote,
     time::Time,
+    view::Details,
 };
 use crate::encoding::yaml;
 use crate::jobs::{PolicyCache, query::selection::Selection};
@@ -41,8 +42,8 @@ impl Version {
             at: event.at(),
             actor: event.text(Column::Actor).map(str::to_owned),
             reason: event.text(Column::Reason).map(str::to_owned),
-            inherited: event.flag("inherited"),
-            rollback: event.flag("rollback"),
+            inherited: event.is_inherited(),
+            rollback: event.is_rollback(),
         })
     }
 }

@@ -6,6 +6,7 @@ use crate::domain::{
     approval::{ApprovalStatus, Grant, Hold},
     event::{Column, Event, Kind, Row, Seq},
     time::Time,
+    view::Details,
 };
 use crate::storage::{
     now,
@@ -61,7 +62,7 @@ impl Approval {
     }
 
     pub(crate) fn check_live(&self) -> Result<()> {
-        match self.decision.flag("history") {
+        match self.decision.is_history() {
             true => Err(Error::refused(format!("{} was loaded as history, so nothing waits for it", self.decision.id))),
             false => Ok(()),
         }
@@ -76,8 +77,7 @@ const FOLLOWED: [Column; 14] = {
 /// The live holds and standing grants of a chain that expire after `since`.
 pub fn open_since(trail: &Trail, tenant: &Tenant, since: Time) -> Result<(Vec<Hold>, Vec<Grant>)> {
     let (mut first, mut holds, mut grants) = (None, BTreeMap::new(), Vec::new());
-    let is_late =
-        |row: &dyn Row| row.time(Column::ExpiresAt).is_some_and(|expiry| expiry > since) && !row.flag("history");
+    let is_late = |row: &dyn Row| row.time(Column::ExpiresAt).is_some_and(|expiry| expiry > since) && !row.is_history();
     trail.rows(tenant, &Query::of(&[Column::ExpiresAt, Column::Detail]), |row| {
         first = is_late(row).then(|| row.seq());
         Ok(first.is_none())

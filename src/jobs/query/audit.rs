@@ -9,6 +9,7 @@ use crate::domain::{
     policy::field::{Field, Reader, Value},
     text,
     time::{HOUR, Time},
+    view::Details,
 };
 use crate::encoding::{batch::Batch, event_json};
 use crate::storage::trail::{EvidenceChecker, Flow, Query, Trail};
@@ -228,7 +229,7 @@ pub fn sessions(trail: &Trail, selection: &Selection) -> Result<Vec<Session>> {
                     session.decisions += 1;
                     *session.outcomes.entry(outcome).or_default() += 1;
                 } else if matches!(row.kind(), Some(Kind::SessionEnded | Kind::SessionEscalated)) {
-                    session.outcome = row.detail().text_at("outcome").map(Into::into);
+                    session.outcome = row.stated_outcome().map(Into::into);
                 }
                 Ok(true)
             },
@@ -340,11 +341,7 @@ pub fn find_one(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Even
 
 /// The decision that an event is about, or the event itself.
 pub fn decision_of(trail: &Trail, event: Event) -> Result<Event> {
-    match Row::detail(&event)
-        .get("seq")
-        .and_then(|seq| seq.integer())
-        .filter(|seq| event.r#ref.is_some() && *seq >= trail.start(&event.tenant))
-    {
+    match event.about_seq().filter(|seq| event.r#ref.is_some() && *seq >= trail.start(&event.tenant)) {
         Some(seq) => trail.event(&event.tenant, seq),
         None => Ok(event),
     }

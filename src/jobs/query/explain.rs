@@ -12,6 +12,7 @@ use crate::domain::{
     policy::{Policy, Rule, TeamDecision, condition::Test, field::Reader, node::Node, tracker::Addend},
     text::clip,
     time::Time,
+    view::Details,
 };
 use crate::encoding::{chain::Fault, event_json, yaml};
 use crate::storage::{
@@ -112,12 +113,7 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
         .transpose()?;
     let recorded = policy.as_ref().map(|policy| reason(trail, policy, &decision)).transpose()?;
     let mut later = audit::about(trail, &decision)?;
-    let grants: Vec<String> = later
-        .iter()
-        .filter_map(|event| Row::detail(event).get("grants"))
-        .flat_map(Json::items)
-        .map(|id| id.plain().into())
-        .collect();
+    let grants: Vec<String> = later.iter().filter_map(Details::standing_grants).flatten().collect();
     let approval = Approval::of(decision.clone(), &later).ok().map(|approval| approval.hold.status(now()));
     for id in grants.iter().rev() {
         match audit::find_one(trail, Some(&decision.tenant), id) {

@@ -4,6 +4,7 @@ use super::selection::Selection;
 use crate::domain::{
     Result, Tenant,
     event::{Column, Kind, Row, Seq},
+    view::Details,
 };
 use crate::storage::trail::Trail;
 use std::collections::BTreeSet;
@@ -25,7 +26,7 @@ pub fn mismatches(trail: &Trail, selection: &Selection) -> Result<Mismatches> {
         let mut query = selection.query(&[Column::Kind, Column::Outcome, Column::Enforced, Column::Detail]);
         query.until = crate::domain::time::Time(i64::MAX);
         trail.rows(&tenant, &query, |row| {
-            let about = || row.detail().get("seq").and_then(|seq| seq.integer()).unwrap_or(0);
+            let about = || row.about_seq().unwrap_or(0);
             match (row.kind(), row.outcome()) {
                 (Some(Kind::Decided), Some(outcome)) if selection.takes(row) => {
                     if outcome.goes_ahead(row.enforced()) { &mut waiting } else { &mut stopped }.insert(row.seq());

@@ -13,6 +13,7 @@ use crate::domain::{
     event::{Column, Kind, Row, Seq},
     policy::{Policy, tracker::Tracker},
     time::Time,
+    view::Details,
 };
 use crate::encoding::batch::Batch;
 use serde::{Deserialize, Serialize};
@@ -355,11 +356,11 @@ impl<'a> ChainReplay<'a> {
         let recorded = row.outcome().map(|outcome| (outcome, row.enforced()));
         let held = Some((Outcome::RequireApproval, true));
         if row.kind() == Some(Kind::Released) {
-            let decision = row.detail().get("seq").and_then(|seq| seq.integer()).unwrap_or(0);
+            let decision = row.about_seq().unwrap_or(0);
             let goes_ahead = !self.settled_otherwise.remove(&decision);
             return decision::count(&self.rules.trackers, counts, row.at(), None, goes_ahead, &mut self.counters);
         }
-        if recorded == held && verdict.is_some() && verdict != held && !row.flag("history") {
+        if recorded == held && verdict.is_some() && verdict != held && !row.is_history() {
             self.settled_otherwise.insert(row.seq());
         }
         let Some((outcome, enforced)) = verdict.or(recorded) else { return Ok(()) };

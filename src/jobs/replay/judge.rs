@@ -8,6 +8,7 @@ use crate::domain::{
     named_enum,
     policy::Policy,
     time::Time,
+    view::Details,
 };
 use serde::Serialize;
 
@@ -53,7 +54,7 @@ impl<'a> Judgement<'a> {
         if is_hidden
             && row.text(Column::PolicyHash) != Some(&policy.hash)
             && !policy.escalate_always.is_empty()
-            && !row.flag("urgent")
+            && !row.is_urgent()
         {
             return Ok(Self::NotReplayed {
                 cause: Cause::Masked,
@@ -81,7 +82,7 @@ impl<'a> Judgement<'a> {
         let terms = (verdict.outcome == Outcome::RequireApproval).then(|| verdict.terms(policy));
         let category =
             if is_escalation { Some(row.text(Column::Category)) } else { terms.as_ref().map(|terms| terms.category) };
-        let route = category.map(|category| decision::routing(policy, category, row.flag("urgent")));
+        let route = category.map(|category| decision::routing(policy, category, row.is_urgent()));
         let undecided = truths.iter().filter(|(_, truth)| truth.cause.is_some()).map(id).collect();
         let mut comparison =
             Comparison { policy, before, verdict, enforced: policy.enforced, terms, route, change: None, undecided };
@@ -199,7 +200,7 @@ impl Line {
     /// With no judgement, the event is context, which comes back as it was.
     pub(super) fn new(tenant: &Tenant, row: &impl Row, judgement: Option<&Judgement>) -> Self {
         let kind = row.text(Column::Kind).unwrap_or_default();
-        let word = row.detail().text_at("outcome").or_else(|| row.detail().text_at("status"));
+        let word = row.stated_outcome().or_else(|| row.receipt_status());
         let original =
             owned(row, Column::Outcome).or(word.map(Into::into)).or_else(|| Some(kind.rsplit('.').next()?.to_owned()));
         let mut line = Self {

@@ -9,6 +9,7 @@ use crate::domain::{
     policy::Policy,
     submission,
     time::{SECOND, Time},
+    view::Note,
 };
 use crate::encoding::avro::Record;
 use crate::jobs::{
@@ -143,7 +144,7 @@ impl<'a> Ingest<'a> {
             Entry::Vacant(slot) => slot.insert(Gate::new(&self.stores).policy(&proposal.0.tenant)?),
         };
         self.summary.without_policy |= proposal.0.outcome.is_none() && policy.document == crate::domain::policy::EMPTY;
-        proposal.0.put_detail("history", true);
+        proposal.0.note(Note::History);
         let plain = proposal.0.request_id.is_none().then(|| proposal.digest());
         let mut submission = submission::prepare(policy, proposal, &self.key, started);
         (submission.intent, submission.wants_event, submission.draft.at) = (Intent::Ingest, false, at);

@@ -6,6 +6,7 @@ use crate::domain::{
     event::Event,
     policy::{Policy, diff::Diff},
     text,
+    view::Note,
 };
 use crate::jobs::{
     ops::tokens::Scope,
@@ -159,8 +160,8 @@ fn activate(request: &Request, Prepared { terms, policy, source }: Prepared) -> 
             expected.note(draft);
         }
         match source {
-            Some(source) => draft.put_detail("source", source),
-            None => draft.put_detail("rollback", true),
+            Some(source) => draft.note(Note::PolicySource(&source)),
+            None => draft.note(Note::Rollback),
         }
     };
     let event =

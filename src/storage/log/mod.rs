@@ -17,6 +17,7 @@ use crate::domain::{
     digest::RequestKey,
     event::{Event, Kind, Row, Seq, SeqRanges},
     message::{Answer, Submission},
+    view::Details,
 };
 use crate::encoding::chain::Tip;
 use std::collections::{BTreeMap, VecDeque};
@@ -82,9 +83,9 @@ impl Tail {
                 self.erased.entry(event.tenant.clone()).or_default().join(&SeqRanges::erased_by(event))
             }
             Some(Kind::PolicyActivated) => {
-                let text = |key| event.policy_hash.clone().zip(Row::detail(event).text_at(key).map(Into::into));
-                self.documents.extend(text("document"));
-                self.sources.extend(text("source"));
+                let Some(hash) = &event.policy_hash else { return };
+                self.documents.extend(event.policy_document().map(|document| (hash.clone(), document.into_owned())));
+                self.sources.extend(event.policy_source().map(|source| (hash.clone(), source.into_owned())));
             }
             _ => {}
         }

@@ -10,6 +10,7 @@ use crate::domain::{
     event::Event,
     policy::{self, Policy},
     text::counted,
+    view::Note,
 };
 use crate::jobs::{
     Stores,
@@ -55,14 +56,14 @@ pub fn file(global: &Global, path: &Path, how: &How) -> Result<()> {
     let file = PolicyFile::load(path)?;
     file.warnings().iter().for_each(|warning| output::complain("warning", &warning.to_string()));
     activate(global, &global.stores()?, &path.display().to_string(), &file.policy, how, |draft| {
-        draft.put_detail("source", file.source())
+        draft.note(Note::PolicySource(&file.source()))
     })
 }
 
 pub fn rollback(global: &Global, hash: &str, how: &How) -> Result<()> {
     let stores = global.stores()?;
     let policy = stores.compiled.of(&policies::resolve(&stores.trail()?, hash)?)?;
-    activate(global, &stores, "the earlier version", &policy, how, |draft| draft.put_detail("rollback", true))
+    activate(global, &stores, "the earlier version", &policy, how, |draft| draft.note(Note::Rollback))
 }
 
 pub fn unset(global: &Global, tenant: &Tenant, terms: &Terms) -> Result<()> {

@@ -11,6 +11,7 @@ use crate::domain::{
     Error, Result, Tenant,
     digest::Digest,
     event::{Column, Event, Kind, Row, SeqRanges},
+    view::Details,
 };
 use crate::encoding::{
     chain::{self, Tip},
@@ -124,12 +125,10 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
         events.iter().for_each(|event| erased.join(&SeqRanges::erased_by(event)));
         erasure::carry_out(archive, tenant, &erased)?;
         events.iter_mut().filter(|event| erased.contains(event.seq)).for_each(Event::drop_inputs);
-        for activation in
-            events.iter().filter(|event| Row::kind(*event) == Some(Kind::PolicyActivated)).map(Row::detail)
-        {
-            activation
-                .text_at("document")
-                .map_or(Ok(()), |document| archive.put_policy(&document, activation.text_at("source").as_deref()))?;
+        for activation in events.iter().filter(|event| Row::kind(*event) == Some(Kind::PolicyActivated)) {
+            if let Some(document) = activation.policy_document() {
+                archive.put_policy(&document, activation.policy_source().as_deref())?;
+            }
         }
         for run in events.chunk_by(|a, b| a.at.day() == b.at.day()) {
             if !archive.store.create(&Archive::file_name(&run[0]), parquet::archive_file(run)?)? {

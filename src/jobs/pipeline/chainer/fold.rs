@@ -8,6 +8,7 @@ use crate::domain::{
     event::{Column, Event, INPUTS, Kind, Row},
     message::Decision,
     time::Time,
+    view::Details,
 };
 use crate::encoding::chain::{self, Tip};
 use crate::jobs::{PolicyCache, integrity::checkpoints, query::backfill::Backfill};
@@ -30,7 +31,7 @@ pub(super) fn fold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<
     let id = event.request_id.as_ref().map(Key::of);
     match kind {
         Some(Kind::PolicyActivated) => {
-            (head.policy, head.own_policy) = (event.policy_hash.clone(), !event.flag("inherited"))
+            (head.policy, head.own_policy) = (event.policy_hash.clone(), !event.is_inherited())
         }
         Some(Kind::Decided | Kind::Escalation) => {
             let request_hash = event.request_hash.as_deref().and_then(|hash| hash.parse().ok());
@@ -38,7 +39,7 @@ pub(super) fn fold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<
                 tenant_store.remember(id, IdempotencyRecord { request_hash, decision })?;
             }
             // History is not waiting for anyone.
-            if let Some(hold) = Hold::opened_by(event).filter(|_| !event.flag("history")) {
+            if let Some(hold) = Hold::opened_by(event).filter(|_| !event.is_history()) {
                 tenant_store.put_hold(hold)?;
             }
         }
@@ -48,7 +49,7 @@ pub(super) fn fold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<
                 tenant_store.put_hold(hold)?;
             }
             // A standing grant's release is part of the first answer.
-            if let Some(id) = id.filter(|_| Row::detail(event).get("grants").is_some())
+            if let Some(id) = id.filter(|_| event.standing_grants().is_some())
                 && let Some(mut first) = tenant_store.recall(id)?
             {
                 first.decision.released = Some(event.id.clone());

@@ -13,9 +13,10 @@ use crate::domain::{
     clock::Clocks,
     decision::MemoryCounterStore,
     digest::{Digest, RequestKey},
-    event::{Event, Row},
+    event::Event,
     message::{Answer, Intent, Status, Submission, check_expected_policy},
     policy::{self, Policy},
+    view::Details,
 };
 use crate::jobs::{
     PolicyCache,
@@ -98,7 +99,7 @@ impl Chainer<'_> {
         let head = state_store.tenant_store(&draft.tenant)?.head();
         let hash = match submission.intent {
             Intent::Activate | Intent::SetDefault => {
-                return Ok(self.compiled.of(&Row::detail(draft).text_at("document").unwrap_or_default()));
+                return Ok(self.compiled.of(&draft.policy_document().unwrap_or_default()));
             }
             _ if head.own_policy && submission.intent != Intent::Inherit => head.policy.clone(),
             _ => state_store.default_policy()?,

@@ -11,6 +11,7 @@ use crate::domain::{
     policy::Policy,
     submission,
     text::quote,
+    view::Note,
 };
 use crate::encoding::chain;
 use crate::storage::log::{HOLD_GRACE, IdempotencyRecord, StateStore, is_past_retry_horizon};
@@ -74,12 +75,12 @@ impl Step<'_> {
         let tenant_store = self.state_store.tenant_store(&draft.tenant)?;
         tenant_store.retrack(&policy.trackers.iter().map(|tracker| tracker.id).collect::<Vec<_>>(), self.backfilled)?;
         if let Some(previous) = &tenant_store.head().policy {
-            draft.put_detail("previous", previous);
+            draft.note(Note::PreviousPolicy(previous));
         }
         if !own {
-            draft.put_detail("inherited", true);
+            draft.note(Note::Inherited);
         }
-        draft.put_detail("document", &policy.document);
+        draft.note(Note::PolicyDocument(&policy.document));
         (draft.policy_hash, draft.engine) = (Some(policy.hash.clone()), Some(ENGINE));
         self.append(draft)
     }
@@ -215,7 +216,8 @@ impl Step<'_> {
         ] {
             release.set(column, decision.cell(column))?;
         }
-        release.put_detail("grants", grants.iter().map(|grant| &grant.id).collect::<Vec<_>>());
+        let ids: Vec<_> = grants.iter().map(|grant| grant.id.as_str()).collect();
+        release.note(Note::StandingGrants(&ids));
         Ok(Some(release))
     }
 
@@ -300,7 +302,7 @@ impl Step<'_> {
             ));
         }
         draft.policy_hash = Some(self.policy.hash.clone());
-        draft.put_detail("approved_by", &hold.granted_by);
+        draft.note(Note::ApprovedBy(&hold.granted_by));
         self.let_go(&mut draft, &finding)?;
         let copy = self.wants_event.then(|| draft.clone());
         self.state_store.append(draft).map(|()| Answer::recorded(copy))

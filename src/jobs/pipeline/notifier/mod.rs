@@ -8,6 +8,7 @@ use crate::domain::{
     digest::Digest,
     event::{Column, Event, Kind, Row, Seq},
     time::{Span, Time},
+    view::Details,
 };
 use crate::jobs::{Stores, decide::approvals::Approvals, query::follow::Follower};
 use crate::storage::{
@@ -61,7 +62,7 @@ pub struct Round {
 const WEBHOOK: &str = "webhook";
 
 fn route(row: &impl Row) -> Option<Route> {
-    Route::named(row.text(Column::Route)?).filter(|_| row.enforced() && !row.flag("history"))
+    Route::named(row.text(Column::Route)?).filter(|_| row.enforced() && !row.is_history())
 }
 
 impl Notifier {
@@ -215,7 +216,7 @@ impl Delivery<'_> {
             }
             // Nobody needs to act on a hold that is closed already.
             if matches!(row.kind(), Some(Kind::Released | Kind::Denied)) {
-                closed.extend(row.detail().get("seq").and_then(|seq| seq.integer()));
+                closed.extend(row.about_seq());
             }
             Ok(true)
         })?;

@@ -4,8 +4,9 @@ use super::{Kafka, Topic, Writer};
 use crate::domain::{
     Error, Result, Tenant,
     digest::Digest,
-    event::{Event, Row},
-    message::{Answer, EXPECTED_POLICY, Intent, Origin, Submission, check_expected_policy},
+    event::Event,
+    message::{Answer, Intent, Origin, Submission, check_expected_policy},
+    view::Details,
 };
 use crate::encoding::avro::{Record, Reply};
 use crate::storage::{Shutdown, keys, lock, log::Log, now, threads};
@@ -143,7 +144,7 @@ impl Submitter {
     /// Every partition must take a default policy or none, so the writer checks `expected` for them all. It has fenced
     /// earlier writers, and a later one fences it, so no change can come between this check and its commit.
     fn check_expected_default(&self, kafka: &Kafka, change: &Event) -> Result<()> {
-        if Row::detail(change).get(EXPECTED_POLICY).is_none() {
+        if change.expected_policy().is_none() {
             return Ok(());
         }
         // The chainer refuses this record, but only after it has published every earlier change.
