@@ -3,7 +3,10 @@
 pub use crate::jobs::Stores as Workspace;
 pub use crate::jobs::decide::{batcher, gate};
 pub use crate::jobs::integrity::{checkpoints, erase, period};
-pub use crate::jobs::ops::{doctor, monitor, tokens};
+#[cfg(feature = "kafka")]
+pub use crate::jobs::ops::doctor;
+pub use crate::jobs::ops::{monitor, tokens};
+#[cfg(feature = "server")]
 pub use crate::jobs::pipeline::notifier;
 pub use crate::jobs::query::{explain, follow, selection};
 pub use crate::jobs::transfer::ingest;
@@ -32,6 +35,7 @@ pub mod chainer {
 
 pub mod evaluator {
     pub use crate::domain::submission::{prepare, refusal, withhold};
+    #[cfg(feature = "kafka")]
     pub use crate::jobs::pipeline::evaluator::*;
 }
 

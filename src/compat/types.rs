@@ -36,10 +36,12 @@ pub mod storage_log_memory {
     pub use crate::storage::log::memory::MemoryStateStore as MemoryLedger;
 }
 
+#[cfg(feature = "kafka")]
 pub mod storage_log_kafka {
     pub use crate::storage::log::kafka::ArchiveOffset as Mark;
 }
 
+#[cfg(feature = "server")]
 pub mod server_client {
     pub use crate::server::client::Clearance as Ruling;
 }

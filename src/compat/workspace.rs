@@ -25,6 +25,7 @@ impl Stores {
     pub fn log(&self) -> &dyn Log {
         match &self.backend {
             Backend::Embedded(log) => &**log,
+            #[cfg(feature = "kafka")]
             Backend::Kafka(log) => log,
         }
     }

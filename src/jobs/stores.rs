@@ -2,14 +2,12 @@
 
 use super::PolicyCache;
 use crate::domain::{Result, Tenant};
+#[cfg(feature = "kafka")]
+use crate::storage::log::kafka::Kafka;
 use crate::storage::{
     archive::Archive,
     keys::Keys,
-    log::{
-        EventLog,
-        kafka::{Address, Kafka},
-        sqlite::Sqlite,
-    },
+    log::{Address, EventLog, sqlite::Sqlite},
     trail::Trail,
 };
 use std::{path::PathBuf, sync::Arc};
@@ -35,6 +33,7 @@ pub struct Settings {
 #[derive(Clone)]
 pub enum Backend {
     Embedded(Arc<Sqlite>),
+    #[cfg(feature = "kafka")]
     Kafka(Kafka),
 }
 

@@ -8,6 +8,7 @@ pub mod input;
 pub mod keys;
 pub mod log;
 pub mod metrics;
+#[cfg(feature = "server")]
 pub mod post;
 pub mod sort;
 pub(crate) mod temporary;

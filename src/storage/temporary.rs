@@ -2,10 +2,6 @@
 
 use super::lock;
 use crate::domain::{Context, Result};
-use signal_hook::{
-    consts::{SIGINT, SIGTERM},
-    iterator::Signals,
-};
 use std::{
     collections::BTreeSet,
     fs::{self, Permissions},
@@ -60,7 +56,13 @@ pub(super) fn hold_off_removal() -> MutexGuard<'static, BTreeSet<PathBuf>> {
 }
 
 /// From now on, SIGINT and SIGTERM remove what is listed before they end the process.
+#[cfg(feature = "cli")]
 pub(crate) fn remove_on_signal() -> Result<()> {
+    use signal_hook::{
+        consts::{SIGINT, SIGTERM},
+        iterator::Signals,
+    };
+
     let mut signals = Signals::new([SIGINT, SIGTERM]).or_failed("cannot listen for signals")?;
     std::thread::spawn(move || {
         let Some(signal) = signals.forever().next() else { return };

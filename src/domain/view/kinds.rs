@@ -15,7 +15,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 /// # use precedent::{EventView, Gate, Proposal, Tenant};
 /// # let folder = tempfile::tempdir()?;
 /// # let gate = Gate::embedded(folder.path())?;
-/// let decision = gate.check(Proposal::from_json(r#"{"agent": "mailer", "action": "mail.send"}"#)?)?;
+/// let decision = gate.check(&Proposal::from_json(r#"{"agent": "mailer", "action": "mail.send"}"#)?)?;
 /// let event = gate.trail()?.event(&Tenant::default(), decision.seq)?;
 /// let EventView::Decision(view) = event.view()? else { panic!("it is a decision") };
 /// assert_eq!(view.agent, "mailer");

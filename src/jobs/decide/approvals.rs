@@ -42,7 +42,7 @@ fn withdrawal(grant: &Event) -> Result<Event> {
 /// Records what people say of held actions, and releases the approved ones.
 #[derive(Clone)]
 pub struct Approvals {
-    pub(super) gate: Gate,
+    pub(crate) gate: Gate,
 }
 
 impl Approvals {

@@ -2,6 +2,8 @@
 
 pub mod archiver;
 pub mod chainer;
+#[cfg(feature = "kafka")]
 pub mod evaluator;
+#[cfg(feature = "server")]
 pub mod notifier;
 pub(crate) mod supervisor;

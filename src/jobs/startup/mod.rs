@@ -1,7 +1,9 @@
 //! Opens the stores, and starts the stages. It is the one place that chooses between SQLite and Kafka.
 
 mod embedded_log;
+#[cfg(feature = "kafka")]
 mod kafka_lag;
+#[cfg(feature = "kafka")]
 mod kafka_log;
 pub mod stages;
 
@@ -10,10 +12,9 @@ use crate::domain::Result;
 use crate::storage::{
     archive::{Archive, Store},
     keys::Keys,
-    log::{EventLog, kafka::Kafka, sqlite::Sqlite},
+    log::{Address, EventLog, sqlite::Sqlite},
 };
 use embedded_log::EmbeddedLog;
-use kafka_log::KafkaLog;
 use std::{path::PathBuf, sync::Arc};
 
 impl Stores {
@@ -61,8 +62,28 @@ fn open_log(
         let log = EmbeddedLog::new(sqlite.clone(), archive.clone(), compiled.clone());
         return Ok((Backend::Embedded(sqlite), Arc::new(log)));
     };
-    let kafka =
-        if purpose == Purpose::Archiving { Kafka::connect_to_drain(address)? } else { Kafka::connect(address)? };
-    let log = KafkaLog::new(kafka.clone(), archive.clone(), settings.stand_in);
+    open_kafka(purpose, address, archive, settings.stand_in)
+}
+
+#[cfg(feature = "kafka")]
+fn open_kafka(
+    purpose: Purpose,
+    address: &Address,
+    archive: &Archive,
+    stands_in: bool,
+) -> Result<(Backend, Arc<dyn EventLog>)> {
+    use crate::storage::log::kafka::Kafka;
+
+    let kafka = match purpose {
+        Purpose::Anything => Kafka::connect(address)?,
+        Purpose::Archiving => Kafka::connect_to_drain(address)?,
+    };
+    let log = kafka_log::KafkaLog::new(kafka.clone(), archive.clone(), stands_in);
     Ok((Backend::Kafka(kafka), Arc::new(log)))
+}
+
+#[cfg(not(feature = "kafka"))]
+fn open_kafka(_: Purpose, address: &Address, _: &Archive, _: bool) -> Result<(Backend, Arc<dyn EventLog>)> {
+    let cause = format!("cannot use the brokers {}: this build has no Kafka client", address.brokers);
+    Err(crate::domain::Error::input(cause).with_hint("turn on the `kafka` feature of precedent"))
 }

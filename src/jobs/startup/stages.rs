@@ -1,15 +1,15 @@
 //! Runs a stage until it is asked to stop. The embedded log has no evaluator or chainer of its own, since each writer is both.
 
 use crate::domain::Result;
+#[cfg(feature = "kafka")]
+use crate::jobs::pipeline::{chainer, evaluator};
 use crate::jobs::{
     Backend, Stores,
-    pipeline::{
-        archiver::{self, service::Plan},
-        chainer, evaluator,
-    },
+    pipeline::archiver::{self, service::Plan},
 };
 use crate::storage::Shutdown;
 
+#[cfg(feature = "kafka")]
 pub(crate) fn run_evaluator(stores: &Stores, shutdown: &Shutdown) -> Result<()> {
     match &stores.backend {
         Backend::Kafka(kafka) => evaluator::service::run(stores, kafka, shutdown),
@@ -17,6 +17,7 @@ pub(crate) fn run_evaluator(stores: &Stores, shutdown: &Shutdown) -> Result<()> 
     }
 }
 
+#[cfg(feature = "kafka")]
 pub(crate) fn run_chainer(stores: &Stores, shutdown: &Shutdown) -> Result<()> {
     match &stores.backend {
         Backend::Kafka(kafka) => chainer::service::run(kafka, &stores.archive, shutdown),
@@ -26,6 +27,7 @@ pub(crate) fn run_chainer(stores: &Stores, shutdown: &Shutdown) -> Result<()> {
 
 pub fn run_archiver(stores: &Stores, plan: Plan, shutdown: &Shutdown) -> Result<()> {
     match &stores.backend {
+        #[cfg(feature = "kafka")]
         Backend::Kafka(kafka) => archiver::on_kafka::run(stores, kafka, plan, shutdown),
         Backend::Embedded(log) => archiver::on_sqlite::run(stores, log, plan, shutdown),
     }

@@ -1,6 +1,8 @@
 //! The archive's layout: Parquet files of events, and the policies that decided them.
 
 mod cache;
+#[cfg_attr(not(feature = "cloud"), path = "no_cloud.rs")]
+mod cloud;
 mod erasures;
 mod file;
 mod store;

@@ -1,18 +1,12 @@
 //! Named objects in a folder or a bucket. A put that returns is durable; one that fails may still have landed.
 
-use super::cache::FileCache;
+use super::{cache::FileCache, cloud};
 use crate::domain::{Context, Error, Result, digest::Digest};
 use crate::storage::{files, runtime};
 use bytes::Bytes;
 use futures::TryStreamExt;
 use object_store::{
-    BackoffConfig, ClientOptions, GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, RetryConfig,
-    UpdateVersion,
-    aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum},
-    azure::MicrosoftAzureBuilder,
-    gcp::GoogleCloudStorageBuilder,
-    path::Path as Key,
-    prefix::PrefixStore,
+    GetOptions, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, UpdateVersion, path::Path as Key, prefix::PrefixStore,
 };
 use std::{
     fs::{self, File},
@@ -24,7 +18,6 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
 };
 
 #[derive(Clone)]
@@ -73,45 +66,13 @@ impl Store {
             return Ok(Self::folder(Path::new(url)));
         }
         let parsed = url::Url::parse(url).map_err(|error| bad(&error))?;
-        let retry =
-            RetryConfig { backoff: BackoffConfig::default(), max_retries: 4, retry_timeout: Duration::from_secs(60) };
-        let options =
-            ClientOptions::new().with_timeout(Duration::from_secs(120)).with_connect_timeout(Duration::from_secs(5));
-        let given = |prefix: &'static str| {
-            settings
-                .iter()
-                .filter(move |(name, _)| name.starts_with(prefix))
-                .map(|(name, value)| (name.to_ascii_lowercase(), value))
-        };
-        macro_rules! configured {
-            ($builder:ty, $prefix:literal) => {
-                given($prefix).filter_map(|(name, value)| Some((name.parse().ok()?, value))).fold(
-                    <$builder>::new().with_url(url).with_retry(retry).with_client_options(options),
-                    |builder, (key, value)| builder.with_config(key, value),
-                )
-            };
+        if parsed.scheme() == "file" {
+            let path = parsed.to_file_path().map_err(|()| bad(&"write file:///absolute/path"))?;
+            return Ok(Self::folder(&path));
         }
-        let bucket: object_store::Result<Box<dyn ObjectStore>> = match parsed.scheme() {
-            "file" => {
-                return Ok(Self::folder(&parsed.to_file_path().map_err(|()| bad(&"write file:///absolute/path"))?));
-            }
-            "s3" | "s3a" => {
-                let names: Vec<_> =
-                    given("AWS_").filter(|(_, value)| !value.is_empty()).map(|(name, _)| name).collect();
-                let builder = completed(configured!(AmazonS3Builder, "AWS_"), &names).map_err(|why| bad(&why))?;
-                builder.build().map(|store| Box::new(store) as _)
-            }
-            "gs" => configured!(GoogleCloudStorageBuilder, "GOOGLE_").build().map(|store| Box::new(store) as _),
-            "az" | "azure" | "abfs" | "abfss" => {
-                configured!(MicrosoftAzureBuilder, "AZURE_").build().map(|store| Box::new(store) as _)
-            }
-            _ => return Err(bad(&"give a folder, or a URL that starts with file://, s3://, gs:// or az://")),
-        };
         let prefix = Key::from_url_path(parsed.path()).map_err(|error| bad(&error))?;
-        Ok(Self::bucket(
-            url.trim_end_matches('/'),
-            Arc::new(PrefixStore::new(bucket.map_err(|error| bad(&error))?, prefix)),
-        ))
+        let bucket = cloud::connect(parsed.scheme(), url, settings).map_err(|why| bad(&why))?;
+        Ok(Self::bucket(url.trim_end_matches('/'), Arc::new(PrefixStore::new(bucket, prefix))))
     }
 
     pub fn folder(path: &Path) -> Self {
@@ -348,33 +309,6 @@ impl Store {
             },
         }
     }
-}
-
-/// Checks the S3 settings, whose variables are `names` in lower case, and adds the defaults that follow from them.
-fn completed(mut builder: AmazonS3Builder, names: &[String]) -> Result<AmazonS3Builder, &'static str> {
-    let endpoint = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint]
-        .iter()
-        .find_map(|key| builder.get_config_value(key))
-        .unwrap_or_default();
-    // With no keys the client asks the cloud's metadata service for the machine's own role.
-    let gives_keys = |name: &String| {
-        ["access_key", "token_file", "container_", "skip_signature"].iter().any(|part| name.contains(part))
-    };
-    if !names.iter().any(gives_keys) {
-        if names.iter().any(|name| name == "aws_profile") {
-            return Err(
-                "AWS_PROFILE is set, but profiles are not read; run `eval \"$(aws configure export-credentials --format env)\"` to set AWS_ACCESS_KEY_ID and the rest, or unset it to use the machine's role",
-            );
-        }
-        if !endpoint.is_empty() && !endpoint.contains(".amazonaws.com") {
-            return Err("an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-        }
-    }
-    // A bucket with Object Lock refuses a put that has no checksum.
-    if builder.get_config_value(&AmazonS3ConfigKey::Checksum).is_none() {
-        builder = builder.with_checksum_algorithm(Checksum::SHA256);
-    }
-    Ok(builder.with_allow_http(endpoint.starts_with("http://")))
 }
 
 fn version(metadata: &fs::Metadata) -> String {

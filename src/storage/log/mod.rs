@@ -1,12 +1,15 @@
 //! The log: where submissions become events. SQLite and Kafka stand behind one interface.
 
+mod address;
 mod event_log;
+#[cfg(feature = "kafka")]
 pub mod kafka;
 pub mod memory;
 pub mod sqlite;
 mod state_store;
 
 pub use crate::compat::types::storage_log::*;
+pub use address::Address;
 pub(crate) use event_log::{EventLog, LogLimits, POLL_EVENTS_MAX, Subscription};
 pub use state_store::{HOLD_GRACE, Head, IdempotencyRecord, RETRY_HORIZON, StateStore, TenantStore};
 pub(crate) use state_store::{RETRY_MILLIS, is_past_retry_horizon};

@@ -2,9 +2,11 @@
 
 mod erasure;
 pub mod merge;
+#[cfg(feature = "kafka")]
 pub(crate) mod on_kafka;
 pub(crate) mod on_sqlite;
 pub mod service;
+#[cfg(feature = "kafka")]
 pub mod worker;
 
 use crate::domain::{

@@ -2,6 +2,7 @@
 
 pub(crate) mod embedded;
 mod fold;
+#[cfg(feature = "kafka")]
 pub mod service;
 mod step;
 

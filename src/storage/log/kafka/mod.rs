@@ -14,6 +14,7 @@ mod submit;
 mod tail;
 mod topics;
 
+pub use super::Address;
 pub use crate::compat::types::storage_log_kafka::*;
 pub use client::{Reader, Writer};
 pub use native::{flush, header};
@@ -39,18 +40,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How to reach a cluster.
-#[derive(Clone, Debug)]
-pub struct Address {
-    pub brokers: String,
-    /// The first part of every topic, group and transaction name.
-    pub prefix: String,
-    /// librdkafka properties, such as those for TLS and SASL.
-    pub properties: Vec<(String, String)>,
-    /// How long to wait for the cluster, and for an answer.
-    pub timeout: Duration,
-}
-
 impl Address {
     fn config(&self) -> ClientConfig {
         let mut config = ClientConfig::new();
@@ -63,10 +52,7 @@ impl Address {
         config
     }
 
-    pub fn name(&self, part: &str) -> String {
-        format!("{}.{part}", self.prefix)
-    }
-
+    #[doc(hidden)]
     pub fn topic(&self, topic: Topic) -> String {
         self.name(topic.name())
     }
