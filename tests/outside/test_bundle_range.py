@@ -49,7 +49,14 @@ def verify(original, tmp_path):
 
 def test_verify_reports_the_signed_range(original, verify):
     report = json.loads(verify(pack(original, *SECOND_DAY, "--tenant", "acme"), status=0).stdout)
-    assert report["range"] == {"since": stamp(24), "until": stamp(48), "tenant": "acme", "signed": True}
+    assert report["range"].pop("made_at") > stamp(48)
+    assert report["range"] == {
+        "since": stamp(24),
+        "until": stamp(48),
+        "tenant": "acme",
+        "signed": True,
+        "complete": True,
+    }
 
 
 @pytest.mark.parametrize(
@@ -117,5 +124,6 @@ def test_a_past_range_verifies_against_a_checkpoint_that_was_kept_since(gate, tm
 def test_a_bundle_in_the_first_format_verifies_and_its_range_is_called_unsigned(embedded):
     report = embedded.json("audit", "verify", UNSIGNED)
     assert report["intact"] is True
-    assert report["range"] == {"since": stamp(0), "until": stamp(24), "tenant": None, "signed": False}
+    unsigned = {"signed": False, "complete": False, "made_at": None}
+    assert report["range"] == {"since": stamp(0), "until": stamp(24), "tenant": None} | unsigned
     assert embedded.json("replay", UNSIGNED)["compared"] == 2

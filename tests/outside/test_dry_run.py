@@ -151,7 +151,7 @@ def test_the_commands_take_dry_run_and_expect(embedded, change):
     before = embedded.events()
     done = embedded.run(*command, "--dry-run")
     assert "no-drop" in done.stdout + done.stderr
-    embedded.run(*command, "--expect", old, status=1)
+    embedded.run(*command, "--expect", old, status=2)
     assert embedded.events() == before
     embedded.run(*command, "--expect", current[:8])
     assert in_force(embedded, "--tenant", "default") == old

@@ -61,7 +61,7 @@ def test_another_tenants_routes_work_and_do_not_name_the_damaged_one(damaged):
         assert [path for path, answer in answers.items() if "rival" in answer.text] == []
 
         decision = served.post("/v1/decisions", PAY, token=token)["id"]
-        served.post("/v1/receipts", {"decision": decision}, token=token)
+        served.post("/v1/receipts", {"decision": decision}, token=token, status=201)
         earlier = served.get("/v1/policies/current", token=token)["policy_hash"]
         served.post("/v1/policies", {"yml": LIMITED}, token=token)
         served.post("/v1/policies/rollback", {"policy_hash": earlier}, token=token)

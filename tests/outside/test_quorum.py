@@ -39,7 +39,7 @@ def test_a_token_that_names_no_person_meets_only_a_quorum_of_one(served, holders
     tokens = [approver(served, **holder) for holder in holders]
     payment = served.post("/v1/decisions", PAY)["id"]
     for token in tokens:
-        problem = served.post(f"/v1/approvals/{payment}/grant", {}, token=token, status=403)
+        problem = served.post(f"/v1/approvals/{payment}/grant", {}, token=token, status=409)
         assert "names no person" in problem["detail"]
     assert served.get(f"/v1/approvals/{payment}")["granted_by"] == []
     served.post(f"/v1/approvals/{payment}/release", PAY, status=409)
@@ -74,7 +74,7 @@ def test_a_standing_grant_is_withdrawn_by_its_giver_its_group_or_an_admin(served
     outsider = approver(served, group="support", user="support-lead")
     for entitled in (giver, colleague, served.admin):
         grant = served.post("/v1/grants", EVERY_ACTION, token=giver, status=201)["id"]
-        served.post(f"/v1/approvals/{grant}/deny", {}, token=outsider, status=403)
+        served.post(f"/v1/approvals/{grant}/deny", {}, token=outsider, status=409)
         assert served.post("/v1/decisions", REFUND)["goes_ahead"] is True
         served.post(f"/v1/approvals/{grant}/deny", {}, token=entitled)
         assert served.post("/v1/decisions", REFUND)["goes_ahead"] is False

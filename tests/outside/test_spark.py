@@ -39,7 +39,7 @@ def test_a_cluster_gives_the_report_of_one_machine(tmp_path):
         gate.apply("version: 1\ndefault: allow\n")
         gate.ingest(map(proposal, range(4000)))
         chosen = ["--policy", gate.write("candidate.yaml", CANDIDATE), "--since", "2026-03-01T05:00:00Z"]
-        alone = gate.json("replay", *chosen, "--out", "alone.jsonl")
+        alone = gate.json("replay", *chosen, "--out", "alone.jsonl", "--fail-on", "changed", status=1)
         assert all(rule["changed"] > 0 for rule in alone["rules"])
 
         flaky = gate.write("flaky", FLAKY.format(binary=BINARY, folder=tmp_path))

@@ -22,7 +22,7 @@ impl Address {
             brokers: brokers.to_owned(),
             prefix: "precedent".to_owned(),
             properties: Vec::new(),
-            timeout: Duration::from_secs(30),
+            timeout: Duration::from_secs(20),
         }
     }
 
