@@ -3,14 +3,13 @@
 mod counters;
 mod evaluate;
 mod settle;
-mod truth;
 mod verdict;
 
 pub use crate::compat::types::domain_decision::*;
+pub use crate::domain::policy::truth::{Cause, Tri, Truth};
 pub use counters::{CounterStore, Increment, MemoryCounterStore, Sum, Without};
 pub use evaluate::{Count, Finding, Hit, Probe, Score, evaluate, evaluate_planned};
 pub use settle::{Alternatives, count, count_recorded, recorded_shares, resolve, settle};
-pub use truth::{Cause, Tri, Truth};
 pub use verdict::{DEFAULT_EXPIRY, Route, Terms, Verdict, routing};
 
 /// The version of the semantics. It rises whenever a policy could decide an action differently than before.

@@ -17,6 +17,7 @@ pub mod record;
 pub mod risk;
 pub mod shell;
 pub mod tracker;
+pub(super) mod truth;
 pub(crate) mod weakening;
 
 pub use compile::{RULE_KEYS, TOP_KEYS};

@@ -1,8 +1,8 @@
 //! `runs` and `only_runs`: the commands in a shell line.
 
-mod guard;
-mod walk;
-mod words;
+mod collector;
+mod expansion;
+mod parser;
 mod wrappers;
 
 use super::glob::Glob;
@@ -74,7 +74,7 @@ pub struct Pattern(Vec<Word>);
 
 impl Pattern {
     pub fn parse(operand: &str) -> Result<Self, String> {
-        let line = walk::parse(operand, false);
+        let line = collector::parse(operand, false);
         match <[Command; 1]>::try_from(line.commands) {
             Ok([command])
                 if !command.assigned
@@ -132,7 +132,7 @@ impl Pattern {
 
 impl Line {
     pub fn parse(text: &str) -> Self {
-        walk::parse(text, true)
+        collector::parse(text, true)
     }
 
     pub fn runs(&self, patterns: &[Pattern]) -> Tri {

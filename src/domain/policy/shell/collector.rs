@@ -2,8 +2,8 @@
 
 use super::{
     Command, Line, Word,
-    guard::{TOO_DEEP, UNPARSED, program},
-    words::Expansion,
+    expansion::Expansion,
+    parser::{TOO_DEEP, UNPARSED, program},
     wrappers::{self, Inner},
 };
 use crate::domain::decision::Tri;
