@@ -1,259 +1,426 @@
-//! Walks the parser's tree and collects the commands.
+//! Traverses the syntax tree of a shell line, and collects its commands and side effects.
 
 use super::{
-    Command, Line, Word,
     expansion::Expansion,
-    parser::{TOO_DEEP, UNPARSED, program},
+    line::{Command, Line, Word, opaque},
+    parser,
     wrappers::{self, Inner},
 };
-use crate::domain::decision::Tri;
+use crate::domain::policy::truth::Tri;
 use brush_parser::ast::{
     self, CommandPrefixOrSuffixItem as Item, CompoundCommand, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect,
 };
+use std::panic::{self, AssertUnwindSafe};
 
-/// Scripts within scripts, and wrappers within wrappers.
+/// How deeply scripts and wrappers may be nested inside each other.
 const DEPTH_MAX: usize = 16;
-/// What one line may have parsed in all, since a script can be handed to many shells.
-const WORK_BYTES_MAX: usize = 1 << 20;
+/// How much text may be parsed for one line in all. A line can hand the same script to many shells.
+const PARSED_BYTES_MAX: usize = 1 << 20;
+/// What each script counts towards `PARSED_BYTES_MAX`, on top of its text.
+const SCRIPT_OVERHEAD_BYTES: usize = 1024;
+/// The kind of path that a shell passes in place of `<(…)`.
+const PROCESS_SUBSTITUTION_PATH: &str = "/dev/fd/63";
+const STDIN: ast::IoFd = 0;
 
-pub(super) fn parse(text: &str, unwrap: bool) -> Line {
-    let mut walker = Walker { line: Line::default(), depth: 0, work: 0, unwrap };
-    // The parser panics on a few odd lines. Those are undetermined like any other that it cannot read.
-    if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| walker.script(text))).is_err() {
-        walker.doubt(UNPARSED);
+/// What the text to analyse is.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// A line that an agent wants to run. `sudo rm` is two commands, because `sudo` runs `rm`.
+    Line,
+    /// An operand in a policy. `sudo rm` is one command, whose words are taken as they are written.
+    Pattern,
+}
+
+impl Line {
+    /// Analyses a shell line. A line that cannot be parsed is opaque.
+    pub fn parse(text: &str) -> Self {
+        collect(text, Mode::Line)
     }
-    walker.line
 }
 
-struct Walker {
+pub(super) fn collect(text: &str, mode: Mode) -> Line {
+    let mut collector = Collector { line: Line::default(), mode, depth: 0, parsed_bytes: 0 };
+    // The parser library panics on a few odd lines. They are opaque, like any other line that it cannot read.
+    let result = panic::catch_unwind(AssertUnwindSafe(|| collector.script(text)));
+    if result.is_err() {
+        collector.mark_opaque(opaque::UNPARSED);
+    }
+    collector.line
+}
+
+/// Most methods are named after the kind of syntax that they visit.
+struct Collector {
     line: Line,
+    mode: Mode,
     depth: usize,
-    work: usize,
-    /// Look inside wrappers too.
-    unwrap: bool,
+    parsed_bytes: usize,
 }
 
-/// Where a command's standard input comes from.
-enum Input {
-    Inherited,
+/// Where a command's standard input comes from. This matters if the command is a shell, which would run that input.
+enum Stdin {
+    /// A pipe, or some other source whose content is not known.
+    Stream,
     File,
+    /// A here-document or a here-string.
     Text(Word),
 }
 
-impl Walker {
-    fn doubt(&mut self, why: &'static str) {
-        self.line.opaque.get_or_insert(why);
+impl Collector {
+    /// Notes that the line may run more than its known commands. The first reason is kept.
+    fn mark_opaque(&mut self, reason: &'static str) {
+        self.line.opaque.get_or_insert(reason);
     }
 
-    fn deeper(&mut self, step: impl FnOnce(&mut Self)) {
+    fn note_side_effect(&mut self, has_effect: Tri) {
+        self.line.side_effect = self.line.side_effect.max(has_effect);
+    }
+
+    /// Calls `visit` one level deeper, unless that would pass the limit.
+    fn nested(&mut self, visit: impl FnOnce(&mut Self)) {
         if self.depth == DEPTH_MAX {
-            return self.doubt(TOO_DEEP);
+            self.mark_opaque(opaque::TOO_DEEP);
+            return;
         }
         self.depth += 1;
-        step(self);
+        visit(self);
         self.depth -= 1;
     }
 
     fn script(&mut self, text: &str) {
-        self.work += text.len() + 1024;
-        match if self.work > WORK_BYTES_MAX { Err(TOO_DEEP) } else { program(text) } {
-            Ok(program) => self.deeper(|walker| program.complete_commands.iter().for_each(|list| walker.list(list))),
-            Err(why) => self.doubt(why),
+        self.parsed_bytes += text.len() + SCRIPT_OVERHEAD_BYTES;
+        if self.parsed_bytes > PARSED_BYTES_MAX {
+            self.mark_opaque(opaque::TOO_DEEP);
+            return;
+        }
+        match parser::parse(text) {
+            Ok(program) => self.nested(|collector| collector.program(&program)),
+            Err(reason) => self.mark_opaque(reason),
+        }
+    }
+
+    fn program(&mut self, program: &ast::Program) {
+        for list in &program.complete_commands {
+            self.list(list);
         }
     }
 
     fn list(&mut self, list: &ast::CompoundList) {
-        for ast::CompoundListItem(chain, _) in &list.0 {
-            let rest = chain.additional.iter().map(|(ast::AndOr::And(pipeline) | ast::AndOr::Or(pipeline))| pipeline);
-            [&chain.first]
-                .into_iter()
-                .chain(rest)
-                .flat_map(|pipeline| &pipeline.seq)
-                .for_each(|command| self.command(command));
+        let ast::CompoundList(items) = list;
+        for ast::CompoundListItem(chain, _separator) in items {
+            self.pipeline(&chain.first);
+            for ast::AndOr::And(pipeline) | ast::AndOr::Or(pipeline) in &chain.additional {
+                self.pipeline(pipeline);
+            }
+        }
+    }
+
+    fn pipeline(&mut self, pipeline: &ast::Pipeline) {
+        for command in &pipeline.seq {
+            self.command(command);
         }
     }
 
     fn command(&mut self, command: &ast::Command) {
-        let redirects = match command {
-            ast::Command::Simple(simple) => return self.simple(simple),
-            ast::Command::Compound(compound, redirects)
-            | ast::Command::Function(ast::FunctionDefinition {
-                body: ast::FunctionBody(compound, redirects), ..
-            }) => {
-                self.compound(compound);
-                redirects
+        match command {
+            ast::Command::Simple(simple) => self.simple_command(simple),
+            ast::Command::Compound(compound, redirects) => {
+                self.compound_command(compound);
+                self.redirects(redirects.as_ref());
+            }
+            // The body of a function counts as run, whether or not the line calls it.
+            ast::Command::Function(function) => {
+                let ast::FunctionBody(compound, redirects) = &function.body;
+                self.compound_command(compound);
+                self.redirects(redirects.as_ref());
             }
             ast::Command::ExtendedTest(test, redirects) => {
-                self.builtin("[[", &test.expr.to_string());
-                redirects
+                self.evaluated_expression("[[", &test.expr.to_string());
+                self.redirects(redirects.as_ref());
             }
-        };
-        for redirect in redirects.iter().flat_map(|list| &list.0) {
-            self.redirect(redirect);
         }
     }
 
-    /// A construct of the shell's own that evaluates text, which an allow-list must name to admit.
-    fn builtin(&mut self, name: &str, text: &str) {
-        self.expand(Expansion::of_text(text));
-        self.line.commands.push(Command { words: vec![Word::plain(name)], assigned: false });
+    /// Visits the text inside `[[ … ]]` or `(( … ))`. The shell evaluates that text, so the construct is recorded as a
+    /// command named `opener`, which `only_runs` admits only if it is listed.
+    fn evaluated_expression(&mut self, opener: &str, text: &str) {
+        self.expansion(Expansion::of_text(text));
+        self.line.commands.push(Command { words: vec![Word::plain(opener)], has_assignments: false });
     }
 
-    fn compound(&mut self, compound: &CompoundCommand) {
+    fn compound_command(&mut self, compound: &CompoundCommand) {
         match compound {
-            CompoundCommand::BraceGroup(ast::BraceGroupCommand { list, .. })
-            | CompoundCommand::Subshell(ast::SubshellCommand { list, .. }) => self.list(list),
-            CompoundCommand::Arithmetic(command) => self.builtin("((", &command.expr.value),
+            CompoundCommand::BraceGroup(group) => self.list(&group.list),
+            CompoundCommand::Subshell(subshell) => self.list(&subshell.list),
+            CompoundCommand::Arithmetic(command) => self.evaluated_expression("((", &command.expr.value),
             CompoundCommand::Coprocess(command) => self.command(&command.body),
             CompoundCommand::ArithmeticForClause(clause) => {
                 for part in [&clause.initializer, &clause.condition, &clause.updater].into_iter().flatten() {
-                    self.builtin("((", &part.value);
+                    self.evaluated_expression("((", &part.value);
                 }
                 self.list(&clause.body.list);
             }
-            CompoundCommand::ForClause(clause) => {
-                // `for PATH in …` changes what the body's names mean.
-                if clause.variable_name.len() > 2 && !clause.variable_name.contains(char::is_lowercase) {
-                    self.line.side_effect = Tri::True;
-                }
-                clause.values.iter().flatten().for_each(|value| drop(self.word(value)));
-                self.list(&clause.body.list);
-            }
-            CompoundCommand::CaseClause(clause) => {
-                self.word(&clause.value);
-                for case in &clause.cases {
-                    case.patterns.iter().for_each(|pattern| drop(self.word(pattern)));
-                    case.cmd.iter().for_each(|list| self.list(list));
-                }
-            }
-            CompoundCommand::IfClause(clause) => {
-                let elses = clause.elses.iter().flatten().flat_map(|other| other.condition.iter().chain([&other.body]));
-                [&clause.condition, &clause.then].into_iter().chain(elses).for_each(|list| self.list(list));
-            }
+            CompoundCommand::ForClause(clause) => self.for_clause(clause),
+            CompoundCommand::CaseClause(clause) => self.case_clause(clause),
+            CompoundCommand::IfClause(clause) => self.if_clause(clause),
             CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                self.list(&clause.0);
-                self.list(&clause.1.list);
+                let ast::WhileOrUntilClauseCommand(condition, body, ..) = clause;
+                self.list(condition);
+                self.list(&body.list);
             }
         }
     }
 
+    fn for_clause(&mut self, clause: &ast::ForClauseCommand) {
+        // A loop such as `for PATH in …` changes which programs its body runs.
+        if looks_like_environment_variable(&clause.variable_name) {
+            self.note_side_effect(Tri::True);
+        }
+        for value in clause.values.iter().flatten() {
+            self.word(value);
+        }
+        self.list(&clause.body.list);
+    }
+
+    fn case_clause(&mut self, clause: &ast::CaseClauseCommand) {
+        self.word(&clause.value);
+        for case in &clause.cases {
+            for pattern in &case.patterns {
+                self.word(pattern);
+            }
+            if let Some(body) = &case.cmd {
+                self.list(body);
+            }
+        }
+    }
+
+    fn if_clause(&mut self, clause: &ast::IfClauseCommand) {
+        self.list(&clause.condition);
+        self.list(&clause.then);
+        for branch in clause.elses.iter().flatten() {
+            if let Some(condition) = &branch.condition {
+                self.list(condition);
+            }
+            self.list(&branch.body);
+        }
+    }
+
+    /// Visits the scripts inside a word, and returns the word without its quotes.
     fn word(&mut self, word: &ast::Word) -> Word {
-        self.expand(Expansion::of_word(&word.value))
+        self.expansion(Expansion::of_word(&word.value))
     }
 
-    fn expand(&mut self, expansion: Expansion) -> Word {
-        if expansion.unread {
-            self.doubt(UNPARSED);
+    fn expansion(&mut self, expansion: Expansion) -> Word {
+        if expansion.is_incomplete {
+            self.mark_opaque(opaque::UNPARSED);
         }
-        if expansion.evaluates {
-            self.line.side_effect = self.line.side_effect.max(Tri::Undetermined);
+        if expansion.may_assign {
+            self.note_side_effect(Tri::Undetermined);
         }
-        // A shell runs a substitution in a subscript when arithmetic reads it, even out of a quoted value.
-        if !expansion.word.computed && ["[$(", "[`"].iter().any(|trap| expansion.word.text.contains(trap)) {
-            self.doubt("a value holds a substitution that arithmetic would run");
+        // When arithmetic reads a value such as `a[$(cmd)]`, the shell runs the substitution even if it was quoted.
+        let word = expansion.word;
+        if !word.computed && (word.text.contains("[$(") || word.text.contains("[`")) {
+            self.mark_opaque(opaque::SUBSTITUTION_IN_SUBSCRIPT);
         }
-        expansion.scripts.iter().for_each(|script| self.script(script));
-        expansion.word
+        for script in &expansion.scripts {
+            self.script(script);
+        }
+        word
     }
 
-    fn simple(&mut self, simple: &ast::SimpleCommand) {
-        let (mut command, mut input) = (Command { words: Vec::new(), assigned: false }, Input::Inherited);
+    fn simple_command(&mut self, simple: &ast::SimpleCommand) {
+        let prefix = simple.prefix.iter().flat_map(|ast::CommandPrefix(items)| items);
         let name = simple.word_or_name.clone().map(Item::Word);
-        let prefix = simple.prefix.iter().flat_map(|prefix| &prefix.0);
-        for item in prefix.chain(&name).chain(simple.suffix.iter().flat_map(|suffix| &suffix.0)) {
+        let suffix = simple.suffix.iter().flat_map(|ast::CommandSuffix(items)| items);
+        let mut command = Command { words: Vec::new(), has_assignments: false };
+        let mut stdin = Stdin::Stream;
+        for item in prefix.chain(&name).chain(suffix) {
             match item {
-                Item::IoRedirect(redirect) => input = self.redirect(redirect).unwrap_or(input),
+                Item::IoRedirect(redirect) => {
+                    if let Some(redirected) = self.redirect(redirect) {
+                        stdin = redirected;
+                    }
+                }
                 Item::AssignmentWord(_, word) if command.words.is_empty() => {
                     self.word(word);
-                    command.assigned = true;
+                    command.has_assignments = true;
                 }
                 Item::Word(word) | Item::AssignmentWord(_, word) => command.words.push(self.word(word)),
                 Item::ProcessSubstitution(_, subshell) => {
                     self.list(&subshell.list);
-                    command.words.push(Word::plain("/dev/fd/63"));
+                    command.words.push(Word::plain(PROCESS_SUBSTITUTION_PATH));
                 }
             }
         }
-        // The parser leaves the `--` of `time --`, and the name in `{fd}>file`, where the program should be.
-        let is_stray = |word: &&Word| {
-            self.unwrap
-                && (word.text == "--" || (word.text.starts_with('{') && word.text.ends_with('}') && !word.computed))
-        };
-        command.words.drain(..command.words.iter().take_while(is_stray).count());
-        match command.words.is_empty() {
-            true => self.line.side_effect = self.line.side_effect.max(command.assigned.into()),
-            false => self.run(command, &input),
+        if self.mode == Mode::Line {
+            let leftovers = command.words.iter().take_while(|word| is_parser_leftover(word)).count();
+            command.words.drain(..leftovers);
+        }
+        if command.words.is_empty() {
+            // An assignment with no program sets the variable for the rest of the line.
+            self.note_side_effect(Tri::from(command.has_assignments));
+        } else {
+            self.add_command(command, &stdin);
         }
     }
 
-    fn run(&mut self, command: Command, input: &Input) {
-        if command.words[0].computed || command.words[0].wild {
-            self.doubt("a program's name is computed");
+    /// Records a command that has at least one word, after the commands that it runs in turn.
+    fn add_command(&mut self, command: Command, stdin: &Stdin) {
+        if !command.words[0].is_literal() {
+            self.mark_opaque(opaque::COMPUTED_PROGRAM);
         }
-        for inner in if self.unwrap { wrappers::inner(&command.words) } else { Vec::new() } {
-            match (&inner, input) {
-                (Inner::Command(command), _) => self.deeper(|walker| walker.run(command.clone(), input)),
-                (Inner::Script(script), _) | (Inner::Stdin, Input::Text(script)) => {
-                    if script.computed {
-                        self.doubt("a shell is given computed text");
-                    }
-                    self.script(&script.text);
-                }
-                (Inner::Stdin, Input::File) => {}
-                (Inner::Stdin, Input::Inherited) => self.doubt("a shell reads its commands from a pipe"),
-                (Inner::Unknown(why), _) => self.doubt(why),
+        if self.mode == Mode::Line {
+            for inner in wrappers::run_by(&command.words) {
+                self.inner(inner, stdin);
             }
         }
         self.line.commands.push(command);
     }
 
-    /// Notes what a redirection writes, and gives the new standard input if it sets one.
-    fn redirect(&mut self, redirect: &IoRedirect) -> Option<Input> {
-        let (descriptor, input) = match redirect {
-            IoRedirect::HereString(descriptor, word) => (descriptor, Input::Text(self.word(word))),
-            IoRedirect::HereDocument(descriptor, here) => {
-                let (text, tag) = (&here.doc.value, &here.here_end.value);
-                // A shell joins continued lines before it looks for the tag or an expansion; the parser does not.
-                let misleads = |line: &str| {
-                    line.strip_suffix('\\')
-                        .is_some_and(|start| start.ends_with('$') || tag.starts_with(start.trim_start_matches('\t')))
-                };
-                if here.requires_expansion && (text.ends_with("\\\n") || text.lines().any(misleads)) {
-                    self.doubt(UNPARSED);
-                }
-                let computed =
-                    here.requires_expansion && (self.expand(Expansion::of_text(text)).computed || text.contains('\\'));
-                (descriptor, Input::Text(Word { computed, ..Word::plain(&here.doc.value) }))
-            }
-            IoRedirect::OutputAndError(word, _) => return self.write_to(word, false),
-            IoRedirect::File(descriptor, kind, target) => {
-                match (matches!(kind, IoFileRedirectKind::Read | IoFileRedirectKind::DuplicateInput), target) {
-                    (reads, IoFileRedirectTarget::ProcessSubstitution(_, subshell)) => {
-                        self.list(&subshell.list);
-                        (reads.then_some(descriptor)?, Input::Inherited)
-                    }
-                    (true, IoFileRedirectTarget::Filename(word)) => {
-                        let is_pipe = wrappers::is_stream(&self.word(word));
-                        (descriptor, if is_pipe { Input::Inherited } else { Input::File })
-                    }
-                    (true, IoFileRedirectTarget::Duplicate(word)) => {
-                        (self.word(word), (descriptor, Input::Inherited)).1
-                    }
-                    (true, IoFileRedirectTarget::Fd(_)) => (descriptor, Input::Inherited),
-                    (false, IoFileRedirectTarget::Filename(word)) => return self.write_to(word, false),
-                    (false, IoFileRedirectTarget::Duplicate(word)) => return self.write_to(word, true),
-                    (false, IoFileRedirectTarget::Fd(_)) => return None,
-                }
-            }
-        };
-        (descriptor.unwrap_or(0) == 0).then_some(input)
+    fn inner(&mut self, inner: Inner, stdin: &Stdin) {
+        match inner {
+            Inner::Command(command) => self.nested(|collector| collector.add_command(command, stdin)),
+            Inner::Script(script) => self.script_in_word(&script),
+            Inner::Stdin => match stdin {
+                Stdin::Text(script) => self.script_in_word(script),
+                // The gate does not look inside script files.
+                Stdin::File => {}
+                Stdin::Stream => self.mark_opaque(opaque::PIPED_SCRIPT),
+            },
+            Inner::Opaque(reason) => self.mark_opaque(reason),
+        }
     }
 
-    fn write_to(&mut self, target: &ast::Word, may_be_descriptor: bool) -> Option<Input> {
-        let target = self.word(target);
-        if !(may_be_descriptor && !target.computed && target.text.chars().all(|c| c.is_ascii_digit() || c == '-')) {
-            self.line.side_effect = self.line.side_effect.max(!target.is("/dev/null"));
+    fn script_in_word(&mut self, script: &Word) {
+        if script.computed {
+            self.mark_opaque(opaque::COMPUTED_SCRIPT);
         }
-        None
+        self.script(&script.text);
     }
+
+    fn redirects(&mut self, redirects: Option<&ast::RedirectList>) {
+        let Some(ast::RedirectList(redirects)) = redirects else { return };
+        for redirect in redirects {
+            self.redirect(redirect);
+        }
+    }
+
+    /// Visits a redirection. If it replaces the command's standard input, the new input is returned.
+    fn redirect(&mut self, redirect: &IoRedirect) -> Option<Stdin> {
+        match redirect {
+            IoRedirect::HereString(descriptor, word) => {
+                let text = self.word(word);
+                if_stdin(*descriptor, Stdin::Text(text))
+            }
+            IoRedirect::HereDocument(descriptor, document) => {
+                let text = self.here_document(document);
+                if_stdin(*descriptor, Stdin::Text(text))
+            }
+            IoRedirect::File(descriptor, IoFileRedirectKind::Read | IoFileRedirectKind::DuplicateInput, source) => {
+                let input = self.input_source(source);
+                if_stdin(*descriptor, input)
+            }
+            IoRedirect::File(_descriptor, _kind, target) => {
+                self.output_target(target);
+                None
+            }
+            IoRedirect::OutputAndError(file, _append) => {
+                let file = self.word(file);
+                self.note_write(&file);
+                None
+            }
+        }
+    }
+
+    /// Visits the scripts inside a here-document, and returns its text.
+    fn here_document(&mut self, document: &ast::IoHereDocument) -> Word {
+        let text = &document.doc.value;
+        let mut word = Word::plain(text);
+        if document.requires_expansion {
+            if has_misread_continuation(text, &document.here_end.value) {
+                self.mark_opaque(opaque::UNPARSED);
+            }
+            let expanded = self.expansion(Expansion::of_text(text));
+            word.computed = expanded.computed || text.contains('\\');
+        }
+        word
+    }
+
+    fn input_source(&mut self, source: &IoFileRedirectTarget) -> Stdin {
+        match source {
+            IoFileRedirectTarget::Filename(file) => {
+                let file = self.word(file);
+                if wrappers::may_be_stream(&file) { Stdin::Stream } else { Stdin::File }
+            }
+            IoFileRedirectTarget::ProcessSubstitution(_, subshell) => {
+                self.list(&subshell.list);
+                Stdin::Stream
+            }
+            IoFileRedirectTarget::Duplicate(descriptor) => {
+                self.word(descriptor);
+                Stdin::Stream
+            }
+            IoFileRedirectTarget::Fd(_) => Stdin::Stream,
+        }
+    }
+
+    fn output_target(&mut self, target: &IoFileRedirectTarget) {
+        match target {
+            IoFileRedirectTarget::Filename(file) => {
+                let file = self.word(file);
+                self.note_write(&file);
+            }
+            IoFileRedirectTarget::ProcessSubstitution(_, subshell) => self.list(&subshell.list),
+            // `>&2` copies a descriptor, but `>&out.txt` writes to a file.
+            IoFileRedirectTarget::Duplicate(target) => {
+                let target = self.word(target);
+                if !is_descriptor(&target) {
+                    self.note_write(&target);
+                }
+            }
+            IoFileRedirectTarget::Fd(_) => {}
+        }
+    }
+
+    /// Writing to any file but `/dev/null` is a side effect.
+    fn note_write(&mut self, file: &Word) {
+        self.note_side_effect(!file.is("/dev/null"));
+    }
+}
+
+/// Returns `input` if the redirection of `descriptor` applies to standard input, which is the default.
+fn if_stdin(descriptor: Option<ast::IoFd>, input: Stdin) -> Option<Stdin> {
+    match descriptor {
+        None | Some(STDIN) => Some(input),
+        Some(_) => None,
+    }
+}
+
+/// Whether the word after `>&` is a descriptor's number, or the `-` that closes a descriptor.
+fn is_descriptor(word: &Word) -> bool {
+    !word.computed && word.text.chars().all(|c| c.is_ascii_digit() || c == '-')
+}
+
+/// Names of one or two characters, such as `I`, are taken for loop counters.
+fn looks_like_environment_variable(name: &str) -> bool {
+    name.len() > 2 && !name.contains(char::is_lowercase)
+}
+
+/// The parser library leaves the `--` of `time --`, and the `{fd}` of `{fd}>file`, where the program should be.
+fn is_parser_leftover(word: &Word) -> bool {
+    let is_descriptor_name = word.text.starts_with('{') && word.text.ends_with('}') && !word.computed;
+    word.text == "--" || is_descriptor_name
+}
+
+/// Whether a line of a here-document is continued with a backslash in a way that the parser library misreads. A shell
+/// joins continued lines before it looks for the closing tag or for an expansion, and the library does not.
+fn has_misread_continuation(text: &str, tag: &str) -> bool {
+    if text.ends_with("\\\n") {
+        return true;
+    }
+    text.lines().any(|line| {
+        let Some(start) = line.strip_suffix('\\') else { return false };
+        let splits_expansion = start.ends_with('$');
+        let splits_tag = tag.starts_with(start.trim_start_matches('\t'));
+        splits_expansion || splits_tag
+    })
 }
