@@ -1,27 +1,36 @@
-//! Deciding: `evaluate` reads the action, `settle` adds the time and the tenant's state.
+//! Decides an action under a compiled policy, in two steps.
+//!
+//! 1. [`evaluate`] tests everything that needs no state, and gives a [`Finding`].
+//! 2. [`settle`] adds the time and the tenant's counters, gives a [`Verdict`], and counts the action.
+//!
+//! Live traffic and replay run the same functions. This module imports `policy`, and `policy` never imports this one.
 
+mod alternatives;
 mod counters;
+mod counting;
 mod evaluate;
+mod finding;
+mod memory_counters;
 mod settle;
 mod verdict;
+mod without;
 
 pub use crate::compat::types::domain_decision::*;
-pub use crate::domain::policy::truth::{Cause, Tri, Truth};
-pub use counters::{CounterStore, Increment, MemoryCounterStore, Sum, Without};
-pub use evaluate::{Count, Finding, Hit, Probe, Score, evaluate, evaluate_planned};
-pub use settle::{Alternatives, count, count_recorded, recorded_shares, resolve, settle};
-pub use verdict::{DEFAULT_EXPIRY, Route, Terms, Verdict, routing};
-
-/// The version of the semantics. It rises whenever a policy could decide an action differently than before.
-pub const ENGINE: i64 = 1;
-
-super::named_enum! {
-    /// From loose to strict.
-    Outcome, "outcome" { Allow = "allow", Warn = "warn", RequireApproval = "require_approval", Block = "block" }
-}
-
-impl Outcome {
-    pub fn goes_ahead(self, enforced: bool) -> bool {
-        self <= Self::Warn || !enforced
-    }
-}
+// A policy is written in terms of these types, so `policy` defines them. Other modules import them from here.
+pub use crate::domain::policy::{
+    outcome::Outcome,
+    route::Route,
+    rule::DEFAULT_EXPIRY,
+    score::Score,
+    tracker::Increment,
+    truth::{Cause, Tri, Truth},
+};
+pub use alternatives::Alternatives;
+pub use counters::{CounterStore, Sum};
+pub use counting::{count, count_recorded, recorded_shares};
+pub use evaluate::{evaluate, evaluate_planned};
+pub use finding::{Count, Finding, Hit, Probe};
+pub use memory_counters::MemoryCounterStore;
+pub use settle::{resolve, settle};
+pub use verdict::{ENGINE, Terms, Verdict, routing};
+pub use without::Without;

@@ -1,15 +1,28 @@
-//! The columns of the trail that a policy reads.
+//! Lists the columns of the trail that a policy reads, so that a scan can skip the others.
 
-use super::{condition::Scope, tracker::Tracker};
+use super::{condition::Scope, field::Field, tracker::Tracker};
 use crate::domain::event::Column;
 use std::sync::Arc;
 
+/// The columns that counting an event reads, whatever the trackers are.
+const COUNTING_COLUMNS: [Column; 6] =
+    [Column::Kind, Column::At, Column::Action, Column::Outcome, Column::Enforced, Column::Withheld];
+
+/// The columns that the scope's fields are read from. A column may be listed more than once.
 pub(crate) fn scope_columns(scope: &Scope) -> impl Iterator<Item = Column> {
-    scope.fields.iter().flat_map(|field| field.column.map_or(vec![Column::Args, Column::Target], |column| vec![column]))
+    scope.fields.iter().flat_map(field_columns)
 }
 
-/// The columns that counting events into these trackers reads.
+fn field_columns(field: &Field) -> Vec<Column> {
+    match field.column {
+        Some(column) => vec![column],
+        // `risk.score` is computed from these columns and the action's name, which every caller reads.
+        None => vec![Column::Args, Column::Target],
+    }
+}
+
+/// The columns that are needed to count events into these trackers.
 pub fn columns_of(trackers: &[Arc<Tracker>]) -> Vec<Column> {
-    let own = trackers.iter().flat_map(|tracker| scope_columns(&tracker.scope));
-    own.chain([Column::Kind, Column::At, Column::Action, Column::Outcome, Column::Enforced, Column::Withheld]).collect()
+    let tracked = trackers.iter().flat_map(|tracker| scope_columns(&tracker.scope));
+    tracked.chain(COUNTING_COLUMNS).collect()
 }

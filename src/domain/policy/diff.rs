@@ -1,16 +1,18 @@
-//! What differs between two policy documents, by rule and setting.
+//! Lists the differences between two policy documents, by rule and by setting.
 
+use super::implication::items_or_self;
 use crate::domain::json::{Json, Shape};
 use serde::Serialize;
+use std::collections::BTreeSet;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
     pub added: Vec<RuleChange>,
     pub removed: Vec<RuleChange>,
     pub changed: Vec<RuleChange>,
-    /// The rules that both have stand in another order.
+    /// The rules that both documents have are in a different order.
     pub reordered: bool,
-    /// Everything outside `rules`.
+    /// The changes outside `rules`.
     pub settings: Vec<Change>,
 }
 
@@ -20,7 +22,7 @@ pub struct RuleChange {
     pub changes: Vec<Change>,
 }
 
-/// A value as JSON text on each side; `None` where the path is absent.
+/// The value at one path, as JSON text, before and after. A side is `None` if it lacks the path.
 #[derive(Debug, Serialize)]
 pub struct Change {
     pub path: String,
@@ -28,24 +30,34 @@ pub struct Change {
     pub to: Option<String>,
 }
 
+/// One entry of a document's `rules`.
+pub(super) struct RuleJson<'a> {
+    pub id: String,
+    pub json: Json<'a>,
+}
+
 impl Diff {
+    /// Compares two stored documents.
     pub fn between(old: &str, new: &str) -> Self {
-        let (old_rules, new_rules) = (rules(Json(old)), rules(Json(new)));
-        let mut diff = Self { settings: changes("", Some(Json(old)), Some(Json(new)), "rules"), ..Self::default() };
-        let change = |id: &String, from, to| RuleChange { id: id.clone(), changes: changes("", from, to, "id") };
-        for (id, rule) in &new_rules {
-            match find(&old_rules, id) {
-                None => diff.added.push(change(id, None, Some(*rule))),
-                Some(before) if before != *rule => diff.changed.push(change(id, Some(before), Some(*rule))),
-                Some(_) => {}
+        let old = Json(old);
+        let new = Json(new);
+        let old_rules = rules_of(old);
+        let new_rules = rules_of(new);
+        let mut diff = Self::default();
+        collect_changes("", Some(old), Some(new), "rules", &mut diff.settings);
+        for rule in &new_rules {
+            match find_rule(&old_rules, &rule.id) {
+                None => diff.added.push(RuleChange::between(&rule.id, None, Some(rule.json))),
+                Some(before) if before == rule.json => {}
+                Some(before) => diff.changed.push(RuleChange::between(&rule.id, Some(before), Some(rule.json))),
             }
         }
-        let gone = old_rules.iter().filter(|(id, _)| find(&new_rules, id).is_none());
-        diff.removed = gone.map(|(id, rule)| change(id, Some(*rule), None)).collect();
-        let shared = |of: &[(String, Json)], other: &[(String, Json)]| -> Vec<String> {
-            of.iter().filter(|(id, _)| find(other, id).is_some()).map(|(id, _)| id.clone()).collect()
-        };
-        diff.reordered = shared(&old_rules, &new_rules) != shared(&new_rules, &old_rules);
+        for rule in &old_rules {
+            if find_rule(&new_rules, &rule.id).is_none() {
+                diff.removed.push(RuleChange::between(&rule.id, Some(rule.json), None));
+            }
+        }
+        diff.reordered = shared_ids(&old_rules, &new_rules) != shared_ids(&new_rules, &old_rules);
         diff
     }
 
@@ -58,27 +70,59 @@ impl Diff {
     }
 }
 
-fn find<'a>(rules: &[(String, Json<'a>)], id: &str) -> Option<Json<'a>> {
-    rules.iter().find(|(other, _)| other == id).map(|(_, rule)| *rule)
+impl RuleChange {
+    fn between(id: &str, from: Option<Json>, to: Option<Json>) -> Self {
+        let mut changes = Vec::new();
+        collect_changes("", from, to, "id", &mut changes);
+        Self { id: id.to_owned(), changes }
+    }
 }
 
-pub(super) fn rules(document: Json<'_>) -> Vec<(String, Json<'_>)> {
-    let rules = document.get("rules").into_iter().flat_map(|rules| rules.items().chain(rules.get("id").map(|_| rules)));
-    rules.filter_map(|rule| Some((rule.get("id")?.plain().into_owned(), rule))).collect()
+/// The rules of a document, in order.
+pub(super) fn rules_of(document: Json<'_>) -> Vec<RuleJson<'_>> {
+    let Some(rules) = document.get("rules") else { return Vec::new() };
+    let mut found = Vec::new();
+    // A single rule may be written without a list around it.
+    for json in items_or_self(rules) {
+        if let Some(id) = json.get("id") {
+            found.push(RuleJson { id: id.plain().into_owned(), json });
+        }
+    }
+    found
 }
 
-fn changes(path: &str, from: Option<Json>, to: Option<Json>, skip: &str) -> Vec<Change> {
+fn find_rule<'a>(rules: &[RuleJson<'a>], id: &str) -> Option<Json<'a>> {
+    rules.iter().find(|rule| rule.id == id).map(|rule| rule.json)
+}
+
+/// The ids in `rules` that `others` has too, in the order of `rules`.
+fn shared_ids<'a>(rules: &'a [RuleJson], others: &[RuleJson]) -> Vec<&'a str> {
+    let ids = rules.iter().map(|rule| rule.id.as_str());
+    ids.filter(|id| find_rule(others, id).is_some()).collect()
+}
+
+/// Adds the differences between two values to `changes`. Objects are compared key by key, leaving out `skipped_key` at
+/// this level. Any other value is compared as a whole.
+fn collect_changes(path: &str, from: Option<Json>, to: Option<Json>, skipped_key: &str, changes: &mut Vec<Change>) {
     if from == to {
-        return Vec::new();
+        return;
     }
-    if [from, to].into_iter().flatten().any(|side| side.shape() != Shape::Object) {
-        let text = |side: Option<Json>| side.map(|value| value.0.to_owned());
-        return vec![Change { path: path.trim_start_matches('.').to_owned(), from: text(from), to: text(to) }];
+    let sides = [from, to].into_iter().flatten();
+    if sides.clone().any(|side| side.shape() != Shape::Object) {
+        changes.push(Change {
+            path: path.trim_start_matches('.').to_owned(),
+            from: from.map(|value| value.0.to_owned()),
+            to: to.map(|value| value.0.to_owned()),
+        });
+        return;
     }
-    let keys: std::collections::BTreeSet<_> =
-        [from, to].into_iter().flatten().flat_map(Json::entries).map(|(key, _)| key).collect();
-    let below = |key: &str| {
-        changes(&format!("{path}.{key}"), from.and_then(|from| from.get(key)), to.and_then(|to| to.get(key)), "")
-    };
-    keys.iter().filter(|key| *key != skip).flat_map(|key| below(key)).collect()
+    let keys: BTreeSet<_> = sides.flat_map(Json::entries).map(|(key, _member)| key).collect();
+    for key in keys {
+        if key == skipped_key {
+            continue;
+        }
+        let from_member = from.and_then(|from| from.get(&key));
+        let to_member = to.and_then(|to| to.get(&key));
+        collect_changes(&format!("{path}.{key}"), from_member, to_member, "", changes);
+    }
 }

@@ -1,10 +1,11 @@
-//! Globs: `*` is any run of characters and `?` is one. They ignore case and span the whole text.
+//! Globs, in which `*` is any run of characters and `?` is one character. They ignore case, and match the whole text.
 
 use crate::domain::text::fold;
+use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Glob {
-    /// The folded pattern, split at each `*`.
+    /// The folded pattern, split at each `*`. There is always at least one part.
     parts: Vec<String>,
 }
 
@@ -13,55 +14,93 @@ impl Glob {
         Self { parts: fold(pattern).split('*').map(str::to_owned).collect() }
     }
 
-    /// The one text that matches, folded, if there is no wildcard.
+    /// The one folded text that matches, if the glob has no wildcard.
     pub fn literal(&self) -> Option<&str> {
-        match &self.parts[..] {
+        match self.parts.as_slice() {
             [only] if !only.contains('?') => Some(only),
             _ => None,
         }
     }
 
+    /// Whether the glob is nothing but `*`, and so matches every text.
     pub fn is_any(&self) -> bool {
         self.parts.len() > 1 && self.parts.iter().all(String::is_empty)
     }
 
-    /// Whether this matches all that `other` does. It may miss a case, but never claims one wrongly.
+    /// Whether this glob matches every text that `other` matches. A true result is certain, but a false one is not.
     pub fn covers(&self, other: &Glob) -> bool {
-        self == other
-            || (!self.parts.iter().any(|part| part.contains('?')) && self.matches_folded(&other.parts.join("*")))
+        if self == other {
+            return true;
+        }
+        // The other pattern is matched as text. A `?` would then match its `*`, which stands for more than a character.
+        let has_question_mark = self.parts.iter().any(|part| part.contains('?'));
+        !has_question_mark && self.matches_folded(&other.parts.join("*"))
     }
 
     pub fn matches(&self, text: &str) -> bool {
         self.matches_folded(&fold(text))
     }
 
+    /// Like [`Glob::matches`], for text whose case is already folded.
     pub fn matches_folded(&self, text: &str) -> bool {
-        let Some(mut rest) = after(text, &self.parts[0]) else { return false };
-        let [_, middle @ .., last] = &self.parts[..] else { return rest.is_empty() };
-        // Taking the first place for each part leaves the most room for those after it.
+        let Some(mut rest) = strip_part(text, &self.parts[0]) else { return false };
+        let [_first, middle @ .., last] = self.parts.as_slice() else {
+            // A glob with no `*` has only one part, which must be the whole text.
+            return rest.is_empty();
+        };
+        // Matching each part as early as possible leaves the most text for the later parts, so nothing is retried.
         for part in middle {
-            let found = match part.contains('?') {
-                true => rest.char_indices().find_map(|(at, _)| after(&rest[at..], part)),
-                false => rest.split_once(part.as_str()).map(|(_, after)| after),
-            };
-            let Some(found) = found else { return false };
-            rest = found;
+            let Some(after_part) = skip_past_part(rest, part) else { return false };
+            rest = after_part;
         }
-        let mut ending = rest.chars().rev();
-        last.chars().rev().all(|want| ending.next().is_some_and(|c| want == '?' || want == c))
+        ends_with_part(rest, last)
     }
 }
 
-impl std::fmt::Display for Glob {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+impl fmt::Display for Glob {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.parts.join("*"))
     }
 }
 
-/// What follows `part` at the start of the text.
-fn after<'a>(text: &'a str, part: &str) -> Option<&'a str> {
+/// Whether a list of globs matches every text that another list matches. A list that is `None` matches every text. As
+/// with [`Glob::covers`], only a true result is certain.
+pub(super) fn list_covers(wide: Option<&[Glob]>, narrow: Option<&[Glob]>) -> bool {
+    let Some(wide) = wide else { return true };
+    let is_covered = |glob: &Glob| wide.iter().any(|wide_glob| wide_glob.covers(glob));
+    match narrow {
+        Some(narrow) => narrow.iter().all(is_covered),
+        None => is_covered(&Glob::new("*")),
+    }
+}
+
+/// The text after `part`, if the text starts with it.
+fn strip_part<'a>(text: &'a str, part: &str) -> Option<&'a str> {
     let mut chars = text.chars();
-    part.chars().all(|want| chars.next().is_some_and(|c| want == '?' || want == c)).then_some(chars.as_str())
+    for wanted in part.chars() {
+        if !char_matches(wanted, chars.next()?) {
+            return None;
+        }
+    }
+    Some(chars.as_str())
+}
+
+/// The text after the first occurrence of `part`.
+fn skip_past_part<'a>(text: &'a str, part: &str) -> Option<&'a str> {
+    if part.contains('?') {
+        text.char_indices().find_map(|(start, _)| strip_part(&text[start..], part))
+    } else {
+        text.split_once(part).map(|(_before, after)| after)
+    }
+}
+
+fn ends_with_part(text: &str, part: &str) -> bool {
+    let mut chars = text.chars().rev();
+    part.chars().rev().all(|wanted| chars.next().is_some_and(|c| char_matches(wanted, c)))
+}
+
+fn char_matches(wanted: char, c: char) -> bool {
+    wanted == '?' || wanted == c
 }
 
 #[cfg(test)]

@@ -1,90 +1,49 @@
-//! Searches for several words at once, and uses that to pass over rules that cannot fire.
+//! A fast search for any of several words.
 
-use super::{
-    condition::{Comparison, Scope, Test, TextTest},
-    field::{Reader, Value},
-};
-use crate::domain::{
-    event::Column,
-    json::{Json, Shape},
-};
 use aho_corasick::{AhoCorasick, AhoCorasickKind, BuildError, packed};
-use std::{collections::BTreeMap, sync::OnceLock};
+
+/// Words that are shorter than this in total get a DFA, which is the fastest automaton but also the largest.
+const DFA_WORD_BYTES_LIMIT: usize = 1024;
 
 /// Folded words, to be looked for in folded text.
-pub(crate) struct Keywords {
-    pub automaton: AhoCorasick,
-    /// A search with vector instructions, where the machine and the words allow one.
-    vector: Option<packed::Searcher>,
-    /// No word holds a character that JSON escapes, so a miss in the raw text is a miss.
-    pub are_plain: bool,
+pub(super) struct Keywords {
+    automaton: AhoCorasick,
+    /// A search with SIMD instructions, if the machine and the words allow one.
+    simd: Option<packed::Searcher>,
+    /// No word has a character that JSON escapes. A word that is not in some raw JSON is then in none of its strings.
+    pub can_search_raw_json: bool,
 }
 
 impl Keywords {
     pub fn new(words: &[String]) -> Result<Self, BuildError> {
-        let vector = packed::Searcher::new(words);
-        // The automaton's own shortcut stops at every rare letter, and in prose no letter is rare enough.
-        let kind =
-            (vector.is_some() && words.iter().map(String::len).sum::<usize>() < 1024).then_some(AhoCorasickKind::DFA);
-        let automaton = AhoCorasick::builder().prefilter(vector.is_none()).kind(kind).build(words)?;
-        Ok(Self {
-            automaton,
-            vector,
-            are_plain: !words.iter().any(|word| word.contains(|c| c < ' ' || c == '"' || c == '\\')),
-        })
+        let simd = packed::Searcher::new(words);
+        let word_bytes: usize = words.iter().map(String::len).sum();
+        let mut builder = AhoCorasick::builder();
+        // The automaton's own prefilter stops at every rare letter, and in prose no letter is rare enough for that to
+        // pay. It is turned off wherever the SIMD search can do its job.
+        builder.prefilter(simd.is_none());
+        if simd.is_some() && word_bytes < DFA_WORD_BYTES_LIMIT {
+            builder.kind(Some(AhoCorasickKind::DFA));
+        }
+        let automaton = builder.build(words)?;
+        let can_search_raw_json = !words.iter().any(|word| word.contains(is_escaped_in_json));
+        Ok(Self { automaton, simd, can_search_raw_json })
     }
 
+    /// Whether any of the words occurs in the text.
     pub fn occur_in(&self, text: &str) -> bool {
-        match self.vector.as_ref().filter(|vector| text.len() >= vector.minimum_len()) {
-            Some(vector) => vector.find(text).is_some(),
-            None => self.automaton.is_match(text),
-        }
-    }
-}
-
-/// A test without which a rule cannot fire, in a form that is quick to fail.
-pub(crate) enum Screen {
-    /// A `contains` at a path in `args`, tried on the raw JSON. The finder is built on first use, since a command
-    /// that decides one action needs few.
-    Words { path: Vec<String>, words: Vec<String>, finder: Box<OnceLock<Option<Keywords>>> },
-    /// The least `risk.score`.
-    Score(u32),
-}
-
-impl Screen {
-    /// `words` holds those of each `contains`, by the test as it is written.
-    pub fn of(scope: &Scope, words: &BTreeMap<String, Vec<String>>) -> Option<Self> {
-        scope.parts.iter().filter(|(part, _)| *part == "when").find_map(|(_, test)| Self::within(test, words))
-    }
-
-    fn within(test: &Test, words: &BTreeMap<String, Vec<String>>) -> Option<Self> {
-        match test {
-            Test::All(tests) => tests.iter().find_map(|test| Self::within(test, words)),
-            Test::Field(field, test, written) => match (field.column, &**test) {
-                (Some(Column::Args), Test::Text(TextTest::Contains(_))) => Some(Self::Words {
-                    path: field.path.clone(),
-                    words: words.get(written)?.clone(),
-                    finder: Box::default(),
-                }),
-                (None, Test::Compare(Comparison::AtLeast, least)) => least.parse().ok().map(Self::Score),
-                _ => None,
-            },
-            _ => None,
+        match &self.simd {
+            Some(simd) if text.len() >= simd.minimum_len() => simd.find(text).is_some(),
+            _ => self.automaton.is_match(text),
         }
     }
 
-    /// True only if the whole test would be false. A value that is no text leaves `contains` undetermined.
-    pub fn rules_out(&self, reader: &Reader) -> bool {
-        let (path, words, finder) = match self {
-            Self::Score(least) => return reader.score.doubt.is_none() && reader.score.least < *least,
-            Self::Words { path, words, finder } => (path, words, finder),
-        };
-        let (Value::Other(args), Some((last, parents))) = (reader.input(Column::Args), path.split_last()) else {
-            return false;
-        };
-        let shape = || parents.iter().try_fold(args, |json: Json, key| json.get(key))?.shape_of(last);
-        let finder = finder.get_or_init(|| Keywords::new(words).ok().filter(|finder| finder.are_plain));
-        finder.as_ref().is_some_and(|finder| !finder.occur_in(reader.folded_args()))
-            && matches!(shape(), None | Some(Shape::Text | Shape::Null))
+    /// The index of the word at each occurrence in the text, including occurrences that overlap.
+    pub fn occurrences(&self, text: &str) -> impl Iterator<Item = usize> {
+        self.automaton.find_overlapping_iter(text).map(|found| found.pattern().as_usize())
     }
+}
+
+fn is_escaped_in_json(c: char) -> bool {
+    c < ' ' || c == '"' || c == '\\'
 }

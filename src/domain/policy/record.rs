@@ -1,201 +1,155 @@
-//! `record`: what is withheld from the trail.
+//! `record`: the settings that keep values out of the trail, and how they apply to an event.
+
+pub use super::masking::MARKER;
 
 use super::{
     field::{self, Field},
     glob::Glob,
+    masking::{self, Masker},
     node::{Checked, Node},
+    truth::Cause,
 };
 use crate::domain::{
-    decision::Cause,
     event::{Column, Event},
-    json::{self, Json, Shape},
+    json::Json,
 };
-use aho_corasick::AhoCorasick;
 
-pub const MARKER: &str = "[masked]";
-
-/// If naming every masked path would take more than this, the whole input is withheld instead.
-const PATH_BYTES_MAX: usize = 256 << 10;
+/// How an error message names the setting `hash_only`.
+pub(super) const HASH_ONLY_SETTING: &str = "payload: hash";
 
 #[derive(Clone, Default)]
 pub struct Record {
-    /// Each mask as written, and a glob for each part of its path.
+    /// Each mask as it was written, and a glob for each part of its path.
     pub masks: Vec<(String, Vec<Glob>)>,
+    /// Set by `payload: hash`. Only the hashes of the inputs are stored.
     pub hash_only: bool,
+}
+
+/// What masking did to one event.
+#[derive(Default)]
+struct Masked {
+    /// The path of each value that was replaced.
+    paths: Vec<String>,
+    /// The inputs that have too many masked paths to list. These are not stored at all.
+    oversized_inputs: Vec<Column>,
 }
 
 impl Record {
     pub(super) fn compile(node: &Node) -> Checked<Self> {
         node.keys("`record`", &["mask", "payload"])?;
-        let mut record = Self { masks: Vec::new(), hash_only: node.choice("payload", ["full", "hash"])? };
+        let hash_only = node.choice("payload", ["full", "hash"])?;
+        let mut masks = Vec::new();
         for mask in node.each("mask") {
-            let parts = field::split(mask.text()?);
-            let valid =
-                if parts.len() == 1 { parts[0] == "model_output" } else { ["args", "context"].contains(&&*parts[0]) };
-            if !valid || parts.iter().any(String::is_empty) {
+            let path = mask.text()?;
+            let parts = field::split(path);
+            if !is_valid_mask(&parts) {
                 return Err(mask.expected("a path such as args.password, args.card.*, context.token or model_output"));
             }
-            record.masks.push((mask.text()?.to_owned(), parts.iter().map(|part| Glob::new(part)).collect()));
+            let globs = parts.iter().map(|part| Glob::new(part)).collect();
+            masks.push((path.to_owned(), globs));
         }
-        Ok(record)
+        Ok(Self { masks, hash_only })
     }
 
+    /// Whether these settings can keep anything out of the trail.
     pub fn withholds(&self) -> bool {
         self.hash_only || !self.masks.is_empty()
     }
 
-    /// The setting, if any, that takes some or all of the field out of the record.
+    /// The setting, if there is one, that takes some or all of the field out of the record.
     pub fn hides(&self, field: &Field) -> Option<&str> {
-        if self.hash_only && field.is_input() {
-            return Some("payload: hash");
+        if !field.is_input() {
+            return None;
         }
-        let path = field::split(&field.name);
-        let overlaps =
-            |globs: &[Glob]| field.is_input() && globs.iter().zip(&path).all(|(glob, part)| glob.matches(part));
-        self.masks.iter().find(|(_, globs)| overlaps(globs)).map(|(name, _)| &**name)
+        if self.hash_only {
+            return Some(HASH_ONLY_SETTING);
+        }
+        let parts = field::split(&field.name);
+        let (written, _globs) = self.masks.iter().find(|(_written, globs)| overlaps(globs, &parts))?;
+        Some(written)
     }
 
-    /// `is_lone` says that the value there is neither a list nor an object.
+    /// Whether a mask replaces the value at exactly this path. `is_lone` says that the value is a scalar.
     pub fn masks_path(&self, path: &str, is_lone: bool) -> bool {
         let parts = field::split(path);
-        self.masks.iter().any(|(_, globs)| {
-            globs.get(parts.len()..).is_some_and(|rest| rest.is_empty() || (is_lone && rest.iter().all(Glob::is_any)))
-                && globs.iter().zip(&parts).all(|(glob, part)| glob.matches(part))
+        self.masks.iter().any(|(_written, globs)| {
+            let Some(remaining) = globs.get(parts.len()..) else { return false };
+            masking::applies_here(remaining, is_lone) && overlaps(globs, &parts)
         })
     }
 
-    /// Takes out of a draft what must not be kept, notes that in `withheld`, and hashes what is left.
+    /// Removes from a draft event what must not be stored, lists that in `withheld`, and hashes the inputs.
     pub fn apply(&self, event: &mut Event) {
-        let (mut withheld, mut too_many) = (event.withheld.take().unwrap_or_default(), Vec::new());
-        if !self.masks.is_empty() {
-            let mut masking = Masking::default();
-            for (root, input) in [("args", &mut event.args), ("context", &mut event.context)] {
-                let Some(stored) = input else { continue };
-                let masks: Vec<_> = self
-                    .masks
-                    .iter()
-                    .filter(|(_, globs)| globs[0].matches(root))
-                    .map(|(_, globs)| &globs[1..])
-                    .collect();
-                let mut out = String::with_capacity(stored.len());
-                let before = masking.paths.len();
-                masking.write(Json(stored), root, &masks, &mut out);
-                *stored = out;
-                if masking.path_bytes > PATH_BYTES_MAX && masking.paths.len() > before {
-                    masking.paths.truncate(before);
-                    too_many.push(root);
-                }
-            }
-            if let Some(output) = &mut event.model_output {
-                let masked =
-                    if self.masks_path("model_output", true) { MARKER.to_owned() } else { masking.scrub(output) };
-                if masked != *output {
-                    *output = masked;
-                    masking.paths.push(Column::ModelOutput.name().to_owned());
-                }
-            }
-            withheld.extend(masking.paths.into_iter().map(|path| (path, Cause::Masked.name().to_owned())));
+        let mut withheld = event.withheld.take().unwrap_or_default();
+        let masked = self.mask_inputs(event);
+        for path in masked.paths {
+            withheld.insert(path, Cause::Masked.name().to_owned());
         }
+        // The hashes are taken after masking, and before whole inputs are dropped.
         event.hash_inputs();
-        for (name, input) in
-            [("args", &mut event.args), ("context", &mut event.context), ("model_output", &mut event.model_output)]
-        {
-            if input.take_if(|_| self.hash_only || too_many.contains(&name)).is_some() {
-                withheld.insert(name.to_owned(), Cause::NotStored.name().to_owned());
+        let inputs = [
+            (Column::Args, &mut event.args),
+            (Column::Context, &mut event.context),
+            (Column::ModelOutput, &mut event.model_output),
+        ];
+        for (column, input) in inputs {
+            let must_drop = self.hash_only || masked.oversized_inputs.contains(&column);
+            if must_drop && input.is_some() {
+                *input = None;
+                withheld.insert(column.name().to_owned(), Cause::NotStored.name().to_owned());
             }
         }
-        event.withheld = Some(withheld).filter(|paths| !paths.is_empty());
-    }
-}
-
-/// The paths masked so far in one action, and the values that stood there.
-#[derive(Default)]
-struct Masking {
-    paths: Vec<String>,
-    path_bytes: usize,
-    secrets: Vec<String>,
-}
-
-impl Masking {
-    /// `masks` holds what is left of each mask that has matched the path so far.
-    fn write(&mut self, value: Json, path: &str, masks: &[&[Glob]], out: &mut String) {
-        // `card.*` takes a card that came as one value too.
-        let is_lone = !matches!(value.shape(), Shape::Object | Shape::List);
-        if masks.iter().any(|rest| rest.is_empty() || (is_lone && rest.iter().all(Glob::is_any)))
-            && value.shape() != Shape::Null
-        {
-            value.any_leaf(|leaf, is_key| {
-                if !is_key && matches!(leaf.shape(), Shape::Text | Shape::Number) {
-                    // A model may quote its own call, so the escaped spellings are copies too.
-                    let escaped = leaf.text().map_or(leaf.0, |_| &leaf.0[1..leaf.0.len() - 1]);
-                    let unit = |unit: u16| {
-                        u8::try_from(unit)
-                            .ok()
-                            .filter(u8::is_ascii)
-                            .map_or_else(|| format!("\\u{unit:04x}"), |byte| char::from(byte).to_string())
-                    };
-                    self.secrets.extend([
-                        leaf.plain().into_owned(),
-                        escaped.to_owned(),
-                        escaped.encode_utf16().map(unit).collect(),
-                    ]);
-                }
-                false
-            });
-            self.path_bytes += path.len() + 16;
-            self.paths.push(path.to_owned());
-            return json::write_text(out, MARKER);
+        if !withheld.is_empty() {
+            event.withheld = Some(withheld);
         }
-        let mut child = |key: &str, child: Json, out: &mut String| {
-            let rest: Vec<_> = masks
-                .iter()
-                .filter_map(|rest| rest.split_first())
-                .filter(|(glob, _)| glob.matches(key))
-                .map(|(_, rest)| rest)
-                .collect();
-            if rest.is_empty() {
-                out.push_str(child.0)
+    }
+
+    fn mask_inputs(&self, event: &mut Event) -> Masked {
+        let mut masked = Masked::default();
+        if self.masks.is_empty() {
+            return masked;
+        }
+        let mut masker = Masker::default();
+        for (column, input) in [(Column::Args, &mut event.args), (Column::Context, &mut event.context)] {
+            let Some(text) = input else { continue };
+            let masks = self.masks_inside(column);
+            *text = masker.mask(Json(text), column.name(), &masks);
+            let paths = masker.take_paths();
+            if masker.has_too_many_paths() && !paths.is_empty() {
+                masked.oversized_inputs.push(column);
             } else {
-                self.write(
-                    child,
-                    &if self.path_bytes > PATH_BYTES_MAX { String::new() } else { field::join(path, key) },
-                    &rest,
-                    out,
-                )
+                masked.paths.extend(paths);
             }
-        };
-        match value.shape() {
-            Shape::Object => {
-                let entries = value.entries().map(|(key, member)| (key.clone(), (key, member)));
-                json::write_object(out, entries, |(key, member), out| child(&key, member, out));
-            }
-            Shape::List => json::write_list(out, value.items().enumerate(), |(index, item), out| {
-                child(&index.to_string(), item, out)
-            }),
-            _ => out.push_str(value.0),
         }
+        if let Some(output) = &mut event.model_output {
+            let path = Column::ModelOutput.name();
+            let is_scalar = true;
+            let cleaned = if self.masks_path(path, is_scalar) { MARKER.to_owned() } else { masker.mask_copies(output) };
+            if cleaned != *output {
+                *output = cleaned;
+                masked.paths.push(path.to_owned());
+            }
+        }
+        masked
     }
 
-    /// Replaces each run of text that copies of the secrets cover, overlapping ones too.
-    fn scrub(&self, text: &str) -> String {
-        let secrets: std::collections::BTreeSet<_> =
-            self.secrets.iter().filter(|secret| !secret.is_empty() && *secret != MARKER).collect();
-        let Ok(finder) = AhoCorasick::builder().ascii_case_insensitive(true).build(secrets) else {
-            return MARKER.to_owned();
-        };
-        let mut runs: Vec<(usize, usize)> = Vec::new();
-        for found in finder.find_overlapping_iter(text) {
-            let mut start = found.start();
-            while let Some((earlier, _)) = runs.pop_if(|(_, end)| *end >= start) {
-                start = start.min(earlier);
-            }
-            runs.push((start, found.end()));
-        }
-        let (mut out, mut done) = (String::new(), 0);
-        for (start, end) in runs {
-            out.extend([&text[done..start], MARKER]);
-            done = end;
-        }
-        out + &text[done..]
+    /// The masks that apply inside `args` or `context`, without the first part of their paths.
+    fn masks_inside(&self, input: Column) -> Vec<&[Glob]> {
+        let masks = self.masks.iter().map(|(_written, globs)| globs.as_slice());
+        masking::descend(masks, input.name())
     }
+}
+
+/// A mask names either the whole of `model_output`, or a path inside `args` or `context`.
+fn is_valid_mask(parts: &[String]) -> bool {
+    match parts {
+        [only] => only == "model_output",
+        [root, path @ ..] => (root == "args" || root == "context") && !path.iter().any(String::is_empty),
+        [] => false,
+    }
+}
+
+/// Whether a mask and a path agree as far as the shorter of them goes, so that one lies inside the other.
+fn overlaps(mask: &[Glob], path: &[String]) -> bool {
+    mask.iter().zip(path).all(|(glob, part)| glob.matches(part))
 }

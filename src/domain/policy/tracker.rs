@@ -1,117 +1,156 @@
-//! Trackers: what `limit` and `after` count.
+//! Trackers, which define what `limit` and `after` count. The totals themselves are in a `CounterStore`.
 
 use super::{
     condition::Scope,
     field::{Field, Reader, Value},
+    outcome::Outcome,
     risk::Risk,
+    score::Score,
+    truth::{Cause, Tri},
 };
 use crate::domain::{
     decimal::{Amount, Decimal},
-    decision::{Cause, Increment, Outcome, Score, Tri},
     digest::Key,
     event::{Column, Row},
     time::Span,
 };
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
+/// The buffer for an action's `per` values starts at this size, so that it seldom has to grow.
+const KEY_TEXT_CAPACITY: usize = 64;
+
 pub struct Tracker {
-    /// A digest of all that decides what is counted. Rule ids and `max` are not in it, so a rename or a new
-    /// threshold keeps the count.
+    /// A digest of everything that decides what is counted. It leaves out the rule's id and `max`, so that renaming a
+    /// rule or changing its threshold keeps the totals.
     pub id: Key,
+    /// The actions that are counted.
     pub scope: Arc<Scope>,
+    /// Each combination of these fields' values has a total of its own.
     pub per: Vec<Field>,
+    /// The field to add up. If it is `None`, each action adds one.
     pub sum: Option<Field>,
     pub window: Span,
-    /// Counts attempts with these outcomes; if `None`, actions that went ahead.
+    /// The tracker counts attempts that got one of these outcomes. If it is `None`, it counts actions that went ahead.
     pub outcomes: Option<Vec<Outcome>>,
-    /// A session mark, which an action with no session does not leave.
+    /// The tracker belongs to an `after`, and marks sessions. An action that has no session leaves no mark.
     pub is_mark: bool,
-    /// Set if the scope reads `risk.score`.
+    /// The policy's `risk`, if the scope reads `risk.score`.
     pub(super) risk: Option<Arc<Risk>>,
 }
 
-/// What one action would add.
+/// The amount that one action would add to a total.
 pub enum Addend {
+    /// The action lacks the `sum` field.
     Absent,
-    /// Negative, or no number.
+    /// The `sum` field is negative, or is not a number.
     Invalid,
+    /// The `sum` field cannot be read. The number is the field's index in the scope.
     Hidden(Cause, u32),
     Known(Amount),
 }
 
-/// Live, absent context is a value like any other. A candidate's caller might have sent it.
-fn read<'a>(field: &Field, reader: &Reader<'a>) -> Value<'a> {
+/// What one action adds under one key.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename = "Share")]
+pub struct Increment {
+    /// `Key::ANY` if the `per` values cannot be read.
+    pub key: Key,
+    /// Zero if `doubt` is set.
+    pub amount: Amount,
+    /// Why the record does not show what the action adds, if it does not.
+    pub doubt: Option<Cause>,
+}
+
+impl Tracker {
+    /// The digest of the action's `per` values. If one cannot be read, the error gives the cause and the field's index.
+    pub fn key(&self, reader: &Reader) -> Result<Key, (Cause, u32)> {
+        if let Some(key) = reader.cached_key(self.id) {
+            return Ok(key);
+        }
+        let mut values = String::with_capacity(KEY_TEXT_CAPACITY);
+        for field in &self.per {
+            match read_tracked(field, reader) {
+                // A session is a name, so `1` and `1.0` must stay two sessions.
+                Value::Text(session) if self.is_mark => values.push_str(&session),
+                value => value.write_key(&mut values).map_err(|cause| (cause, field.index))?,
+            }
+            values.push(',');
+        }
+        let key = Key::of(values);
+        reader.cache_key(self.id, key);
+        Ok(key)
+    }
+
+    pub fn addend(&self, reader: &Reader) -> Addend {
+        let Some(field) = &self.sum else { return Addend::Known(Amount::ONE) };
+        match read_tracked(field, reader) {
+            Value::Absent => Addend::Absent,
+            Value::Hidden { cause, .. } => Addend::Hidden(cause, field.index),
+            value => match amount_of(&value) {
+                Some(amount) => Addend::Known(amount),
+                None => Addend::Invalid,
+            },
+        }
+    }
+
+    /// What the action adds if its outcome is counted. The caller must have checked `scope.actions`. For `candidate`,
+    /// see [`Reader::candidate`].
+    pub fn share(&self, row: &dyn Row, candidate: bool) -> Option<Increment> {
+        let score = match &self.risk {
+            Some(risk) => risk.score(row),
+            None => Score::exactly(0),
+        };
+        let reader = Reader::new(row, score, candidate);
+        self.share_of(&reader)
+    }
+
+    /// Like [`Tracker::share`], with a reader whose score was computed under the tracker's own policy.
+    pub fn share_of(&self, reader: &Reader) -> Option<Increment> {
+        if self.is_mark && reader.row.text(Column::Session).is_none() {
+            return None;
+        }
+        let in_scope = self.scope.test(reader);
+        if in_scope.most != Tri::True {
+            return None;
+        }
+        let mut increment = Increment { key: Key::ANY, amount: Amount::ZERO, doubt: in_scope.cause };
+        match self.addend(reader) {
+            Addend::Absent | Addend::Invalid => return None,
+            Addend::Hidden(cause, _field) => increment.doubt = increment.doubt.or(Some(cause)),
+            Addend::Known(amount) => increment.amount = amount,
+        }
+        match self.key(reader) {
+            Ok(key) => increment.key = key,
+            Err((cause, _field)) => increment.doubt = increment.doubt.or(Some(cause)),
+        }
+        if increment.doubt.is_some() {
+            increment.amount = Amount::ZERO;
+        }
+        Some(increment)
+    }
+
+    /// Whether the tracker counts a decision with this outcome. A release has no outcome, and goes ahead.
+    pub fn counts(&self, outcome: Option<Outcome>, goes_ahead: bool) -> bool {
+        match &self.outcomes {
+            Some(counted) => outcome.is_some_and(|outcome| counted.contains(&outcome)),
+            None => goes_ahead,
+        }
+    }
+}
+
+/// Reads a `per` or `sum` field. For a live policy, absent context is simply absent. For a candidate it is unknown,
+/// because the caller might have sent it had that policy been in force.
+fn read_tracked<'a>(field: &Field, reader: &Reader<'a>) -> Value<'a> {
     match reader.read(field) {
-        Value::Absent if reader.candidate && field.column == Some(Column::Context) => {
+        Value::Absent if reader.candidate && field.is_in_context() => {
             Value::Hidden { cause: Cause::Missing, present: false }
         }
         value => value,
     }
 }
 
-impl Tracker {
-    /// The digest of the `per` values, or the cause and field that hide it.
-    pub fn key(&self, reader: &Reader) -> Result<Key, (Cause, u32)> {
-        if let Some((_, key)) = reader.last_key.get().filter(|(tracker, _)| *tracker == self.id) {
-            return Ok(key);
-        }
-        let mut values = String::with_capacity(64);
-        for field in &self.per {
-            match (read(field, reader), self.is_mark) {
-                (Value::Text(session), true) => values.push_str(&session),
-                (value, _) => value.write_key(&mut values).map_err(|cause| (cause, field.index))?,
-            }
-            values.push(',');
-        }
-        let key = Key::of(values);
-        reader.last_key.set(Some((self.id, key)));
-        Ok(key)
-    }
-
-    pub fn addend(&self, reader: &Reader) -> Addend {
-        let Some(field) = &self.sum else { return Addend::Known(Amount::ONE) };
-        match read(field, reader) {
-            Value::Absent => Addend::Absent,
-            Value::Hidden { cause, .. } => Addend::Hidden(cause, field.index),
-            value => value
-                .digits()
-                .and_then(Decimal::parse)
-                .and_then(|number| number.amount())
-                .map_or(Addend::Invalid, Addend::Known),
-        }
-    }
-
-    /// What an action within `scope.actions` adds if it counts. `candidate` is as in `Reader`.
-    pub fn share(&self, row: &dyn Row, candidate: bool) -> Option<Increment> {
-        self.share_of(&Reader::new(
-            row,
-            self.risk.as_ref().map_or(Score::exactly(0), |risk| risk.score(row)),
-            candidate,
-        ))
-    }
-
-    /// `share`, through a reader that has the score under the tracker's own policy.
-    pub fn share_of(&self, reader: &Reader) -> Option<Increment> {
-        if self.is_mark {
-            reader.row.text(Column::Session)?;
-        }
-        let truth = Some(self.scope.test(reader)).filter(|truth| truth.most == Tri::True)?;
-        let (amount, hidden) = match self.addend(reader) {
-            Addend::Absent | Addend::Invalid => return None,
-            Addend::Hidden(cause, _) => (Amount::ZERO, Some(cause)),
-            Addend::Known(amount) => (amount, None),
-        };
-        let key = self.key(reader);
-        let doubt = truth.cause.or(hidden).or(key.err().map(|(cause, _)| cause));
-        Some(Increment {
-            key: key.unwrap_or(Key::ANY),
-            amount: if doubt.is_some() { Amount::ZERO } else { amount },
-            doubt,
-        })
-    }
-
-    /// Whether a decision with this outcome counts. A release has no outcome, and goes ahead.
-    pub fn counts(&self, outcome: Option<Outcome>, goes_ahead: bool) -> bool {
-        self.outcomes.as_ref().map_or(goes_ahead, |wanted| outcome.is_some_and(|outcome| wanted.contains(&outcome)))
-    }
+fn amount_of(value: &Value) -> Option<Amount> {
+    let digits = value.digits()?;
+    Decimal::parse(digits)?.amount()
 }

@@ -1,133 +1,197 @@
-//! What a new policy takes away from an old one, told from the two documents alone.
+//! Finds the ways in which a new policy may stop less than an old one, from the two documents alone.
 //!
-//! A replay shows only what recorded calls met. This also names the rules that none did. It errs towards naming: a
-//! rewritten condition is named unless it is plainly as wide as before.
+//! A replay shows only the changes that some recorded action meets. This comparison also reports the rules that no
+//! recorded action met. It errs towards reporting: a rewritten condition is reported unless its text shows that it is
+//! at least as wide as before.
 
 use super::{
-    Policy, Rule, diff,
-    glob::Glob,
-    implication::{each, implies, with_lists},
+    compiled::Policy,
+    diff::{self, Diff},
+    glob,
+    implication::{expand_lists, implies, items_or_self},
+    outcome::Outcome,
+    rule::{RISK_RULE_ID, Rule},
 };
-use crate::domain::{decision::Outcome, json::Json, named_enum, text::fold};
+use crate::domain::{json::Json, named_enum, text::fold};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
-named_enum! { Loss, "change" { Removed = "removed", Weakened = "weakened" } }
+named_enum! { WeakeningKind, "change" { Removed = "removed", Weakened = "weakened" } }
 
+/// A rule or a setting that may stop less in the new policy.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(crate) struct Weakening {
-    /// A rule's id, or a setting's name in brackets.
+    /// A rule's id, or a setting's name in parentheses.
     pub id: String,
-    pub change: Loss,
+    pub change: WeakeningKind,
     pub why: String,
 }
 
-/// A rule with its policy, and its text with the lists filled in. `risk` and `ask_before_acting` have no text.
-struct Written<'a> {
-    policy: &'a Policy,
-    rule: &'a Rule,
-    text: String,
+impl Weakening {
+    fn weakened(id: &str, why: impl Into<String>) -> Self {
+        Self { id: id.to_owned(), change: WeakeningKind::Weakened, why: why.into() }
+    }
 }
 
+/// The weakened settings, then the weakened and removed rules, then the rules that make new exceptions.
 pub(crate) fn between(old: &Policy, new: &Policy) -> Vec<Weakening> {
     if old.hash == new.hash {
         return Vec::new();
     }
-    let old_rules = written(old);
-    let new_rules = written(new);
-    let mut found = settings(old, new);
-    for before in old_rules.iter().filter(|before| before.rule.outcome > Outcome::Allow && !before.rule.observe) {
-        if always_gets_more_than(new, before.rule.outcome) {
-            continue;
-        }
-        let (change, why) = match namesake(&new_rules, before) {
-            Some(after) => (Loss::Weakened, after.weaker_than(before).join("; ")),
-            None => (Loss::Removed, format!("it gave `{}`", before.rule.outcome)),
-        };
-        // A rule that was only renamed, or that another takes over, has lost nothing.
-        if !why.is_empty() && new_rules.iter().all(|other| !other.weaker_than(before).is_empty()) {
-            found.push(Weakening { id: before.rule.id.clone(), change, why });
+    let old_rules = ComparedRule::all_of(old);
+    let new_rules = ComparedRule::all_of(new);
+    let mut found = weakened_settings(old, new);
+    for old_rule in &old_rules {
+        if let Some(weakening) = weakening_of(old_rule, new, &new_rules) {
+            found.push(weakening);
         }
     }
     // A rule is an exception if an action that it matches could otherwise get a stricter outcome.
-    let otherwise = if new.first_match { Outcome::Block } else { old.default_outcome() };
-    for after in new_rules.iter().filter(|after| after.rule.outcome < otherwise && !after.rule.observe) {
-        let made_before = |before: &Written| {
-            !before.rule.observe && before.rule.outcome <= after.rule.outcome && before.narrower_than(after).is_empty()
-        };
-        let is_named = found.iter().any(|weakening| weakening.id == after.rule.id);
-        if !is_named && !namesake(&old_rules, after).into_iter().chain(&old_rules).any(made_before) {
-            let why = format!("it may give `{}` to actions that got a stricter outcome", after.rule.outcome);
-            found.push(Weakening { id: after.rule.id.clone(), change: Loss::Weakened, why });
+    let outcome_otherwise = if new.first_match { Outcome::Block } else { old.default_outcome() };
+    for new_rule in &new_rules {
+        let rule = new_rule.rule;
+        let is_exception = rule.outcome < outcome_otherwise && !rule.observe;
+        if !is_exception {
+            continue;
+        }
+        let is_reported = found.iter().any(|weakening| weakening.id == rule.id);
+        if !is_reported && !exception_existed(new_rule, &old_rules) {
+            let why = format!("it may give `{}` to actions that got a stricter outcome", rule.outcome);
+            found.push(Weakening::weakened(&rule.id, why));
         }
     }
     found
 }
 
-/// Whether every action is blocked under the policy, or gets a stricter outcome than this one.
-fn always_gets_more_than(policy: &Policy, outcome: Outcome) -> bool {
-    let enforcing = policy.rules.iter().filter(|rule| !rule.observe).map(|rule| rule.outcome);
-    enforcing.chain([policy.default_outcome()]).all(|other| other == Outcome::Block || other > outcome)
+/// How the new policy weakens or removes one rule of the old policy, if it does.
+fn weakening_of(old_rule: &ComparedRule, new: &Policy, new_rules: &[ComparedRule]) -> Option<Weakening> {
+    let rule = old_rule.rule;
+    let has_no_effect = rule.outcome == Outcome::Allow || rule.observe;
+    if has_no_effect || is_always_stricter_than(new, rule.outcome) {
+        return None;
+    }
+    let weakening = match find_by_id(new_rules, &rule.id) {
+        Some(new_rule) => {
+            let reasons = new_rule.weaker_than(old_rule);
+            if reasons.is_empty() {
+                return None;
+            }
+            Weakening::weakened(&rule.id, reasons.join("; "))
+        }
+        None => {
+            let why = format!("it gave `{}`", rule.outcome);
+            Weakening { id: rule.id.clone(), change: WeakeningKind::Removed, why }
+        }
+    };
+    // Nothing is lost if the rule was only renamed, or if another rule does its work.
+    let is_replaced = new_rules.iter().any(|new_rule| new_rule.weaker_than(old_rule).is_empty());
+    if is_replaced { None } else { Some(weakening) }
 }
 
-fn written(policy: &Policy) -> Vec<Written<'_>> {
-    let document = Json(&policy.document);
-    let lists = document.get("lists").unwrap_or(Json::NULL);
-    let texts: BTreeMap<_, _> = diff::rules(document).into_iter().collect();
-    let text = |rule: &Rule| texts.get(&rule.id).map_or("{}".to_owned(), |text| with_lists(*text, lists));
-    policy.rules.iter().map(|rule| Written { policy, rule, text: text(rule) }).collect()
+/// Whether some old rule already fired wherever `exception` does, with an outcome that was at least as loose.
+fn exception_existed(exception: &ComparedRule, old_rules: &[ComparedRule]) -> bool {
+    let made_exception = |old_rule: &ComparedRule| {
+        !old_rule.rule.observe
+            && old_rule.rule.outcome <= exception.rule.outcome
+            && old_rule.narrower_than(exception).is_empty()
+    };
+    // The rule with the same id is the likeliest, so trying it first usually saves comparing all the others.
+    find_by_id(old_rules, &exception.rule.id).is_some_and(made_exception) || old_rules.iter().any(made_exception)
 }
 
-fn namesake<'a, 'p>(rules: &'a [Written<'p>], other: &Written) -> Option<&'a Written<'p>> {
-    rules.iter().find(|written| written.rule.id == other.rule.id)
+/// Whether every action under `policy` is blocked, or gets a stricter outcome than `outcome`.
+fn is_always_stricter_than(policy: &Policy, outcome: Outcome) -> bool {
+    let is_stricter = |other: Outcome| other == Outcome::Block || other > outcome;
+    let mut enforcing_rules = policy.rules.iter().filter(|rule| !rule.observe);
+    is_stricter(policy.default_outcome()) && enforcing_rules.all(|rule| is_stricter(rule.outcome))
 }
 
-fn settings(old: &Policy, new: &Policy) -> Vec<Weakening> {
+fn find_by_id<'a, 'p>(rules: &'a [ComparedRule<'p>], id: &str) -> Option<&'a ComparedRule<'p>> {
+    rules.iter().find(|compared| compared.rule.id == id)
+}
+
+fn weakened_settings(old: &Policy, new: &Policy) -> Vec<Weakening> {
     let mut found = Vec::new();
-    let mut note = |id: &str, why: String| found.push(Weakening { id: id.to_owned(), change: Loss::Weakened, why });
     if old.enforced && !new.enforced {
-        note("(mode)", "the policy only observes, and stops nothing".to_owned());
+        found.push(Weakening::weakened("(mode)", "the policy only observes, and stops nothing"));
     }
     if new.default_outcome() < old.default_outcome() {
-        note("(default)", format!("it goes from `{}` to `{}`", old.default_outcome(), new.default_outcome()));
+        let why = format!("it goes from `{}` to `{}`", old.default_outcome(), new.default_outcome());
+        found.push(Weakening::weakened("(default)", why));
     }
     if new.first_match && !old.first_match {
-        note("(combine)", "the first rule that fires decides, where the strictest did".to_owned());
-    } else if new.first_match && diff::Diff::between(&old.document, &new.document).reordered {
-        note("(combine)", "the rules stand in another order, and the first that fires decides".to_owned());
+        let why = "the first rule that fires decides, where the strictest did";
+        found.push(Weakening::weakened("(combine)", why));
+    } else if new.first_match && Diff::between(&old.document, &new.document).reordered {
+        let why = "the rules stand in another order, and the first that fires decides";
+        found.push(Weakening::weakened("(combine)", why));
     }
     if old.merge_approvers && !new.merge_approvers {
-        note("(approvers)", "a hold no longer takes the highest quorum of the rules that fired".to_owned());
+        let why = "a hold no longer takes the highest quorum of the rules that fired";
+        found.push(Weakening::weakened("(approvers)", why));
     }
-    let weights: BTreeMap<_, _> = new.risk.keywords.iter().map(|(word, weight)| (fold(word), *weight)).collect();
-    let is_lighter = |(word, weight): &&(String, u32)| weights.get(&fold(word)).copied().unwrap_or(0) < *weight;
-    if let Some((word, _)) = old.risk.keywords.iter().find(is_lighter) {
-        note("(risk)", format!("the keyword `{word}` weighs less, or is gone"));
+    if let Some(word) = first_lowered_keyword(old, new) {
+        found.push(Weakening::weakened("(risk)", format!("the keyword `{word}` weighs less, or is gone")));
     }
     found
 }
 
-impl Written<'_> {
-    fn part(&self, key: &str) -> Option<Json<'_>> {
-        Json(&self.text).get(key)
+/// The first risk keyword of the old policy that adds less to the score in the new one.
+fn first_lowered_keyword<'a>(old: &'a Policy, new: &Policy) -> Option<&'a str> {
+    let new_weights: BTreeMap<_, _> = new.risk.keywords.iter().map(|(word, weight)| (fold(word), *weight)).collect();
+    for (word, old_weight) in &old.risk.keywords {
+        let new_weight = new_weights.get(&fold(word)).copied().unwrap_or(0);
+        if new_weight < *old_weight {
+            return Some(word);
+        }
+    }
+    None
+}
+
+/// A rule in both of the forms that the comparison reads: compiled, and as JSON.
+struct ComparedRule<'a> {
+    policy: &'a Policy,
+    rule: &'a Rule,
+    /// The rule with its named lists expanded. It is `{}` for the rules that `risk` and `ask_before_acting` add.
+    json: String,
+}
+
+impl<'a> ComparedRule<'a> {
+    fn all_of(policy: &'a Policy) -> Vec<Self> {
+        let document = Json(&policy.document);
+        let lists = document.get("lists").unwrap_or(Json::NULL);
+        let written: BTreeMap<_, _> = diff::rules_of(document).into_iter().map(|rule| (rule.id, rule.json)).collect();
+        let mut rules = Vec::new();
+        for rule in &policy.rules {
+            let json = match written.get(&rule.id) {
+                Some(json) => expand_lists(*json, lists),
+                None => "{}".to_owned(),
+            };
+            rules.push(Self { policy, rule, json });
+        }
+        rules
+    }
+
+    fn get(&self, key: &str) -> Option<Json<'_>> {
+        Json(&self.json).get(key)
     }
 
     /// The ways in which this rule may stop less than `other`.
-    fn weaker_than(&self, other: &Written) -> Vec<String> {
-        let (rule, old) = (self.rule, other.rule);
+    fn weaker_than(&self, other: &ComparedRule) -> Vec<String> {
+        let new = self.rule;
+        let old = other.rule;
         let mut reasons = Vec::new();
-        if rule.observe {
+        if new.observe {
             reasons.push("it only observes".to_owned());
         }
-        if rule.outcome < old.outcome {
-            reasons.push(format!("its outcome goes from `{}` to `{}`", old.outcome, rule.outcome));
+        if new.outcome < old.outcome {
+            reasons.push(format!("its outcome goes from `{}` to `{}`", old.outcome, new.outcome));
         }
-        if rule.outcome == Outcome::RequireApproval && old.outcome == Outcome::RequireApproval {
-            if rule.quorum < old.quorum {
-                reasons.push(format!("its quorum goes from {} to {}", old.quorum, rule.quorum));
+        if new.outcome == Outcome::RequireApproval && old.outcome == Outcome::RequireApproval {
+            if new.quorum < old.quorum {
+                reasons.push(format!("its quorum goes from {} to {}", old.quorum, new.quorum));
             }
-            let is_new = |name: &String| old.approvers.iter().all(|known| fold(known) != fold(name));
-            if !old.approvers.is_empty() && (rule.approvers.is_empty() || rule.approvers.iter().any(is_new)) {
+            if admits_other_approvers(new, old) {
                 reasons.push("others may approve".to_owned());
             }
         }
@@ -135,68 +199,102 @@ impl Written<'_> {
         reasons
     }
 
-    /// The ways in which this rule may fail to fire where `other` does.
-    fn narrower_than(&self, other: &Written) -> Vec<String> {
+    /// The ways in which this rule may fail to fire where `other` fires.
+    fn narrower_than(&self, other: &ComparedRule) -> Vec<String> {
         let mut reasons = Vec::new();
-        if !self.takes_the_actions_of(other) {
+        if !glob::list_covers(self.rule.scope.actions.as_deref(), other.rule.scope.actions.as_deref()) {
             reasons.push("it matches fewer actions".to_owned());
         }
         for key in ["match", "when", "unless", "during", "after"] {
-            let Some(own) = self.part(key) else { continue };
-            let is_as_wide = match (key, other.part(key)) {
-                ("match", old) => own.entries().filter(|(field, _)| field != "action").all(|(field, wide)| {
-                    old.and_then(|old| old.get(&field)).is_some_and(|narrow| implies(narrow, wide))
-                }),
-                (_, None) => false,
-                ("when", Some(old)) => implies(old, own),
-                ("unless", Some(old)) => implies(own, old),
-                ("during", Some(old)) => each(old).iter().all(|window| each(own).contains(window)),
-                (_, Some(old)) => own == old,
-            };
-            if !is_as_wide {
+            if let Some(condition) = self.get(key)
+                && !is_as_wide(key, condition, other.get(key))
+            {
                 reasons.push(format!("its `{key}` has changed, so it may fire less often"));
             }
         }
-        reasons.extend(self.looser_limit(other));
-        reasons.extend(self.higher_threshold(other));
+        if let Some(reason) = self.looser_limit(other) {
+            reasons.push(reason);
+        }
+        if let Some(reason) = self.higher_threshold(other) {
+            reasons.push(reason);
+        }
         reasons
     }
 
-    fn takes_the_actions_of(&self, other: &Written) -> bool {
-        let Some(own) = &self.rule.scope.actions else { return true };
-        let is_taken = |glob: &Glob| own.iter().any(|wide| wide.covers(glob));
-        other.rule.scope.actions.as_ref().map_or_else(|| is_taken(&Glob::new("*")), |globs| globs.iter().all(is_taken))
-    }
-
-    fn looser_limit(&self, other: &Written) -> Option<String> {
+    /// The first way in which this rule's limit is harder to exceed than that of `other`.
+    fn looser_limit(&self, other: &ComparedRule) -> Option<String> {
         let limit = self.rule.limit?;
-        let Some(old) = other.rule.limit else { return Some("it fires only above a limit".to_owned()) };
+        let Some(old_limit) = other.rule.limit else { return Some("it fires only above a limit".to_owned()) };
+        if limit.max > old_limit.max {
+            return Some(format!("its limit goes from {} to {}", old_limit.max, limit.max));
+        }
         let window = self.policy.tracker(limit.tracker).window;
-        let old_window = other.policy.tracker(old.tracker).window;
-        let differs = |key: &&str| {
-            self.part("limit").and_then(|own| own.get(key)) != other.part("limit").and_then(|old| old.get(key))
-        };
-        if limit.max > old.max {
-            Some(format!("its limit goes from {} to {}", old.max, limit.max))
-        } else if window.0 < old_window.0 {
-            Some(format!("its window goes from {old_window} to {window}"))
-        } else {
-            ["per", "sum", "outcomes"].into_iter().find(differs).map(|key| format!("its limit has another `{key}`"))
+        let old_window = other.policy.tracker(old_limit.tracker).window;
+        if window.0 < old_window.0 {
+            return Some(format!("its window goes from {old_window} to {window}"));
+        }
+        for key in ["per", "sum", "outcomes"] {
+            if self.limit_setting(key) != other.limit_setting(key) {
+                return Some(format!("its limit has another `{key}`"));
+            }
+        }
+        None
+    }
+
+    fn limit_setting(&self, key: &str) -> Option<Json<'_>> {
+        self.get("limit")?.get(key)
+    }
+
+    /// The reason why this rule needs a higher risk score to fire than `other`, if it does.
+    fn higher_threshold(&self, other: &ComparedRule) -> Option<String> {
+        let threshold = self.risk_threshold()?;
+        match other.risk_threshold() {
+            Some(old) if threshold <= old => None,
+            Some(old) => Some(format!("its threshold goes from {old} to {threshold}")),
+            None => Some("it fires only from a risk score on".to_owned()),
         }
     }
 
-    /// The threshold, if this is the rule that `risk` stands for.
-    fn threshold(&self) -> Option<u32> {
-        if self.rule.id == "risk" { self.policy.risk.threshold } else { None }
+    /// The threshold, if this is the rule that `risk` adds.
+    fn risk_threshold(&self) -> Option<u32> {
+        if self.rule.id == RISK_RULE_ID { self.policy.risk.threshold } else { None }
     }
+}
 
-    fn higher_threshold(&self, other: &Written) -> Option<String> {
-        match (other.threshold(), self.threshold()?) {
-            (Some(old), own) if own <= old => None,
-            (Some(old), own) => Some(format!("its threshold goes from {old} to {own}")),
-            (None, _) => Some("it fires only from a risk score on".to_owned()),
-        }
+/// Whether someone may grant the new rule's holds who could not grant the old rule's. An empty list admits anyone.
+fn admits_other_approvers(new: &Rule, old: &Rule) -> bool {
+    if old.approvers.is_empty() {
+        return false;
     }
+    let was_approver = |name: &String| old.approvers.iter().any(|known| fold(known) == fold(name));
+    new.approvers.is_empty() || !new.approvers.iter().all(was_approver)
+}
+
+/// Whether one rule's `condition` under `key` lets it fire wherever another rule's does. `other` is `None` if the other
+/// rule lacks the key.
+fn is_as_wide(key: &str, condition: Json, other: Option<Json>) -> bool {
+    if key == "match" {
+        return match_is_as_wide(condition, other);
+    }
+    let Some(other) = other else { return false };
+    match key {
+        "when" => implies(other, condition),
+        "unless" => implies(condition, other),
+        "during" => {
+            let windows = items_or_self(condition);
+            items_or_self(other).iter().all(|window| windows.contains(window))
+        }
+        _ => condition == other,
+    }
+}
+
+/// Compares every key of `match` but `action`, whose globs are compared in their compiled form.
+fn match_is_as_wide(condition: Json, other: Option<Json>) -> bool {
+    let mut entries = condition.entries().filter(|(field, _globs)| field != "action");
+    entries.all(|(field, globs)| {
+        let other_globs = other.and_then(|other| other.get(&field));
+        other_globs.is_some_and(|other_globs| implies(other_globs, globs))
+    })
 }
 
 #[cfg(test)]
@@ -215,7 +313,7 @@ mod tests {
     fn a_rule_is_named_if_it_may_stop_less() {
         let block = |rest: &str| format!("'outcome':'block',{rest}");
         let hold = |rest: &str| format!("'outcome':'require_approval',{rest}");
-        // In each pair the second is the weaker, so the change back must not be named.
+        // The second of each pair is the weaker, so the change back must not be reported.
         for (strong, weak) in [
             (block("'reason':'a'"), "'outcome':'warn'".to_owned()),
             (block("'reason':'a'"), block("'mode':'observe'")),

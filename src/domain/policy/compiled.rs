@@ -1,0 +1,107 @@
+//! The compiled form of a policy. `compile` builds it.
+
+use super::{
+    action_index::ActionIndex,
+    field::Reader,
+    outcome::Outcome,
+    prefilter::Prefilter,
+    record::Record,
+    risk::Risk,
+    route::{self, Route},
+    rule::{Rule, TeamDecision},
+    tracker::Tracker,
+};
+use crate::domain::{event::Event, text};
+use std::sync::Arc;
+
+/// The document that applies to a tenant with no policy. It blocks everything.
+pub const EMPTY: &str = r#"{"version":1}"#;
+
+/// A policy that has been checked and compiled, ready to decide proposals.
+///
+/// Make one with [`Policy::from_yaml`] or [`Policy::from_file`].
+pub struct Policy {
+    /// The policy as it is stored: JSON with sorted keys, and one spelling for each number.
+    pub document: String,
+    /// The SHA-256 of `document`, which names this version of the policy.
+    pub hash: String,
+    /// The policy's `default`, or `None` if it has none. See [`Policy::default_outcome`].
+    pub default: Option<Outcome>,
+    /// False under `mode: observe`, where outcomes are recorded but every action goes ahead.
+    pub enforced: bool,
+    /// True under `combine: first-match`, where the first rule that fires decides rather than the strictest.
+    pub first_match: bool,
+    /// True under `approvers: all-rules`, where a hold takes the approvers and the highest quorum of every
+    /// `require_approval` rule that fired or is undetermined.
+    pub merge_approvers: bool,
+    /// The rules in file order, including those that `ask_before_acting` and `risk` add.
+    #[doc(hidden)]
+    pub rules: Vec<Rule>,
+    #[doc(hidden)]
+    pub trackers: Vec<Arc<Tracker>>,
+    #[doc(hidden)]
+    pub risk: Arc<Risk>,
+    /// The categories in `escalate.always`, which people hear of at once rather than in a digest.
+    pub escalate_always: Vec<String>,
+    #[doc(hidden)]
+    pub decisions: Vec<TeamDecision>,
+    #[doc(hidden)]
+    pub record: Record,
+    /// Each rule's prefilter, at the rule's own index.
+    pub(super) prefilters: Vec<Option<Prefilter>>,
+    pub(super) rule_index: ActionIndex,
+    pub(super) tracker_index: ActionIndex,
+}
+
+/// The indexes of the rules and trackers that apply to one action name, in file order.
+#[derive(Clone, Debug, Default)]
+pub struct Plan {
+    pub rules: Vec<u32>,
+    pub trackers: Vec<u32>,
+}
+
+impl Policy {
+    /// The outcome of a proposal for which no rule fires. It is `block` unless the policy says otherwise.
+    pub fn default_outcome(&self) -> Outcome {
+        self.default.unwrap_or(Outcome::Block)
+    }
+
+    /// Removes from a draft event the values that the policy's `record` keeps out of the trail.
+    #[doc(hidden)]
+    pub fn withhold(&self, draft: &mut Event) {
+        self.record.apply(draft);
+        // An escalation's category is a copy of `args.category`, so masking that field must drop the copy too. A
+        // category that is routed at once stays, because it is one of a fixed list of words. A hold, which has an
+        // expiry, keeps its category because that comes from the rule.
+        let is_masked = draft.withheld.as_ref().is_some_and(|paths| paths.contains_key("args.category"));
+        let urgent = false;
+        let (route, _reason) = route::choose(&self.escalate_always, draft.category.as_deref(), urgent);
+        if is_masked && route == Route::Digest && draft.expires_at.is_none() {
+            draft.category = None;
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn plan(&self, action: &str) -> Plan {
+        let action = text::fold(action);
+        Plan { rules: self.rule_index.find(&action), trackers: self.tracker_index.find(&action) }
+    }
+
+    #[doc(hidden)]
+    pub fn rule(&self, index: u32) -> &Rule {
+        &self.rules[index as usize]
+    }
+
+    #[doc(hidden)]
+    pub fn tracker(&self, index: u32) -> &Arc<Tracker> {
+        &self.trackers[index as usize]
+    }
+
+    /// Whether the rule's prefilter shows that the rule cannot fire for this action.
+    pub(crate) fn can_skip(&self, rule: u32, reader: &Reader) -> bool {
+        match self.prefilters.get(rule as usize) {
+            Some(Some(prefilter)) => prefilter.rejects(reader),
+            _ => false,
+        }
+    }
+}

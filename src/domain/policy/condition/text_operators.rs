@@ -1,0 +1,190 @@
+//! The operators that test text, such as `glob` and `regex`: their names, how they compile, and how they run.
+
+use super::{hosts, paths, source::Source};
+use crate::domain::{
+    named_enum,
+    policy::{
+        field::{Field, FieldTable, Reader},
+        glob::Glob,
+        shell::Pattern,
+        truth::Truth,
+    },
+    text::{self, fold},
+};
+use aho_corasick::AhoCorasick;
+use regex::{Regex, RegexBuilder};
+
+/// The field that `under` resolves relative paths against.
+pub(super) const CWD_FIELD: &str = "context.cwd";
+
+const REGEX_CHARS_MAX: usize = 1024;
+const REGEX_NESTING_MAX: u32 = 32;
+const REGEXES_MAX: usize = 1000;
+/// How many regexes one operand may hold when it comes from a field of the action.
+const RUN_TIME_REGEXES_MAX: usize = 16;
+/// The compiled size that every regex may have.
+const SMALL_REGEX_BYTES: usize = 256 << 10;
+/// The compiled size that `LARGE_REGEXES_MAX` of a policy's regexes may have.
+const LARGE_REGEX_BYTES: usize = 4 << 20;
+const LARGE_REGEXES_MAX: usize = 16;
+
+named_enum! {
+    /// The name of a text operator, as a policy spells it.
+    TextOperator, "operator" {
+        Glob = "glob",
+        Contains = "contains",
+        Regex = "regex",
+        Host = "host",
+        Under = "under",
+        Runs = "runs",
+        OnlyRuns = "only_runs",
+    }
+}
+
+/// A text operator with its compiled operands, which are alternatives.
+pub enum TextTest {
+    Glob(Vec<Glob>),
+    /// A search for the folded operands.
+    Contains(AhoCorasick),
+    Regex(Vec<Regex>),
+    Host(Vec<Glob>),
+    /// The folders, and the field `context.cwd`.
+    Under(Vec<String>, Field),
+    Runs(Vec<Pattern>),
+    OnlyRuns(Vec<Pattern>),
+}
+
+impl TextTest {
+    #[inline]
+    pub(super) fn on(&self, text: &str, reader: &Reader) -> Truth {
+        match self {
+            Self::Glob(globs) => matches_any_glob(globs, text).into(),
+            Self::Contains(words) => words.is_match(&*fold(text)).into(),
+            Self::Regex(regexes) => regexes.iter().any(|regex| regex.is_match(text)).into(),
+            Self::Host(globs) => match hosts::host_of(text) {
+                Some(host) => matches_any_glob(globs, &host).into(),
+                None => Truth::UNDETERMINED,
+            },
+            Self::Under(folders, cwd_field) => is_under_any(text, folders, cwd_field, reader),
+            Self::Runs(patterns) => reader.shell(text).runs(patterns).into(),
+            Self::OnlyRuns(patterns) => reader.shell(text).only_runs(patterns).into(),
+        }
+    }
+
+    /// Compiles operands that were read from `operand_field`. Returns `None` if one is invalid or past a limit.
+    pub(super) fn at_run_time(operator: TextOperator, operands: &[&str], operand_field: &Field) -> Option<Self> {
+        // The sender of the action chooses these operands, so it gets a smaller budget than a policy's author.
+        let mut builder =
+            TextTestBuilder { regexes_left: RUN_TIME_REGEXES_MAX, large_regexes_left: 0, ..TextTestBuilder::default() };
+        let mut test = builder.build(operator, operands, &mut FieldTable::default()).ok()?;
+        if let Self::Under(_, cwd_field) = &mut test {
+            // The index that `context.cwd` has in the scope is not known here, so an unknown result names the operand.
+            cwd_field.index = operand_field.index;
+        }
+        Some(test)
+    }
+}
+
+fn matches_any_glob(globs: &[Glob], text: &str) -> bool {
+    let folded = fold(text);
+    globs.iter().any(|glob| glob.matches_folded(&folded))
+}
+
+fn is_under_any(path: &str, folders: &[String], cwd_field: &Field, reader: &Reader) -> Truth {
+    let cwd = reader.read(cwd_field);
+    Truth::any(folders.iter().map(|folder| match paths::is_under(path, folder, cwd.as_text()) {
+        Some(is_under) => Truth::from(is_under),
+        None => Source::of(cwd_field).truth_of_unusable(&cwd, reader),
+    }))
+}
+
+/// Compiles the operands of text operators. One builder serves a whole policy, because the limits on regexes do.
+pub(super) struct TextTestBuilder {
+    regexes_left: usize,
+    large_regexes_left: usize,
+    /// The folded operands of the last `contains` that was built. The compiled search cannot give them back.
+    pub last_contains_words: Vec<String>,
+}
+
+impl Default for TextTestBuilder {
+    fn default() -> Self {
+        Self { regexes_left: REGEXES_MAX, large_regexes_left: LARGE_REGEXES_MAX, last_contains_words: Vec::new() }
+    }
+}
+
+impl TextTestBuilder {
+    /// An operator that reads a further field adds it to `fields`. An error is a message for the policy's author.
+    pub fn build(
+        &mut self,
+        operator: TextOperator,
+        operands: &[&str],
+        fields: &mut FieldTable,
+    ) -> Result<TextTest, String> {
+        let operands = operands.iter().copied();
+        match operator {
+            TextOperator::Glob => Ok(TextTest::Glob(operands.map(Glob::new).collect())),
+            TextOperator::Contains => {
+                self.last_contains_words = operands.map(|word| fold(word).into_owned()).collect();
+                let search = AhoCorasick::new(&self.last_contains_words).map_err(|error| error.to_string())?;
+                Ok(TextTest::Contains(search))
+            }
+            TextOperator::Regex => {
+                let mut regexes = Vec::new();
+                for pattern in operands {
+                    regexes.push(self.regex(pattern)?);
+                }
+                Ok(TextTest::Regex(regexes))
+            }
+            TextOperator::Host => {
+                let globs = operands.map(hosts::host_glob).collect::<Result<_, _>>()?;
+                Ok(TextTest::Host(globs))
+            }
+            TextOperator::Under => {
+                let cwd_field = fields.get_or_add(CWD_FIELD)?;
+                let folders = operands.map(str::to_owned).collect();
+                Ok(TextTest::Under(folders, cwd_field))
+            }
+            TextOperator::Runs => {
+                let patterns = operands.map(Pattern::parse).collect::<Result<_, _>>()?;
+                Ok(TextTest::Runs(patterns))
+            }
+            TextOperator::OnlyRuns => {
+                let patterns = operands.map(Pattern::parse).collect::<Result<_, _>>()?;
+                Ok(TextTest::OnlyRuns(patterns))
+            }
+        }
+    }
+
+    fn regex(&mut self, pattern: &str) -> Result<Regex, String> {
+        if pattern.chars().count() > REGEX_CHARS_MAX || self.regexes_left == 0 {
+            let message =
+                "the limit is 1,000 regexes of 1,024 characters each; use `contains` or `glob` for plain text";
+            return Err(message.to_owned());
+        }
+        self.regexes_left -= 1;
+        let mut built = build_regex(pattern, SMALL_REGEX_BYTES);
+        if matches!(built, Err(regex::Error::CompiledTooBig(_))) && self.large_regexes_left > 0 {
+            self.large_regexes_left -= 1;
+            built = build_regex(pattern, LARGE_REGEX_BYTES);
+        }
+        built.map_err(|error| describe_regex_error(pattern, &error))
+    }
+}
+
+fn build_regex(pattern: &str, size_limit: usize) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(pattern).size_limit(size_limit).nest_limit(REGEX_NESTING_MAX).build()
+}
+
+fn describe_regex_error(pattern: &str, error: &regex::Error) -> String {
+    let pattern = text::quote(pattern);
+    if let regex::Error::CompiledTooBig(_) = error {
+        return format!(
+            "the regex {pattern} is past the size limit; lower its repeat counts, or write [a-z0-9_] for \\w"
+        );
+    }
+    // The library's message repeats the pattern over several lines, and gives the reason on the last.
+    let message = error.to_string();
+    let last_line = message.lines().last().unwrap_or_default();
+    let reason = last_line.trim_start_matches("error: ");
+    format!("invalid regex {pattern}: {reason}")
+}
