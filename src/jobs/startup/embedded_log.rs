@@ -10,7 +10,7 @@ use crate::jobs::{
     PolicyCache,
     pipeline::chainer::{
         self, Chainer,
-        embedded::{Embedded, OnBackfill},
+        embedded::{EmbeddedChainer, OnBackfill},
     },
 };
 use crate::storage::{
@@ -24,6 +24,9 @@ use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex, OnceLock},
 };
+
+/// The metrics show the embedded log as a topic with one partition.
+const ONLY_PARTITION: i32 = 0;
 
 pub(super) struct EmbeddedLog {
     sqlite: Arc<Sqlite>,
@@ -42,12 +45,14 @@ impl EmbeddedLog {
         Trail::of_log(self, &self.archive, only)
     }
 
+    /// Answers a batch on this thread, and counts the answers in the metrics once they are committed.
     fn run_chainer(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
         self.prepare()?;
         let chainer = Chainer { compiled: &self.compiled, key: self.request_key()? };
-        let trail = |tenant: &Tenant| self.trail_of(Some(tenant));
+        let open_trail = |tenant: &Tenant| self.trail_of(Some(tenant));
+        let embedded = EmbeddedChainer { chainer, log: &self.sqlite, open_trail: &open_trail };
         let asked: Vec<_> = batch.iter().map(Asked::of).collect();
-        let answers = Embedded { chainer, log: &self.sqlite, trail: &trail }.submit(batch, on_backfill)?;
+        let answers = embedded.submit(batch, on_backfill)?;
         let mut answered = Answered::default();
         for (asked, answer) in asked.into_iter().zip(&answers) {
             answered.add(asked, answer);
@@ -61,7 +66,8 @@ impl EventLog for EmbeddedLog {
     fn prepare(&self) -> Result<()> {
         let mut is_prepared = lock(&self.is_prepared);
         if !*is_prepared && !self.sqlite.exists() {
-            // Starting a chain anew beside an archive that has it would fork it.
+            // A new log starts from what the archive holds, since starting an archived chain anew would fork it.
+            // The database appears whole or not at all, so after a crash here the next call makes it again.
             let trail = Trail::of_archive(self.archive.clone());
             self.sqlite.create(|state_store| chainer::rebuild(state_store, &trail, &self.compiled))?;
         }
@@ -98,24 +104,29 @@ impl EventLog for EmbeddedLog {
     }
 
     fn subscribe(&self) -> Result<Box<dyn Subscription + '_>> {
-        let seen = self.tail(None)?.tips.into_iter().map(|(tenant, tip)| (tenant, tip.seq)).collect();
+        let tips = self.tail(None)?.tips;
+        let seen = tips.into_iter().map(|(tenant, tip)| (tenant, tip.seq)).collect();
         Ok(Box::new(Poller { log: self, seen }))
     }
 
     fn check_ready(&self) -> Result<()> {
-        if self.sqlite.exists() { self.sqlite.check_ready() } else { Ok(()) }
+        // A log that does not exist yet is ready, since the first write makes it.
+        if !self.sqlite.exists() {
+            return Ok(());
+        }
+        self.sqlite.check_ready()
     }
 
-    fn status(&self, _: bool) -> Readings {
+    fn status(&self, _may_read_events: bool) -> Readings {
         let mut readings = Readings { log_up: self.check_ready().is_ok(), ..Readings::default() };
         if !self.sqlite.exists() {
             return readings;
         }
         if let Ok(events) = self.sqlite.backlog() {
-            readings.lags.push(("archiver", "log.db".to_owned(), 0, events as i64));
+            readings.lags.push(("archiver", "log.db".to_owned(), ONLY_PARTITION, events as i64));
         }
         if let Ok(oldest) = self.sqlite.oldest() {
-            readings.add_unarchived(0, oldest);
+            readings.add_unarchived(ONLY_PARTITION, oldest);
         }
         readings
     }
@@ -130,9 +141,10 @@ impl EventLog for EmbeddedLog {
     }
 }
 
-/// Follows the chains by reading past the last event that it gave of each.
+/// Follows the chains by looking at their tips again and again.
 struct Poller<'a> {
     log: &'a EmbeddedLog,
+    /// The last event that was given of each chain.
     seen: BTreeMap<Tenant, Seq>,
 }
 
@@ -147,9 +159,11 @@ impl Subscription for Poller<'_> {
             }
             let query = Query::whole().seqs(*seen + 1, *seen + POLL_EVENTS_MAX as Seq);
             match trail.pick(tenant, &query, |row| Event::from_row(row).ok()) {
-                Ok(new) => {
-                    *seen = new.last().map_or(*seen, |event| event.seq);
-                    events.extend(new);
+                Ok(new_events) => {
+                    if let Some(last) = new_events.last() {
+                        *seen = last.seq;
+                    }
+                    events.extend(new_events);
                 }
                 // One damaged chain must not end the others' streams.
                 Err(error) if error.kind() == ErrorKind::Damaged => {

@@ -20,25 +20,33 @@ use crate::storage::{
     threads,
 };
 use std::{
+    mem,
     sync::{Arc, Mutex, OnceLock},
     thread::JoinHandle,
     time::Duration,
 };
 
+/// A batch spends most of its time waiting for the chainer, so several can be under way.
+const BATCHES_IN_FLIGHT: usize = 4;
+
 pub(super) struct KafkaLog {
     kafka: Kafka,
     archive: Archive,
+    /// Whether this process may run a chainer while no other process does.
     may_stand_in: bool,
     request_key: OnceLock<RequestKey>,
     chainer: Mutex<ChainerState>,
     gauges: Mutex<Gauges>,
 }
 
+/// Where the chainer runs.
 enum ChainerState {
+    /// Nothing has been written yet, so nobody has asked.
     Unknown,
+    /// The chainer is left to another process.
     Elsewhere,
     /// No chainer was running, so this process runs one until the log is dropped.
-    StandIn(Shutdown, JoinHandle<()>),
+    StandIn { shutdown: Shutdown, thread: JoinHandle<()> },
 }
 
 impl KafkaLog {
@@ -47,7 +55,8 @@ impl KafkaLog {
         Self { kafka, archive, may_stand_in, request_key: OnceLock::new(), chainer, gauges: Mutex::default() }
     }
 
-    fn stand_in(&self) -> Result<ChainerState> {
+    fn start_stand_in(&self) -> Result<ChainerState> {
+        // If the topics are not set up, the caller gets the error here. The thread could only log it.
         self.request_key()?;
         tracing::info!("no chainer is running, so this command stands in for one");
         let shutdown = Shutdown::default();
@@ -59,7 +68,7 @@ impl KafkaLog {
                 tracing::error!("{error}");
             }
         });
-        Ok(ChainerState::StandIn(shutdown, thread))
+        Ok(ChainerState::StandIn { shutdown, thread })
     }
 }
 
@@ -67,9 +76,9 @@ impl EventLog for KafkaLog {
     fn prepare(&self) -> Result<()> {
         let mut chainer = lock(&self.chainer);
         if matches!(*chainer, ChainerState::Unknown) {
-            // While the group's coordinator moves, nobody can tell. That is no reason to fail, nor to stand in.
+            // The question fails while the group's coordinator moves. That is no reason to fail, nor to stand in.
             let is_needed = self.may_stand_in && self.kafka.is_running("chainer") == Ok(false);
-            *chainer = if is_needed { self.stand_in()? } else { ChainerState::Elsewhere };
+            *chainer = if is_needed { self.start_stand_in()? } else { ChainerState::Elsewhere };
         }
         Ok(())
     }
@@ -107,7 +116,7 @@ impl EventLog for KafkaLog {
             let (_, end) = self.kafka.offsets(Topic::Audit, partition)?;
             readers.push(self.kafka.reader("reader", Topic::Audit, partition, end)?);
         }
-        Ok(Box::new(AuditReaders(readers)))
+        Ok(Box::new(AuditReaders { readers }))
     }
 
     fn start_monitoring(&self) {
@@ -131,29 +140,30 @@ impl EventLog for KafkaLog {
     }
 
     fn limits(&self) -> LogLimits {
-        // A batch spends its time waiting, so several can be under way.
-        LogLimits { batches_in_flight: 4, timeout: Some(self.kafka.address.timeout) }
+        LogLimits { batches_in_flight: BATCHES_IN_FLIGHT, timeout: Some(self.kafka.address.timeout) }
     }
 }
 
 impl Drop for KafkaLog {
     fn drop(&mut self) {
-        if let ChainerState::StandIn(shutdown, thread) =
-            std::mem::replace(&mut *lock(&self.chainer), ChainerState::Unknown)
-        {
+        let chainer = mem::replace(&mut *lock(&self.chainer), ChainerState::Unknown);
+        if let ChainerState::StandIn { shutdown, thread } = chainer {
             shutdown.request();
-            drop(thread.join());
+            // The thread has logged its own failure, and `threads` has noted any panic.
+            let _ = thread.join();
         }
     }
 }
 
-/// One reader for each partition of the audit topic.
-struct AuditReaders(Vec<Reader>);
+/// Follows the chains with one reader for each partition of the audit topic.
+struct AuditReaders {
+    readers: Vec<Reader>,
+}
 
 impl Subscription for AuditReaders {
     fn poll(&mut self) -> Result<Vec<Event>> {
         let mut events = Vec::new();
-        for reader in &mut self.0 {
+        for reader in &mut self.readers {
             for _ in 0..POLL_EVENTS_MAX {
                 match reader.poll(Duration::ZERO, |message| ArchiveOffset::event_in(message.payload()))? {
                     Some(Ok(event)) => events.push(event),

@@ -1,4 +1,6 @@
-//! Runs a stage until it is asked to stop. The embedded log has no evaluator or chainer of its own, since each writer is both.
+//! Runs a stage on whichever log is open, until it is asked to stop.
+//!
+//! The embedded log has no evaluator or chainer as a service, since each writer does the work of both.
 
 use crate::domain::Result;
 #[cfg(feature = "kafka")]

@@ -1,7 +1,7 @@
 //! The archiver as a service on Kafka: one worker for each partition of the audit topic.
 
 use super::{
-    FILE_BYTES_MAX,
+    append::FILE_BYTES_MAX,
     service::{Plan, Upkeep},
     worker::Worker,
 };
@@ -17,56 +17,83 @@ use std::{
     time::{Duration, Instant},
 };
 
+/// How long a worker waits for an event before it looks at the time and at the shutdown flag again.
+const POLL_WAIT: Duration = Duration::from_millis(100);
+/// Once all the workers of a process hold this much, they write their batches early.
+const PROCESS_BYTES_MAX: usize = 2 * FILE_BYTES_MAX;
+/// A batch smaller than this is not written early, since that would free little memory and leave a small file.
+const EARLY_BATCH_BYTES_MIN: usize = FILE_BYTES_MAX / 8;
+
 pub(crate) fn run(stores: &Stores, kafka: &Kafka, plan: Plan, shutdown: &Shutdown) -> Result<()> {
-    let held = AtomicUsize::new(0);
+    let process_bytes = AtomicUsize::new(0);
     group::for_own_partitions(kafka, "archiver", Topic::Audit, shutdown, |number, shutdown| {
-        partition(stores, kafka, plan, number, &held, shutdown)
+        run_partition(stores, kafka, plan, number, &process_bytes, shutdown)
     })
 }
 
-/// One partition's share of the weight that this process holds.
-struct Held<'a>(&'a AtomicUsize, usize);
-
-impl Drop for Held<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Ordering::Relaxed);
-    }
-}
-
-fn partition(
+fn run_partition(
     stores: &Stores,
     kafka: &Kafka,
     plan: Plan,
     number: i32,
-    all_held: &AtomicUsize,
+    process_bytes: &AtomicUsize,
     shutdown: &Shutdown,
 ) -> Result<()> {
-    let (mut worker, mut upkeep) = (Worker::start(kafka, &stores.archive, number)?, Upkeep::default());
-    let halted = Halted::new("archiver", number);
-    halted.set(0);
+    let mut worker = Worker::start(kafka, &stores.archive, number)?;
+    let mut upkeep = Upkeep::default();
+    let halted_gauge = Halted::new("archiver", number);
+    halted_gauge.set(0);
     while !shutdown.requested() {
-        let (mut count, mut held) = (0, Held(all_held, 0));
-        let mut due = Instant::now() + plan.interval;
-        let is_full = |own: usize| {
-            own >= FILE_BYTES_MAX
-                || (own >= FILE_BYTES_MAX / 8 && all_held.load(Ordering::Relaxed) >= 2 * FILE_BYTES_MAX)
-        };
-        while Instant::now() < due && count < plan.batch && !is_full(held.1) && !shutdown.requested() {
-            if let Some(taken) = worker.take(Duration::from_millis(100))? {
-                all_held.fetch_add(taken.weight, Ordering::Relaxed);
-                (count, held.1) = (count + 1, held.1 + taken.weight);
-                if taken.is_urgent {
-                    due = Instant::now();
-                }
-            }
-        }
+        let mut memory = BatchMemory { process_bytes, own_bytes: 0 };
+        collect_batch(&mut worker, plan, &mut memory, shutdown)?;
         worker.flush(|tenant| checkpoints::publish_once_reached(&stores.archive, &stores.keys, tenant))?;
-        worker
-            .halted()
-            .iter()
-            .for_each(|(tenant, error)| tracing::error!(%tenant, "this chain is not being archived: {error}"));
-        halted.set(worker.halted().len());
-        upkeep.run(stores, plan, |tenant| !shutdown.requested() && kafka.partition_of(tenant) == number);
+        for (tenant, error) in worker.halted() {
+            tracing::error!(%tenant, "this chain is not being archived: {error}");
+        }
+        halted_gauge.set(worker.halted().len());
+        upkeep.run_if_due(stores, plan, |tenant| !shutdown.requested() && kafka.partition_of(tenant) == number);
     }
     Ok(())
+}
+
+/// Has the worker take events until its batch is due or full, or holds an event that should not wait.
+fn collect_batch(worker: &mut Worker, plan: Plan, memory: &mut BatchMemory, shutdown: &Shutdown) -> Result<()> {
+    let due = Instant::now() + plan.interval;
+    let mut events = 0;
+    while Instant::now() < due && events < plan.batch && !memory.is_full() && !shutdown.requested() {
+        if let Some(taken) = worker.take(POLL_WAIT)? {
+            events += 1;
+            memory.add(taken.weight);
+            if taken.is_urgent {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The memory that one worker's batch takes. It counts towards the process's total until it is dropped.
+struct BatchMemory<'a> {
+    process_bytes: &'a AtomicUsize,
+    own_bytes: usize,
+}
+
+impl BatchMemory<'_> {
+    fn add(&mut self, bytes: usize) {
+        self.process_bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.own_bytes += bytes;
+    }
+
+    fn is_full(&self) -> bool {
+        if self.own_bytes >= FILE_BYTES_MAX {
+            return true;
+        }
+        self.own_bytes >= EARLY_BATCH_BYTES_MIN && self.process_bytes.load(Ordering::Relaxed) >= PROCESS_BYTES_MAX
+    }
+}
+
+impl Drop for BatchMemory<'_> {
+    fn drop(&mut self) {
+        self.process_bytes.fetch_sub(self.own_bytes, Ordering::Relaxed);
+    }
 }

@@ -9,30 +9,70 @@ use crate::jobs::Stores;
 use crate::storage::{Shutdown, log::sqlite::Sqlite, metrics::Halted, threads};
 use std::time::{Duration, Instant};
 
+/// How often the service looks whether a batch has filled up.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+
 pub(crate) fn run(stores: &Stores, log: &Sqlite, plan: Plan, shutdown: &Shutdown) -> Result<()> {
-    let (mut flushed, mut upkeep, halted) = (Instant::now(), Upkeep::default(), Halted::new("archiver", 0));
-    // What a halted chain leaves in the log does not count towards the next batch.
-    let mut left = 0;
-    halted.set(0);
-    threads::keep_running("the archiver", shutdown, || {
+    let mut service = Service {
+        stores,
+        log,
+        plan,
+        flushed_at: Instant::now(),
+        halted_events: 0,
+        upkeep: Upkeep::default(),
+        halted_gauge: Halted::new("archiver", 0),
+    };
+    service.halted_gauge.set(0);
+    threads::keep_running("the archiver", shutdown, || service.run_until(shutdown));
+    Ok(())
+}
+
+struct Service<'a> {
+    stores: &'a Stores,
+    log: &'a Sqlite,
+    plan: Plan,
+    flushed_at: Instant,
+    /// How many events halted chains left in the log at the last flush. They do not count towards the next batch.
+    halted_events: u64,
+    upkeep: Upkeep,
+    halted_gauge: Halted,
+}
+
+impl Service<'_> {
+    /// Flushes whenever a batch is due, and once more when asked to stop.
+    fn run_until(&mut self, shutdown: &Shutdown) -> Result<()> {
+        let pause = self.plan.interval.min(CHECK_EVERY);
         loop {
-            let carry_on = shutdown.pause(plan.interval.min(Duration::from_millis(500)));
-            if log.exists()
-                && (!carry_on || flushed.elapsed() >= plan.interval || log.backlog()? >= left + plan.batch as u64)
-            {
-                let (_, failures) = Archiver::new(&stores).archive_and_sign(&())?;
-                if let Some(passing) = failures.iter().find(|error| error.kind() != ErrorKind::Damaged) {
-                    return Err(passing.clone());
-                }
-                failures.iter().for_each(|error| tracing::error!("a chain is not being archived: {error}"));
-                halted.set(failures.len());
-                (flushed, left) = (Instant::now(), if failures.is_empty() { 0 } else { log.backlog()? });
-                upkeep.run(stores, plan, |_| carry_on);
+            let is_stopping = !shutdown.pause(pause);
+            if self.log.exists() && (is_stopping || self.is_flush_due()?) {
+                self.flush()?;
+                self.upkeep.run_if_due(self.stores, self.plan, |_| !is_stopping);
             }
-            if !carry_on {
+            if is_stopping {
                 return Ok(());
             }
         }
-    });
-    Ok(())
+    }
+
+    fn is_flush_due(&self) -> Result<bool> {
+        if self.flushed_at.elapsed() >= self.plan.interval {
+            return Ok(true);
+        }
+        Ok(self.log.backlog()? >= self.halted_events + self.plan.batch as u64)
+    }
+
+    /// Archives the log. A damaged chain is halted and reported. Any other failure restarts the service.
+    fn flush(&mut self) -> Result<()> {
+        let failures = Archiver::new(self.stores).archive_and_sign_if_possible(&())?.failures;
+        if let Some(transient) = failures.iter().find(|error| error.kind() != ErrorKind::Damaged) {
+            return Err(transient.clone());
+        }
+        for error in &failures {
+            tracing::error!("a chain is not being archived: {error}");
+        }
+        self.halted_gauge.set(failures.len());
+        self.halted_events = if failures.is_empty() { 0 } else { self.log.backlog()? };
+        self.flushed_at = Instant::now();
+        Ok(())
+    }
 }

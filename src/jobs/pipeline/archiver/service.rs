@@ -1,11 +1,16 @@
 //! What the archiver does as a service on either log: its settings, and its upkeep of the archive.
 
 use super::merge::merge;
-use crate::domain::{Tenant, time::Span};
+use crate::domain::{Result, Tenant, time::Span};
 use crate::jobs::{Stores, integrity::erase};
 use crate::storage::now;
 use std::time::{Duration, Instant};
 
+const UPKEEP_EVERY: Duration = Duration::from_secs(600);
+/// Small files are merged once a day has this many in a row.
+const MERGE_FILES_MIN: usize = 16;
+
+/// The archiver's settings.
 #[derive(Clone, Copy)]
 pub struct Plan {
     /// The longest that an event waits.
@@ -16,24 +21,40 @@ pub struct Plan {
     pub retention: Option<Span>,
 }
 
-const UPKEEP_EVERY: Duration = Duration::from_secs(600);
-/// Small files are merged once a day has this many in a row.
-const MERGE_LEAST: usize = 16;
-
-/// Merging and retention, now and then.
+/// Merges small files and applies retention, at intervals.
 #[derive(Default)]
-pub(super) struct Upkeep(Option<Instant>);
+pub(super) struct Upkeep {
+    last_run: Option<Instant>,
+}
 
 impl Upkeep {
-    pub fn run(&mut self, stores: &Stores, plan: Plan, is_mine: impl Fn(&Tenant) -> bool) {
-        if self.0.is_some_and(|last| last.elapsed() < UPKEEP_EVERY) {
+    /// Does the upkeep of the chains that `is_wanted` selects. A failure is logged, and the next run tries again.
+    pub fn run_if_due(&mut self, stores: &Stores, plan: Plan, is_wanted: impl Fn(&Tenant) -> bool) {
+        if self.last_run.is_some_and(|last_run| last_run.elapsed() < UPKEEP_EVERY) {
             return;
         }
-        self.0 = Some(Instant::now());
-        for tenant in stores.archive.tenants().unwrap_or_default().iter().filter(|tenant| is_mine(tenant)) {
-            let merged = merge(&stores.archive, tenant, now().day() - 1, MERGE_LEAST);
-            let retained = plan.retention.map_or(Ok(()), |age| erase::apply_retention(stores, tenant, age).map(drop));
-            drop(merged.and(retained).inspect_err(|error| tracing::warn!(%tenant, "upkeep failed: {error}")));
+        self.last_run = Some(Instant::now());
+        for tenant in stores.archive.tenants().unwrap_or_default() {
+            if is_wanted(&tenant)
+                && let Err(error) = keep_up_chain(stores, plan, &tenant)
+            {
+                tracing::warn!(%tenant, "upkeep failed: {error}");
+            }
         }
     }
+}
+
+/// Retention is applied even if merging fails. If both fail, the error is that of the merge.
+fn keep_up_chain(stores: &Stores, plan: Plan, tenant: &Tenant) -> Result<()> {
+    let yesterday = now().day() - 1;
+    let merged = merge(&stores.archive, tenant, yesterday, MERGE_FILES_MIN);
+    let retained = apply_retention(stores, plan, tenant);
+    merged.and(retained)
+}
+
+fn apply_retention(stores: &Stores, plan: Plan, tenant: &Tenant) -> Result<()> {
+    if let Some(age) = plan.retention {
+        erase::apply_retention(stores, tenant, age)?;
+    }
+    Ok(())
 }

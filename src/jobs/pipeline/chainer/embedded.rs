@@ -1,12 +1,11 @@
 //! The chainer on the embedded log, where it runs inside the caller's SQLite transactions.
 //!
-//! SQLite has one writer, so a long transaction holds up every tenant. New limits are therefore counted
-//! and stored before the transaction that activates them, which counts only the events that came meanwhile.
+//! SQLite has one writer, so a long transaction holds up every tenant. New limits are therefore counted and stored
+//! before the transaction that activates them, which counts only the events that came meanwhile.
 
-use super::Chainer;
+use super::{Chainer, queue::Backfilled};
 use crate::domain::{
     Error, Result, Tenant,
-    decision::MemoryCounterStore,
     event::Seq,
     message::{Answer, Status, Submission},
 };
@@ -17,90 +16,153 @@ use crate::storage::{
 };
 use std::collections::VecDeque;
 
-/// A chain of up to this many events needs no backfill, if the log still holds them all.
+/// A chain of up to this many events is counted inside the transaction, if the log still holds them all.
 const SHORT_CHAIN_MAX: Seq = 2000;
-/// A backfill is repeated if the events after it were archived meanwhile. After this many, the transaction reads them.
+/// A backfill is repeated if the events after it were archived meanwhile. After this many tries, the transaction reads
+/// them from the archive.
 const BACKFILLS_MAX: usize = 3;
 
 /// What to do with a submission that needs a long backfill first.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum OnBackfill {
+    /// Run the backfill on this thread, and then answer.
     Wait,
-    /// Answer `retry`, so that a caller who serves many tenants can hand it to another thread.
+    /// Answer `retry`, so that a caller who serves many tenants can hand the submission to another thread.
     Defer,
 }
 
-pub(crate) struct Embedded<'a> {
-    pub chainer: Chainer<'a>,
-    pub log: &'a Sqlite,
-    pub trail: &'a dyn Fn(&Tenant) -> Result<Trail>,
+/// Where a transaction may read the events that it counts.
+#[derive(Clone, Copy)]
+enum ReadFrom {
+    /// The archive may be slow, and every tenant would wait for it.
+    LogOnly,
+    LogOrArchive,
 }
 
-impl Embedded<'_> {
+/// A backfill that failed outside a transaction. The tenant's submissions in the same batch get its error.
+struct FailedBackfill {
+    tenant: Tenant,
+    error: Error,
+}
+
+/// A backfill that is too long for a transaction.
+struct LongBackfill {
+    backfill: Backfill,
+    /// The hash of the policy that was in force when the backfill was found to be needed.
+    policy_in_force: Option<String>,
+}
+
+pub(crate) struct EmbeddedChainer<'a> {
+    pub chainer: Chainer<'a>,
+    pub log: &'a Sqlite,
+    /// Opens a trail in which the given tenant is whole.
+    pub open_trail: &'a dyn Fn(&Tenant) -> Result<Trail>,
+}
+
+impl EmbeddedChainer<'_> {
+    /// Answers a batch in order, in as few transactions as its backfills allow.
     pub(crate) fn submit(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
         let mut queue = VecDeque::from(batch);
         let mut answers = Vec::new();
-        // The tenant whose backfill failed last, and why.
-        let mut failure: Option<(Tenant, Error)> = None;
+        let mut last_failure = None;
+        // How many backfills have been run for the submission at the front of the queue.
         let mut backfills = 0;
         while !queue.is_empty() {
-            let clocks = self.log.clocks()?;
-            let count = |state_store: &mut dyn StateStore, backfill: &Backfill| match &failure {
-                Some((tenant, error)) if *tenant == backfill.tenant => Ok(Some(Err(error.clone()))),
-                _ => self.count_remainder(state_store, backfill, backfills >= BACKFILLS_MAX),
-            };
-            let answered = self
-                .log
-                .transact(|state_store| self.chainer.answer_queue(state_store, &mut queue, Some(clocks), count))?;
+            let read_from = if backfills >= BACKFILLS_MAX { ReadFrom::LogOrArchive } else { ReadFrom::LogOnly };
+            let answered = self.run_transaction(&mut queue, last_failure.as_ref(), read_from)?;
             if !answered.is_empty() {
                 answers.extend(answered);
                 backfills = 0;
-            } else if on_backfill == OnBackfill::Defer {
-                queue.pop_front();
-                answers.push(Answer::declined(Status::Retry, "the new limits are being counted"));
-            } else {
-                backfills += 1;
-                if let Err(error) = self.backfill(&queue[0]) {
-                    failure = Some((queue[0].draft.tenant.clone(), error));
+                continue;
+            }
+            // Nothing was answered, so the submission at the front needs a long backfill.
+            match on_backfill {
+                OnBackfill::Defer => {
+                    queue.pop_front();
+                    answers.push(Answer::declined(Status::Retry, "the new limits are being counted"));
+                }
+                OnBackfill::Wait => {
+                    backfills += 1;
+                    let waiting = &queue[0];
+                    if let Err(error) = self.run_long_backfill(waiting) {
+                        last_failure = Some(FailedBackfill { tenant: waiting.draft.tenant.clone(), error });
+                    }
                 }
             }
         }
         Ok(answers)
     }
 
-    /// Counts what a backfill has not. Gives `None` if that is too much for a transaction, or needs the archive, which may
-    /// be slow.
+    /// Answers from the front of the queue in one transaction.
+    ///
+    /// A crash before its commit leaves nothing of it. A crash afterwards leaves its events and the state together,
+    /// though the caller has had no answer. The earlier transactions of a batch stay in both cases.
+    fn run_transaction(
+        &self,
+        queue: &mut VecDeque<Submission>,
+        last_failure: Option<&FailedBackfill>,
+        read_from: ReadFrom,
+    ) -> Result<Vec<Answer>> {
+        let clocks = self.log.clocks()?;
+        let run_backfill = |state_store: &mut dyn StateStore, backfill: &Backfill| match last_failure {
+            Some(failure) if failure.tenant == backfill.tenant => Ok(Some(Err(failure.error.clone()))),
+            _ => self.count_remainder(state_store, backfill, read_from),
+        };
+        self.log.transact(|state_store| self.chainer.answer_queue(state_store, queue, Some(clocks), run_backfill))
+    }
+
+    /// Counts the events that no long backfill has counted. Gives `None` if they are too many for a transaction, or
+    /// are not where `read_from` allows.
     fn count_remainder(
         &self,
         state_store: &mut dyn StateStore,
         backfill: &Backfill,
-        may_read_archive: bool,
-    ) -> Result<Option<Result<MemoryCounterStore>>> {
-        let counted = state_store.tenant_store(&backfill.tenant)?.adopt_backfill(&backfill.tracker_ids())?;
-        if counted.is_none() && backfill.last > SHORT_CHAIN_MAX {
-            return Ok(None);
+        read_from: ReadFrom,
+    ) -> Result<Option<Backfilled>> {
+        let tenant_store = state_store.tenant_store(&backfill.tenant)?;
+        let counted_through = match tenant_store.adopt_backfill(&backfill.tracker_ids())? {
+            Some(seq) => seq,
+            None if backfill.last > SHORT_CHAIN_MAX => return Ok(None),
+            None => 0,
+        };
+        let trail = (self.open_trail)(&backfill.tenant)?;
+        match read_from {
+            ReadFrom::LogOnly => Ok(backfill.run_on_tail(counted_through, &trail.tail).transpose()),
+            ReadFrom::LogOrArchive => Ok(Some(backfill.run_after(counted_through, &trail))),
         }
-        let counted = counted.unwrap_or(0);
-        let trail = (self.trail)(&backfill.tenant)?;
-        if may_read_archive {
-            return Ok(Some(backfill.run_after(counted, &trail)));
-        }
-        Ok(backfill.run_on_tail(counted, &trail.tail).transpose())
     }
 
-    fn backfill(&self, submission: &Submission) -> Result<()> {
+    /// Counts a submission's new limits outside any transaction, and stores the counters for its activation to adopt.
+    fn run_long_backfill(&self, submission: &Submission) -> Result<()> {
         let tenant = &submission.draft.tenant;
-        let _alone = self.log.lock_backfill(tenant)?;
+        let _lock = self.log.lock_backfill(tenant)?;
         // Whoever held the lock before may have done the work.
-        let needed = self.log.transact(|state_store| {
-            let Some(backfill) = self.chainer.backfill(state_store, submission)? else { return Ok(None) };
-            if self.count_remainder(state_store, &backfill, false)?.is_some() {
-                return Ok(None);
-            }
-            Ok(Some((backfill, state_store.tenant_store(tenant)?.head().policy.clone())))
-        })?;
-        let Some((backfill, policy)) = needed else { return Ok(()) };
-        let counts = backfill.run(&(self.trail)(tenant)?)?;
-        self.log.stage_backfill(tenant, policy, backfill.tracker_ids(), backfill.last, &counts)
+        let needed = self.log.transact(|state_store| self.find_long_backfill(state_store, submission))?;
+        let Some(LongBackfill { backfill, policy_in_force }) = needed else {
+            return Ok(());
+        };
+        let trail = (self.open_trail)(tenant)?;
+        let counters = backfill.run(&trail)?;
+        // The trail holds a view of the log open, which must not last through the writes below.
+        drop(trail);
+        // A crash during this write leaves counters that are not marked as complete. No decision reads them, and the
+        // next backfill or activation deletes them.
+        self.log.stage_backfill(tenant, policy_in_force, backfill.tracker_ids(), backfill.last, &counters)
+    }
+
+    fn find_long_backfill(
+        &self,
+        state_store: &mut dyn StateStore,
+        submission: &Submission,
+    ) -> Result<Option<LongBackfill>> {
+        let Some(backfill) = self.chainer.backfill(state_store, submission)? else {
+            return Ok(None);
+        };
+        let fits_in_transaction = self.count_remainder(state_store, &backfill, ReadFrom::LogOnly)?.is_some();
+        if fits_in_transaction {
+            return Ok(None);
+        }
+        let policy_in_force = state_store.tenant_store(&submission.draft.tenant)?.head().policy.clone();
+        Ok(Some(LongBackfill { backfill, policy_in_force }))
     }
 }

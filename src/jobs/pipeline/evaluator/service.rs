@@ -1,198 +1,140 @@
-//! The evaluator on Kafka: the requests topics to the decisions topic.
+//! The evaluator's loop: it reads the requests topics, and writes to the decisions topic.
 
-use super::throttle::Throttle;
-use crate::domain::{
-    Error, Result, Tenant,
-    message::{Origin, SourceOffset, Submission},
-    proposal::{self, ParseOptions, Proposal},
-    submission::{prepare, refusal},
-};
-use crate::encoding::avro::{MAGIC, Record, request_as_json};
+use super::{requests::Evaluator, throttle::Throttle};
+use crate::domain::{Error, Result, message::Submission};
+use crate::encoding::avro::Record;
 use crate::jobs::{Stores, decide::gate::Gate};
 use crate::storage::{
     Shutdown,
-    log::kafka::{BorrowedMessage, Kafka, Message, Topic, UnreadableBatch, Writer, group, header},
-    now, threads,
+    log::kafka::{BorrowedMessage, Kafka, Message, Topic, Writer, group::Member},
+    threads,
 };
-use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 const BATCH_RECORDS_MAX: usize = 2000;
-/// A small batch can claim millions of records, so only its first ones get a refusal each.
-const REFUSALS_PER_BATCH_MAX: usize = 1000;
-const CORRELATION_BYTES_MAX: usize = 1024;
-/// A topic that is made again gets a new id, and its offsets start over.
-const TOPIC_ID_AGE_MAX: Duration = Duration::from_secs(30);
+/// How long a batch waits for its first record. It does not wait for later ones.
+const FIRST_RECORD_WAIT: Duration = Duration::from_millis(100);
 
+/// Runs until `shutdown` is requested. After a failure it joins its consumer group anew.
 pub fn run(stores: &Stores, kafka: &Kafka, shutdown: &Shutdown) -> Result<()> {
-    Gate::new(&stores).request_key()?;
-    threads::keep_running("the evaluator", shutdown, || {
-        let (member, writer, decisions) = (
-            group::Member::of_requests(kafka)?,
-            Writer::gapless(&kafka.address)?,
-            kafka.address.topic(Topic::Decisions),
-        );
-        let mut evaluator = Evaluator { stores, gate: Gate::new(stores), kafka, sources: BTreeMap::new() };
-        let mut throttle = Throttle::new(kafka);
-        let send = |submission: &Submission| {
-            let tenant = &submission.draft.tenant;
-            writer.send(&decisions, Some(kafka.partition_of(tenant)), tenant.as_str(), Some(&submission.encode()?), &[])
-        };
-        while !shutdown.requested() {
-            // Runs of records from one partition: its name and number, the next offset, and how many.
-            let (mut runs, mut wait) = (Vec::<((String, i32), i64, usize)>::new(), Duration::from_millis(100));
-            for _ in 0..BATCH_RECORDS_MAX {
-                let Some(message) = member.poll(std::mem::take(&mut wait))? else { break };
-                send(&evaluator.submission(&message)?)?;
-                match runs
-                    .last_mut()
-                    .filter(|((topic, partition), ..)| *partition == message.partition() && topic == message.topic())
-                {
-                    Some((_, next, records)) => (*next, *records) = (message.offset() + 1, *records + 1),
-                    None => runs.push(((message.topic().to_owned(), message.partition()), message.offset() + 1, 1)),
-                }
-            }
-            writer.drain()?;
-            runs.iter().for_each(|((topic, _), _, records)| throttle.took(topic, *records));
-            member.done(&runs.into_iter().map(|(place, next, _)| (place, next)).collect());
-            for batch in member.unreadable_batches()? {
-                evaluator.refusals(&batch)?.iter().try_for_each(send)?;
-                writer.drain()?;
-                member.skip(&batch)?;
-            }
-            throttle.adjust(&member);
-            if member.is_stranded() {
-                return Err(Error::failed("its group has given it no partition"));
-            }
-        }
-        Ok(())
-    });
+    let gate = Gate::new(stores);
+    // A cluster that is not set up has no key. That ends the service at once, where later failures only restart it.
+    gate.request_key()?;
+    threads::keep_running("the evaluator", shutdown, || run_until_failure(stores, &gate, kafka, shutdown));
     Ok(())
 }
 
-struct Evaluator<'a> {
-    stores: &'a Stores,
-    gate: Gate,
+fn run_until_failure(stores: &Stores, gate: &Gate, kafka: &Kafka, shutdown: &Shutdown) -> Result<()> {
+    let member = Member::of_requests(kafka)?;
+    let decisions = DecisionsWriter::new(kafka)?;
+    let mut evaluator = Evaluator::new(stores, gate, kafka);
+    let mut throttle = Throttle::new(kafka);
+    while !shutdown.requested() {
+        let runs = evaluate_batch(&member, &mut evaluator, &decisions)?;
+        // Requests are marked as done only once their submissions are durable. After a crash between the two they are
+        // evaluated and sent again, and the chainer drops the repeats by their source offsets.
+        decisions.drain()?;
+        for run in &runs {
+            throttle.count(&run.topic, run.records);
+        }
+        member.done(&next_offsets(runs));
+
+        refuse_unreadable_batches(&member, &mut evaluator, &decisions)?;
+        throttle.adjust(&member);
+        if member.is_stranded() {
+            return Err(Error::failed("its group has given it no partition"));
+        }
+    }
+    Ok(())
+}
+
+/// Evaluates the requests that wait, and queues their submissions. Gives what it has read.
+fn evaluate_batch(member: &Member, evaluator: &mut Evaluator, decisions: &DecisionsWriter) -> Result<Vec<RecordRun>> {
+    let mut runs: Vec<RecordRun> = Vec::new();
+    let mut wait = FIRST_RECORD_WAIT;
+    for _ in 0..BATCH_RECORDS_MAX {
+        let Some(message) = member.poll(wait)? else {
+            break;
+        };
+        wait = Duration::ZERO;
+        let submission = evaluator.evaluate(&message)?;
+        decisions.send(&submission)?;
+        match runs.last_mut() {
+            Some(run) if run.is_of_same_partition(&message) => run.add(&message),
+            _ => runs.push(RecordRun::starting_with(&message)),
+        }
+    }
+    Ok(runs)
+}
+
+/// Gets past the record batches that the client cannot unpack, and refuses their requests.
+fn refuse_unreadable_batches(member: &Member, evaluator: &mut Evaluator, decisions: &DecisionsWriter) -> Result<()> {
+    for batch in member.unreadable_batches()? {
+        for refusal in evaluator.refuse_batch(&batch)? {
+            decisions.send(&refusal)?;
+        }
+        // The refusals are durable before the batch is skipped, so a crash between the two only repeats them.
+        decisions.drain()?;
+        member.skip(&batch)?;
+    }
+    Ok(())
+}
+
+/// Records that were read one after another from one partition.
+struct RecordRun {
+    topic: String,
+    partition: i32,
+    next_offset: i64,
+    records: usize,
+}
+
+impl RecordRun {
+    fn starting_with(message: &BorrowedMessage) -> Self {
+        Self {
+            topic: message.topic().to_owned(),
+            partition: message.partition(),
+            next_offset: message.offset() + 1,
+            records: 1,
+        }
+    }
+
+    fn is_of_same_partition(&self, message: &BorrowedMessage) -> bool {
+        self.partition == message.partition() && self.topic == message.topic()
+    }
+
+    fn add(&mut self, message: &BorrowedMessage) {
+        self.next_offset = message.offset() + 1;
+        self.records += 1;
+    }
+}
+
+/// The next offset to read, by topic and partition. Of a partition's runs, the last one counts.
+fn next_offsets(runs: Vec<RecordRun>) -> BTreeMap<(String, i32), i64> {
+    runs.into_iter().map(|run| ((run.topic, run.partition), run.next_offset)).collect()
+}
+
+/// Writes each submission to its tenant's partition of the decisions topic.
+struct DecisionsWriter<'a> {
     kafka: &'a Kafka,
-    sources: BTreeMap<String, Source>,
+    writer: Writer,
+    topic: String,
 }
 
-/// What is known of a requests topic.
-struct Source {
-    id: String,
-    checked: Instant,
-    last_offsets: BTreeMap<i32, i64>,
-}
-
-impl Evaluator<'_> {
-    fn place(&mut self, topic: &str, partition: i32, offset: i64) -> Result<SourceOffset> {
-        let is_fresh = |source: &Source| {
-            source.checked.elapsed() < TOPIC_ID_AGE_MAX
-                && source.last_offsets.get(&partition).is_some_and(|last| *last < offset)
-        };
-        if !self.sources.get(topic).is_some_and(is_fresh) {
-            let id = self.kafka.topic_id(topic)?;
-            // The chainer tells a repeat by topic id and offset, so it would drop another topic's requests.
-            if id.bytes().all(|digit| digit == b'0') {
-                return Err(Error::failed(format!(
-                    "the cluster gives {topic} no id; use brokers that have topic ids, such as Kafka 2.8 or later"
-                )));
-            }
-            let last_offsets = self.sources.remove(topic).map(|source| source.last_offsets).unwrap_or_default();
-            self.sources.insert(topic.to_owned(), Source { id, checked: Instant::now(), last_offsets });
-        }
-        let source = self.sources.get_mut(topic).expect("it was just put there");
-        source.last_offsets.insert(partition, offset);
-        Ok(SourceOffset { topic: topic.to_owned(), topic_id: source.id.clone(), partition, offset })
+impl<'a> DecisionsWriter<'a> {
+    fn new(kafka: &'a Kafka) -> Result<Self> {
+        let writer = Writer::gapless(&kafka.address)?;
+        Ok(Self { kafka, writer, topic: kafka.address.topic(Topic::Decisions) })
     }
 
-    /// The tenant that a requests topic is for, unless it is the shared one.
-    fn tenant_of(&self, topic: &str) -> Result<Option<Tenant>> {
-        let rest = topic.strip_prefix(&self.kafka.address.topic(Topic::Requests));
-        rest.and_then(|rest| rest.strip_prefix('.')).map(Tenant::parse_unreserved).transpose()
+    /// Queues a submission. It is durable only after `drain`.
+    fn send(&self, submission: &Submission) -> Result<()> {
+        let tenant = &submission.draft.tenant;
+        let partition = self.kafka.partition_of(tenant);
+        let payload = submission.encode()?;
+        self.writer.send(&self.topic, Some(partition), tenant.as_str(), Some(&payload), &[])
     }
 
-    /// Refuses the records of a batch that cannot be unpacked. Their answers carry nothing but their places.
-    fn refusals(&mut self, batch: &UnreadableBatch) -> Result<Vec<Submission>> {
-        let UnreadableBatch { topic, partition, offsets } = batch;
-        let cause = Error::input(format!(
-            "the batch at offsets {} to {} of {topic} partition {partition} is corrupt, or too large once it is decompressed; send its requests again in smaller batches",
-            offsets.start,
-            offsets.end - 1
-        ));
-        tracing::error!("{cause}");
-        let tenant = self.tenant_of(topic).ok().flatten();
-        let mut refusals = Vec::new();
-        for offset in offsets.clone().take(REFUSALS_PER_BATCH_MAX) {
-            let origin = Origin { place: Some(self.place(topic, *partition, offset)?), ..Origin::default() };
-            refusals.push(self.addressed(refusal(&[], tenant.as_ref(), &cause, now()), origin));
-        }
-        Ok(refusals)
-    }
-
-    fn addressed(&self, submission: Submission, origin: Origin) -> Submission {
-        Submission {
-            origin: Some(origin),
-            wants_event: false,
-            known_tenant_only: self.stores.settings.refuse_unknown_tenants,
-            ..submission
-        }
-    }
-
-    fn submission(&mut self, message: &BorrowedMessage) -> Result<Submission> {
-        let correlation = [c"correlation", c"correlation-id", c"correlation_id"]
-            .iter()
-            .find_map(|name| header(message, name))
-            .unwrap_or_default();
-        let mut origin = Origin {
-            place: Some(self.place(message.topic(), message.partition(), message.offset())?),
-            correlation: correlation[..correlation.len().min(CORRELATION_BYTES_MAX)].to_vec(),
-            record: Vec::new(),
-        };
-        let payload = message.payload().unwrap_or_default();
-        let bound = self.tenant_of(message.topic());
-        let text = as_json(payload);
-        let parsed = bound.clone().and_then(|tenant| {
-            Proposal::parse(text.as_ref().map_err(Error::clone)?, &ParseOptions { tenant, zone: None })
-        });
-        let submission = match parsed {
-            Ok(proposal) => {
-                prepare(&*self.gate.policy(&proposal.0.tenant)?, proposal, &self.gate.request_key()?, now())
-            }
-            Err(cause) => {
-                // Nothing can be masked in a record that cannot be read, so it is kept only if nothing has to be.
-                self.gate.policy(&Tenant::defaults())?;
-                let policies = self
-                    .kafka
-                    .documents()?
-                    .iter()
-                    .map(|document| self.stores.compiled.of(document))
-                    .collect::<Result<Vec<_>>>()?;
-                if !policies.iter().any(|policy| policy.record.withholds()) {
-                    origin.record = payload[..payload.len().min(proposal::BYTES_MAX)].to_vec();
-                }
-                refusal(
-                    text.as_deref().unwrap_or_default(),
-                    bound.unwrap_or_else(|_| Some(Tenant::defaults())).as_ref(),
-                    &cause,
-                    now(),
-                )
-            }
-        };
-        Ok(self.addressed(submission, origin))
-    }
-}
-
-fn as_json(payload: &[u8]) -> Result<Cow<'_, [u8]>> {
-    match payload {
-        [] => Err(Error::input("the record is empty; send a proposal as JSON or Avro")),
-        [0, _, _, _, _, ..] => Err(Error::input(
-            "the record has a schema registry's frame; send JSON, or Avro in the single-object encoding",
-        )),
-        _ if payload.starts_with(&MAGIC) => Ok(request_as_json(payload)?.into_bytes().into()),
-        _ => Ok(payload.into()),
+    fn drain(&self) -> Result<()> {
+        self.writer.drain()
     }
 }

@@ -1,4 +1,4 @@
-//! What a notification says. It never holds an input, since a sent message cannot be erased.
+//! What a notification says. It never holds an input, since a message that was sent cannot be erased.
 
 use crate::domain::{
     decision::Route,
@@ -7,59 +7,70 @@ use crate::domain::{
 };
 use crate::encoding::event_json;
 
-fn shown(text: &Option<String>) -> String {
-    clip(text.as_deref().unwrap_or("-"), 200)
-}
-
-fn headline(event: &Event) -> String {
-    match event.expires_at {
-        Some(_) => format!("Approval needed: {} by {}", shown(&event.action), shown(&event.agent)),
-        None => format!("Escalation ({}) by {}", shown(&event.category), shown(&event.agent)),
-    }
-}
+/// A longer field is cut off.
+const FIELD_CHARS_MAX: usize = 200;
 
 pub(super) fn subject(route: Route, events: &[Event]) -> String {
+    let first = &events[0];
     match route {
-        Route::Immediate => format!("[precedent] {}", headline(&events[0])),
-        Route::Digest => {
-            format!("[precedent] Digest for {}: {}", events[0].tenant, counted(events.len() as u64, "item"))
-        }
+        Route::Immediate => format!("[precedent] {}", headline(first)),
+        Route::Digest => format!("[precedent] Digest for {}: {}", first.tenant, counted(events.len() as u64, "item")),
     }
 }
 
+/// The body for people: a paragraph for each event.
 pub(super) fn text(events: &[Event], console: Option<&str>) -> String {
-    let item = |event: &Event| {
-        let mut lines =
-            vec![headline(event), format!("  Tenant {}, at {}, event {}", event.tenant, event.at, event.id)];
-        let optional =
-            [("Target", &event.target), ("Rule", &event.rule), ("Reason", &event.reason), ("Session", &event.session)];
-        lines.extend(
-            optional.iter().filter(|(_, text)| text.is_some()).map(|(name, text)| format!("  {name}: {}", shown(text))),
-        );
-        lines.push(console.map_or(format!("  Details: precedent explain {}", event.id), |url| {
-            format!("  Details: {}/#/events/{}", url.trim_end_matches('/'), event.id)
-        }));
-        lines.extend(
-            event
-                .expires_at
-                .map(|expiry| format!("  Decide before {expiry}: precedent approvals grant {} (or deny)", event.id)),
-        );
-        lines.join("\n") + "\n"
-    };
-    events.iter().map(item).collect::<Vec<_>>().join("\n")
+    let paragraphs: Vec<_> = events.iter().map(|event| paragraph(event, console)).collect();
+    paragraphs.join("\n")
 }
 
+/// The body for a webhook: the route, and the envelope of each event.
 pub(super) fn json(route: Route, events: &[Event]) -> String {
-    let envelope = |event: &Event| {
-        let mut envelope = event.clone();
-        envelope.drop_inputs();
-        event_json::line(&envelope)
-    };
-    format!("{{\"route\":\"{route}\",\"events\":[{}]}}", events.iter().map(envelope).collect::<Vec<_>>().join(","))
+    let envelopes: Vec<_> = events.iter().map(envelope_json).collect();
+    format!("{{\"route\":\"{route}\",\"events\":[{}]}}", envelopes.join(","))
 }
 
-/// Slack reads `<…>` as links and mentions, so those characters are escaped and its markup is off.
+/// The body for Slack, which reads `<…>` as links and mentions. Those characters are escaped, and its markup is off.
 pub(super) fn slack(subject: &str, text: &str) -> String {
     let escaped = format!("{subject}\n{text}").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     serde_json::json!({"text": escaped, "mrkdwn": false, "unfurl_links": false}).to_string()
+}
+
+fn paragraph(event: &Event, console: Option<&str>) -> String {
+    let id = &event.id;
+    let mut lines = vec![headline(event), format!("  Tenant {}, at {}, event {id}", event.tenant, event.at)];
+    let optional_fields =
+        [("Target", &event.target), ("Rule", &event.rule), ("Reason", &event.reason), ("Session", &event.session)];
+    for (name, value) in optional_fields {
+        if value.is_some() {
+            lines.push(format!("  {name}: {}", shown(value)));
+        }
+    }
+    match console {
+        Some(url) => lines.push(format!("  Details: {}/#/events/{id}", url.trim_end_matches('/'))),
+        None => lines.push(format!("  Details: precedent explain {id}")),
+    }
+    if let Some(expiry) = event.expires_at {
+        lines.push(format!("  Decide before {expiry}: precedent approvals grant {id} (or deny)"));
+    }
+    lines.join("\n") + "\n"
+}
+
+fn headline(event: &Event) -> String {
+    let is_hold = event.expires_at.is_some();
+    if is_hold {
+        format!("Approval needed: {} by {}", shown(&event.action), shown(&event.agent))
+    } else {
+        format!("Escalation ({}) by {}", shown(&event.category), shown(&event.agent))
+    }
+}
+
+fn shown(field: &Option<String>) -> String {
+    clip(field.as_deref().unwrap_or("-"), FIELD_CHARS_MAX)
+}
+
+fn envelope_json(event: &Event) -> String {
+    let mut envelope = event.clone();
+    envelope.drop_inputs();
+    event_json::line(&envelope)
 }

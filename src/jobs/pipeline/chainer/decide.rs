@@ -1,0 +1,147 @@
+//! Decides a proposal. Every recorded decision is made by `Step::decide`, on either log and for every kind of caller.
+//!
+//! The writer has already tested the rules that need no state, and sends the result as a `Finding`. This step adds what
+//! only the chain knows: earlier answers, the time, the counters of limits, and standing grants.
+
+use super::step::{EarlyExit, Step, StepResult};
+use crate::domain::{
+    Result,
+    approval::{Grant, Hold},
+    decision::{self, Finding},
+    digest::Key,
+    event::{Column, Event, Kind, Row},
+    message::{Answer, Decision, Status},
+    text::quote,
+    view::Note,
+};
+use crate::storage::log::{IdempotencyRecord, is_past_retry_horizon};
+
+/// What a standing grant's release copies from the decision, since no caller presents the proposal again.
+const COPIED_TO_RELEASE: [Column; 11] = [
+    Column::RequestId,
+    Column::PolicyHash,
+    Column::Engine,
+    Column::Withheld,
+    Column::RequestHash,
+    Column::PayloadHash,
+    Column::ContextHash,
+    Column::ModelOutputHash,
+    Column::Args,
+    Column::Context,
+    Column::ModelOutput,
+];
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Traffic {
+    /// An agent waits for the answer, and the proposal is decided at the present time.
+    Live,
+    /// The proposal is ingested from the past, and is decided at its own time.
+    History,
+}
+
+impl Step<'_> {
+    /// Gives a proposal its outcome, counts it against the limits, and appends the decision.
+    pub fn decide(&mut self, mut draft: Event, finding: Option<Finding>, traffic: Traffic) -> StepResult<Answer> {
+        self.exit_if_retry(&draft)?;
+        match traffic {
+            Traffic::Live => self.set_time(&mut draft)?,
+            Traffic::History => self.check_history_order(&draft)?,
+        }
+        let finding = self.current_finding(&mut draft, finding)?;
+        self.activate_default_if_changed(&draft)?;
+
+        let counters = self.state_store.tenant_store(&draft.tenant)?;
+        if traffic == Traffic::History && draft.outcome.is_some() {
+            // Another system made this decision, so it keeps its outcome and names no policy of ours.
+            draft.policy_hash = None;
+            draft.engine = None;
+            decision::count_recorded(&self.policy.trackers, &draft, counters)?;
+        } else {
+            let verdict = decision::settle(&self.policy, &finding, draft.at, counters)?;
+            verdict.record(&self.policy, finding.score, &mut draft);
+        }
+
+        self.link(&mut draft)?;
+        let mut decision = Decision::of(&draft);
+        let event = self.copy_for_answer(&draft);
+        let release = match traffic {
+            Traffic::Live => self.release_by_standing_grants(&draft)?,
+            Traffic::History => None,
+        };
+        self.state_store.append(draft)?;
+
+        if let Some(mut release) = release
+            && let Some(decision) = &mut decision
+        {
+            self.count_and_link_release(&mut release, &finding)?;
+            decision.released = Some(release.id.clone());
+            self.state_store.append(release)?;
+        }
+        Ok(Answer { status: Status::Decided, decision, error: None, event })
+    }
+
+    /// Ends the step if the draft's id was answered before, or if there is no room to remember one more id.
+    fn exit_if_retry(&mut self, draft: &Event) -> StepResult<()> {
+        let tenant_store = self.state_store.tenant_store(&draft.tenant)?;
+        let Some(id) = &draft.request_id else {
+            return Ok(());
+        };
+        // A store forgets old ids when it likes. Applying the horizon here makes the answer the same on every store.
+        if let Some(first) = tenant_store.recall(Key::of(id))?
+            && !is_past_retry_horizon(first.decision.seq, first.decision.at, tenant_store.head())
+        {
+            let answer = self.answer_to_retry(id, first, draft);
+            return Err(EarlyExit::Answered(Box::new(answer)));
+        }
+        if !tenant_store.has_room_for_id() {
+            let why = "this tenant has sent more ids in the last minutes than can be remembered; send the request again later";
+            return Err(EarlyExit::declined(Status::Retry, why));
+        }
+        Ok(())
+    }
+
+    /// The first decision again, or a conflict if the id now comes with other content.
+    fn answer_to_retry(&self, id: &str, first: IdempotencyRecord, draft: &Event) -> Answer {
+        if self.is_same_request(&first.request_hash, draft) {
+            Answer { status: Status::Duplicate, decision: Some(first.decision), error: None, event: None }
+        } else {
+            Answer::declined(Status::Conflict, conflict(id, &first.decision.event_id))
+        }
+    }
+
+    /// Refuses a record of history that is older than the chain's clock.
+    fn check_history_order(&mut self, draft: &Event) -> StepResult<()> {
+        let clock = self.state_store.tenant_store(&draft.tenant)?.head().clock;
+        if draft.at < clock {
+            return Err(EarlyExit::refused(format!(
+                "its time, {}, is before the clock of the tenant `{}`, {clock}; history must come in order, so load it under another tenant or --data",
+                draft.at, draft.tenant
+            )));
+        }
+        Ok(())
+    }
+
+    /// The draft of a release, if the decision is a hold that standing grants cover.
+    fn release_by_standing_grants(&mut self, decision: &Event) -> Result<Option<Event>> {
+        let Some(hold) = Hold::opened_by(decision) else {
+            return Ok(None);
+        };
+        let head = self.state_store.tenant_store(&decision.tenant)?.head();
+        let Some(grants) = Grant::covering(&head.grants, &hold, decision) else {
+            return Ok(None);
+        };
+        let mut release = Event::about(decision, Kind::Released, decision.recorded_at);
+        release.at = decision.at;
+        for column in COPIED_TO_RELEASE {
+            release.set(column, decision.cell(column))?;
+        }
+        let grant_ids: Vec<_> = grants.iter().map(|grant| grant.id.as_str()).collect();
+        release.note(Note::StandingGrants(&grant_ids));
+        Ok(Some(release))
+    }
+}
+
+/// The message for a request id that was used for other content. `earlier` says where.
+pub fn conflict(id: &str, earlier: &str) -> String {
+    format!("conflict: the id {} was used for other content, in {earlier}; give a new request a new id", quote(id))
+}

@@ -1,0 +1,151 @@
+//! Finds the policy that governs a submission, and hands the submission to the step for its intent.
+
+use super::{
+    checks::{decline_conflicting_change, retry_later},
+    decide::Traffic,
+    step::{PolicyOwner, Step, final_answer},
+};
+use crate::domain::{
+    Error, Result, Tenant,
+    decision::MemoryCounterStore,
+    digest::RequestKey,
+    message::{Answer, Intent, Status, Submission},
+    policy::{self, Policy, tracker::Tracker},
+    view::Details,
+};
+use crate::jobs::{PolicyCache, query::backfill::Backfill};
+use crate::storage::log::StateStore;
+use std::sync::Arc;
+
+/// Answers submissions. It keeps no state of its own: each call is given the `StateStore` to work on.
+pub struct Chainer<'a> {
+    pub compiled: &'a PolicyCache,
+    /// The key that seals the request hashes of masked proposals.
+    pub key: RequestKey,
+}
+
+impl Chainer<'_> {
+    /// Answers one submission. `backfilled` is the result of running what `backfill` gave for it.
+    ///
+    /// After an error the state store may be half changed, so the caller must abandon the whole transaction.
+    pub fn step(
+        &self,
+        state_store: &mut dyn StateStore,
+        submission: Submission,
+        backfilled: Result<MemoryCounterStore>,
+    ) -> Result<Answer> {
+        self.answer(state_store, submission, backfilled.as_ref())
+    }
+
+    /// As `step`, but it borrows the counters, so that the caller can use them for the next submission too.
+    pub(super) fn answer(
+        &self,
+        state_store: &mut dyn StateStore,
+        submission: Submission,
+        backfilled: Result<&MemoryCounterStore, &Error>,
+    ) -> Result<Answer> {
+        let policy = match self.next_policy(state_store, &submission)? {
+            Ok(policy) => policy,
+            Err(error) => return Ok(Answer::declined(Status::Refused, error)),
+        };
+        let backfilled = match backfilled {
+            Ok(counters) => counters,
+            Err(error) => {
+                tracing::warn!(tenant = %submission.draft.tenant, "the new limits cannot be counted: {error}");
+                return Ok(retry_later("the new limits cannot be counted from the trail", submission.intent, error));
+            }
+        };
+        if matches!(submission.intent, Intent::Activate | Intent::Inherit)
+            && let Some(conflict) = decline_conflicting_change(state_store, &submission.draft)?
+        {
+            return Ok(conflict);
+        }
+
+        let Submission { intent, known_tenant_only, wants_event, finding, draft, .. } = submission;
+        let is_default_chain = draft.tenant.is_defaults();
+        let is_unknown_tenant = known_tenant_only && state_store.tenant_store(&draft.tenant)?.head().tip.seq == 0;
+        let mut step = Step { key: &self.key, state_store, policy, backfilled, wants_event };
+        match intent {
+            Intent::Refuse => {
+                let answer = Answer::declined(Status::Refused, draft.reason.as_deref().unwrap_or_default());
+                if !is_unknown_tenant && !is_default_chain {
+                    step.record(draft)?;
+                }
+                Ok(answer)
+            }
+            Intent::SetDefault => step.set_default(draft),
+            _ if is_default_chain => {
+                Ok(Answer::declined(Status::Refused, "the chain `_default` holds the default policy and nothing else"))
+            }
+            _ if is_unknown_tenant => Ok(refuse_unknown_tenant(&draft.tenant)),
+            Intent::Activate => step.activate(draft, PolicyOwner::Tenant),
+            Intent::Inherit => step.activate(draft, PolicyOwner::Default),
+            Intent::Decide => final_answer(step.decide(draft, finding, Traffic::Live)),
+            Intent::Ingest => final_answer(step.decide(draft, finding, Traffic::History)),
+            Intent::Review => final_answer(step.review(draft)),
+            Intent::Release => final_answer(step.release(draft, finding)),
+            Intent::Record => step.record_masked(draft),
+        }
+    }
+
+    /// The policy that will be in force for a submission.
+    ///
+    /// The outer error is a failure of the state store. The inner one is a submitted document that does not compile.
+    pub(super) fn next_policy(
+        &self,
+        state_store: &mut dyn StateStore,
+        submission: &Submission,
+    ) -> Result<Result<Arc<Policy>>> {
+        let draft = &submission.draft;
+        let head = state_store.tenant_store(&draft.tenant)?.head();
+        if matches!(submission.intent, Intent::Activate | Intent::SetDefault) {
+            let document = draft.policy_document().unwrap_or_default();
+            return Ok(self.compiled.of(&document));
+        }
+        let keeps_own_policy = head.own_policy && submission.intent != Intent::Inherit;
+        let hash = if keeps_own_policy { head.policy.clone() } else { state_store.default_policy()? };
+        let policy = match hash {
+            Some(hash) => self.compiled.stored(state_store, &hash)?,
+            None => self.compiled.of(policy::EMPTY)?,
+        };
+        Ok(Ok(policy))
+    }
+
+    /// What must be counted from the trail before this submission can be answered.
+    ///
+    /// A backfill is needed when the submission brings a policy into force that has a limit with no counters yet.
+    pub fn backfill(&self, state_store: &mut dyn StateStore, submission: &Submission) -> Result<Option<Backfill>> {
+        let tenant = &submission.draft.tenant;
+        let Ok(next) = self.next_policy(state_store, submission)? else {
+            return Ok(None);
+        };
+        let head = state_store.tenant_store(tenant)?.head();
+        let Some(current_hash) = &head.policy else {
+            return Ok(None);
+        };
+        if *current_hash == next.hash || tenant.is_defaults() {
+            return Ok(None);
+        }
+        let current_hash = current_hash.clone();
+        let clock = head.clock;
+        let last = head.tip.seq;
+        let current = self.compiled.stored(state_store, &current_hash)?;
+        let trackers = added_trackers(&current, &next);
+        if trackers.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Backfill { tenant: tenant.clone(), trackers, clock, last }))
+    }
+}
+
+/// The trackers that `next` has and `current` lacks.
+fn added_trackers(current: &Policy, next: &Policy) -> Vec<Arc<Tracker>> {
+    let is_new = |tracker: &&Arc<Tracker>| current.trackers.iter().all(|old| old.id != tracker.id);
+    next.trackers.iter().filter(is_new).cloned().collect()
+}
+
+fn refuse_unknown_tenant(tenant: &Tenant) -> Answer {
+    let why =
+        format!("the tenant `{tenant}` is unknown; correct its name, or add it with `precedent tenant add {tenant}`");
+    Answer::declined(Status::Refused, why)
+}

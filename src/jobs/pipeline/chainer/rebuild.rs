@@ -1,0 +1,161 @@
+//! Rebuilds the chainer's state from the trail alone, as after the loss of a cluster or of a data folder.
+
+use super::fold::fold;
+use crate::domain::{
+    Error, ErrorKind, Result, Tenant,
+    decision::Outcome,
+    event::{Column, Event, INPUTS, Kind, Row, Seq},
+    time::Time,
+};
+use crate::jobs::{PolicyCache, integrity::checkpoints, query::backfill::Backfill};
+use crate::storage::{
+    log::{RETRY_HORIZON, RETRY_MILLIS, StateStore, TenantStore, memory::MemoryStateStore},
+    trail::{Query, Trail},
+};
+use std::collections::BTreeMap;
+
+/// Which chains to rebuild.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum RebuildScope {
+    /// The state store is empty.
+    Everything,
+    /// The state store was restored from a snapshot, in which some chains are halted.
+    HaltedChains,
+}
+
+/// Fills an empty state store from the trail. It fails if any chain is damaged.
+pub fn rebuild(state_store: &mut dyn StateStore, trail: &Trail, compiled: &PolicyCache) -> Result<()> {
+    rebuild_default_policy(state_store, trail)?;
+    for (tenant, signed_length) in owned_chains(state_store, trail)? {
+        rebuild_chain(state_store, trail, compiled, &tenant, signed_length)?;
+    }
+    Ok(())
+}
+
+/// As `rebuild`, but a damaged chain is marked as halted and the others go on. Only damage to the chain `_default` is
+/// an error, since other tenants follow its policy.
+pub(super) fn rebuild_or_halt(
+    state_store: &mut MemoryStateStore,
+    trail: &Trail,
+    compiled: &PolicyCache,
+    scope: RebuildScope,
+) -> Result<()> {
+    if scope == RebuildScope::Everything {
+        rebuild_default_policy(state_store, trail)?;
+    }
+    let mut chains = owned_chains(state_store, trail)?;
+    if scope == RebuildScope::HaltedChains {
+        chains.retain(|tenant, _| state_store.halted().contains_key(tenant));
+    }
+    for (tenant, signed_length) in chains {
+        let damage = match rebuild_chain(state_store, trail, compiled, &tenant, signed_length) {
+            Ok(()) => None,
+            Err(error) if error.kind() == ErrorKind::Damaged && !tenant.is_defaults() => Some(error),
+            Err(error) => return Err(error),
+        };
+        state_store.rebuilt(&tenant, damage);
+    }
+    Ok(())
+}
+
+/// The chains that belong in this state store, each with how many of its events are under a checkpoint.
+fn owned_chains(state_store: &dyn StateStore, trail: &Trail) -> Result<BTreeMap<Tenant, u64>> {
+    // A checkpoint's name gives its size, so one that has become unreadable still counts.
+    let checkpoint_names = checkpoints::names(&trail.archive, None)?;
+    let mut chains: BTreeMap<_, _> = trail.tenants()?.into_iter().map(|tenant| (tenant, 0)).collect();
+    for (tenant, names) in checkpoint_names {
+        let signed_length = names.last().map_or(0, |(size, _)| *size);
+        chains.insert(tenant, signed_length);
+    }
+    chains.retain(|tenant, _| state_store.owns(tenant));
+    Ok(chains)
+}
+
+/// The default policy is the one that the last event of the chain `_default` activates.
+fn rebuild_default_policy(state_store: &mut dyn StateStore, trail: &Trail) -> Result<()> {
+    let tenant = Tenant::defaults();
+    let last = trail.length(&tenant)?;
+    if last < 1 {
+        return Ok(());
+    }
+    if let Some(hash) = trail.event(&tenant, last)?.policy_hash {
+        let document = trail.policy(&hash)?;
+        state_store.put_document(&hash, &document)?;
+        state_store.set_default_policy(&hash)?;
+    }
+    Ok(())
+}
+
+fn rebuild_chain(
+    state_store: &mut dyn StateStore,
+    trail: &Trail,
+    compiled: &PolicyCache,
+    tenant: &Tenant,
+    signed_length: u64,
+) -> Result<()> {
+    tracing::info!(%tenant, "rebuilding the chainer's state from the trail");
+    let tenant_store = state_store.tenant_store(tenant)?;
+    let last = trail.length(tenant)?;
+    // Going on from a chain that has lost its end would give its last numbers to other events.
+    if signed_length > last as u64 {
+        return Err(Error::damaged(format!(
+            "events #{} to #{signed_length} of {tenant} are under a checkpoint but missing from the archive; restore their files before going on",
+            last + 1
+        )));
+    }
+    fold_chain(tenant_store, trail, tenant, last)?;
+
+    // Folding leaves the counters out. They are counted for the policy in force alone.
+    let head = tenant_store.head().clone();
+    let Some(hash) = &head.policy else {
+        return Ok(());
+    };
+    let document = trail.policy(hash)?;
+    let policy = compiled.of(&document)?;
+    let backfill =
+        Backfill { tenant: tenant.clone(), trackers: policy.trackers.clone(), clock: head.clock, last: head.tip.seq };
+    let counters = backfill.run(trail)?;
+    state_store.put_document(hash, &policy.document)?;
+    state_store.tenant_store(tenant)?.retrack(&[], &counters)
+}
+
+/// Folds a chain whose last event is `last`.
+fn fold_chain(tenant_store: &mut dyn TenantStore, trail: &Trail, tenant: &Tenant, last: Seq) -> Result<()> {
+    let final_clock = final_clock(trail, tenant, last)?;
+    // A decision that is past the retry horizon and opened no hold leaves only its time behind.
+    let needs_folding = |row: &dyn Row| {
+        row.seq() > last - RETRY_HORIZON
+            || row.at() >= final_clock.minus(RETRY_MILLIS)
+            || row.kind() != Some(Kind::Decided)
+            || row.outcome() == Some(Outcome::RequireApproval)
+    };
+    trail.rows(tenant, &Query::of(&envelope_columns()), |row| {
+        if needs_folding(row) {
+            fold(tenant_store, &Event::from_row(row)?)?;
+        } else {
+            tenant_store.head().clock = row.at();
+        }
+        Ok(true)
+    })?;
+    Ok(())
+}
+
+/// The chain's clock after its last event, judged from the events within the retry horizon.
+fn final_clock(trail: &Trail, tenant: &Tenant, last: Seq) -> Result<Time> {
+    let first = (last - RETRY_HORIZON).max(1);
+    let query = Query::of(&[Column::Kind, Column::At]).seqs(first, last);
+    let mut clock = Time::default();
+    trail.rows(tenant, &query, |row| {
+        if row.kind().is_some_and(Kind::keeps_time) {
+            clock = row.at();
+        }
+        Ok(true)
+    })?;
+    Ok(clock)
+}
+
+/// Every column but the inputs, which are large and which `fold` does not read.
+fn envelope_columns() -> Vec<Column> {
+    let is_input = |column: &Column| INPUTS.iter().any(|(input, _)| input == column);
+    Column::ALL.iter().copied().filter(|column| !is_input(column)).collect()
+}
