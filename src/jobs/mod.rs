@@ -1,5 +1,7 @@
 //! The work that does I/O: read, call the domain, write, commit. The CLI, REST and MCP all call it.
 //!
+//! A proposal enters at `decide::gate::Gate`, and gets its outcome in `pipeline/chainer/decide.rs`.
+//!
 //! The groups import each other in one order, which docs/ARCHITECTURE.md gives and tests/tidy.rs keeps.
 
 pub mod decide;

@@ -1,4 +1,4 @@
-//! Compiled policies, kept by hash.
+//! Keeps compiled policies, so that each document is compiled once.
 
 use crate::domain::{Error, Result, digest::Digest, policy::Policy};
 use crate::storage::{lock, log::StateStore};
@@ -7,46 +7,72 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-/// The policies that were compiled last, so that each is compiled once.
+/// The cache is emptied when it holds this many policies.
+const POLICIES_MAX: usize = 4096;
+/// How many shared documents are recognised by their address.
+const RECENT_MAX: usize = 64;
+
+/// The policies that were compiled last.
 #[derive(Default)]
 pub struct PolicyCache {
     by_hash: Mutex<HashMap<String, Arc<Policy>>>,
-    recent: Mutex<Vec<(Arc<str>, Arc<Policy>)>>,
+    /// The newest comes first.
+    recent: Mutex<Vec<SharedDocument>>,
 }
 
-const KEPT_MAX: usize = 4096;
+struct SharedDocument {
+    /// Holding the document keeps its address from being given to another.
+    document: Arc<str>,
+    policy: Arc<Policy>,
+}
 
 impl PolicyCache {
+    /// The policy that a document compiles to.
     pub fn of(&self, document: &str) -> Result<Arc<Policy>> {
         let hash = Digest::of(document).to_string();
-        if let Some(policy) = lock(&self.by_hash).get(&hash) {
-            return Ok(policy.clone());
+        if let Some(policy) = self.find_by_hash(&hash) {
+            return Ok(policy);
         }
-        let (policy, mut kept) = (Arc::new(Policy::from_document(document)?), lock(&self.by_hash));
-        if kept.len() == KEPT_MAX {
-            kept.clear();
+        // Compiling can be slow, so no lock is held meanwhile.
+        let policy = Arc::new(Policy::from_document(document)?);
+        let mut by_hash = lock(&self.by_hash);
+        if by_hash.len() == POLICIES_MAX {
+            by_hash.clear();
         }
-        kept.insert(hash, policy.clone());
+        by_hash.insert(hash, policy.clone());
         Ok(policy)
     }
 
-    /// `of`, without hashing a document that was asked for lately.
+    /// As `of`, but a document that was asked for lately is recognised by its address, and is not hashed again.
     pub fn of_shared(&self, document: Arc<str>) -> Result<Arc<Policy>> {
-        if let Some((_, policy)) = lock(&self.recent).iter().find(|(known, _)| Arc::ptr_eq(known, &document)) {
-            return Ok(policy.clone());
+        if let Some(policy) = self.find_by_address(&document) {
+            return Ok(policy);
         }
-        let (policy, mut recent) = (self.of(&document)?, lock(&self.recent));
-        recent.truncate(63);
-        recent.insert(0, (document, policy.clone()));
+        let policy = self.of(&document)?;
+        let mut recent = lock(&self.recent);
+        recent.truncate(RECENT_MAX - 1);
+        recent.insert(0, SharedDocument { document, policy: policy.clone() });
         Ok(policy)
     }
 
+    /// The policy with this hash. Its document is read from the state store, unless it is compiled already.
     pub fn stored(&self, state_store: &mut dyn StateStore, hash: &str) -> Result<Arc<Policy>> {
-        if let Some(policy) = lock(&self.by_hash).get(hash) {
-            return Ok(policy.clone());
+        if let Some(policy) = self.find_by_hash(hash) {
+            return Ok(policy);
         }
-        self.of(&state_store
-            .document(hash)?
-            .ok_or_else(|| Error::damaged(format!("the log has lost the policy {hash}; apply it again")))?)
+        let Some(document) = state_store.document(hash)? else {
+            return Err(Error::damaged(format!("the log has lost the policy {hash}; apply it again")));
+        };
+        self.of(&document)
+    }
+
+    fn find_by_hash(&self, hash: &str) -> Option<Arc<Policy>> {
+        lock(&self.by_hash).get(hash).cloned()
+    }
+
+    fn find_by_address(&self, document: &Arc<str>) -> Option<Arc<Policy>> {
+        let recent = lock(&self.recent);
+        let known = recent.iter().find(|known| Arc::ptr_eq(&known.document, document))?;
+        Some(known.policy.clone())
     }
 }

@@ -13,15 +13,17 @@ use crate::storage::{
 use std::{path::PathBuf, sync::Arc};
 
 /// Where the log, the archive and the keys are.
+///
+/// Set `data` to keep everything in one folder. Add `kafka` and `archive` to use a cluster and a bucket.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
-    /// The folder for the embedded log and the keys.
+    /// The data folder, which holds the keys and the embedded log. The first write makes it.
     pub data: PathBuf,
     /// The cluster to use in place of the embedded log.
     pub kafka: Option<Address>,
-    /// `<data>/archive` if left out.
+    /// The archive: a folder, or a `file://`, `s3://`, `gs://` or `az://` URL. The default is `<data>/archive`.
     pub archive: Option<String>,
-    /// Variables such as `AWS_REGION`, for object stores.
+    /// The names and values of variables such as `AWS_REGION`, for an archive in an object store.
     pub credentials: Vec<(String, String)>,
     /// Refuse proposals for tenants that have no chain yet.
     pub refuse_unknown_tenants: bool,
@@ -37,6 +39,7 @@ pub enum Backend {
     Kafka(Kafka),
 }
 
+/// The open stores. It holds no logic: `Gate`, `Policies` and `Archiver` each take what they need from it.
 pub struct Stores {
     pub settings: Settings,
     pub backend: Backend,
@@ -47,11 +50,12 @@ pub struct Stores {
 }
 
 impl Stores {
+    /// Everything that is recorded up to now.
     pub fn trail(&self) -> Result<Trail> {
         self.trail_of(None)
     }
 
-    /// A trail in which only `tenant` is sure to be whole.
+    /// A trail in which other tenants than `tenant` may lack their newest events. It is quicker to open.
     pub fn trail_of(&self, tenant: Option<&Tenant>) -> Result<Trail> {
         Trail::of_log(&*self.event_log, &self.archive, tenant)
     }

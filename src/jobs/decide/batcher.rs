@@ -9,107 +9,145 @@ use crate::domain::{
 use crate::jobs::Stores;
 use crate::storage::{lock, log::memory::partition_of, runtime, threads};
 use std::{
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, Mutex, Weak, mpsc},
     time::{Duration, Instant},
 };
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex as AsyncMutex, oneshot};
 
-const PROPOSALS_MAX: usize = 2000;
+/// A batch takes no further request once it has this many proposals.
+const BATCH_PROPOSALS_MAX: usize = 2000;
 /// How many tenants can wait for a backfill at once, each on a thread of its own.
-const SLOW_LANES: usize = 16;
+const RETRY_LOCKS: usize = 16;
 
-struct Waiting {
-    proposals: Vec<Proposal>,
-    since: Instant,
-    answers: oneshot::Sender<Result<Vec<(Proposal, Answer)>>>,
+/// Decides the proposals of many asynchronous callers in shared batches.
+///
+/// Its queue has no bound, so the caller must limit how many requests wait.
+pub struct Batcher {
+    queue: mpsc::Sender<Request>,
+    gate: Gate,
+    /// A tenant's retries take turns at one of these locks, so that a backfill ties up one thread and not many.
+    retry_locks: [AsyncMutex<()>; RETRY_LOCKS],
 }
 
-/// The caller bounds how many wait.
-pub struct Batcher {
-    queue: mpsc::Sender<Waiting>,
-    gate: Gate,
-    slow_lanes: [tokio::sync::Mutex<()>; SLOW_LANES],
+/// One caller's proposals, while they wait for a batch.
+struct Request {
+    proposals: Vec<Proposal>,
+    queued_at: Instant,
+    /// Each proposal goes back with its answer, in case it has to be sent again.
+    reply: oneshot::Sender<Result<Vec<(Proposal, Answer)>>>,
+}
+
+impl Batcher {
+    /// Starts one thread for each batch that the log can have under way.
+    pub fn start(stores: &Arc<Stores>) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        let receiver = Arc::new(Mutex::new(receiver));
+        let limits = stores.event_log.limits();
+        for _ in 0..limits.batches_in_flight {
+            let stores = Arc::downgrade(stores);
+            let receiver = receiver.clone();
+            threads::spawn("batcher", move || decide_batches(&receiver, &stores, limits.timeout));
+        }
+        Self { queue: sender, gate: Gate::new(stores), retry_locks: Default::default() }
+    }
+
+    /// Answers once the proposals' events are durable.
+    pub async fn decide(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
+        let mut answers = Vec::new();
+        let mut to_retry = Vec::new();
+        for (proposal, answer) in self.decide_in_shared_batch(proposals).await? {
+            if answer.status == Status::Retry {
+                to_retry.push(proposal);
+            }
+            answers.push(answer);
+        }
+        if !to_retry.is_empty() {
+            let second_answers = self.decide_separately(to_retry).await?;
+            let first_answers = answers.iter_mut().filter(|answer| answer.status == Status::Retry);
+            for (answer, second_answer) in first_answers.zip(second_answers) {
+                *answer = second_answer;
+            }
+        }
+        Ok(answers)
+    }
+
+    async fn decide_in_shared_batch(&self, proposals: Vec<Proposal>) -> Result<Vec<(Proposal, Answer)>> {
+        let (reply, receiver) = oneshot::channel();
+        let request = Request { proposals, queued_at: Instant::now(), reply };
+        self.queue.send(request).map_err(|_| no_answer())?;
+        receiver.await.map_err(|_| no_answer())?
+    }
+
+    /// Decides outside the shared batches, where a tenant's wait for its new limits holds up no other tenant.
+    async fn decide_separately(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
+        let tenant = &proposals[0].0.tenant;
+        let lock_index = partition_of(tenant, RETRY_LOCKS as i32) as usize;
+        let _turn = self.retry_locks[lock_index].lock().await;
+        let gate = self.gate.clone();
+        let task = runtime().spawn_blocking(move || gate.decide_all(&proposals));
+        task.await.map_err(|_| no_answer())?
+    }
 }
 
 fn no_answer() -> Error {
     Error::failed("the gate gave no answer, so nothing may go ahead; send it again with the same id").public()
 }
 
-impl Batcher {
-    pub fn start(stores: &Arc<Stores>) -> Self {
-        let (sender, receiver) = mpsc::channel::<Waiting>();
-        let receiver = Arc::new(Mutex::new(receiver));
-        let limits = stores.event_log.limits();
-        for _ in 0..limits.batches_in_flight {
-            // A thread holds the stores only while it works, so that dropping them ends a stand-in chainer at once.
-            let stores = Arc::downgrade(stores);
-            let receiver = receiver.clone();
-            threads::spawn("batcher", move || {
-                while let Some((batch, stores)) = next(&receiver).zip(stores.upgrade()) {
-                    decide(&Gate::new(&stores), limits.timeout, batch);
-                }
-            });
-        }
-        Self { queue: sender, gate: Gate::new(stores), slow_lanes: Default::default() }
-    }
-
-    /// Answers once the proposals' events are durable.
-    pub async fn decide(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
-        let (sender, receiver) = oneshot::channel();
-        drop(self.queue.send(Waiting { proposals, since: Instant::now(), answers: sender }));
-        let mut answers = Vec::new();
-        let mut deferred = Vec::new();
-        for (proposal, answer) in receiver.await.map_err(|_| no_answer())?? {
-            if answer.status == Status::Retry {
-                deferred.push(proposal);
-            }
-            answers.push(answer);
-        }
-        if !deferred.is_empty() {
-            let second_answers = self.decide_apart(deferred).await?;
-            let slots = answers.iter_mut().filter(|answer| answer.status == Status::Retry);
-            slots.zip(second_answers).for_each(|(slot, answer)| *slot = answer);
-        }
-        Ok(answers)
-    }
-
-    /// Decides outside the shared batches, where a tenant's wait for its new limits holds up no other.
-    async fn decide_apart(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
-        let lane = partition_of(&proposals[0].0.tenant, SLOW_LANES as i32);
-        let _turn = self.slow_lanes[lane as usize].lock().await;
-        let gate = self.gate.clone();
-        runtime().spawn_blocking(move || gate.decide_all(&proposals)).await.map_err(|_| no_answer())?
+/// The work of one thread, until the batcher or the stores are dropped.
+///
+/// The thread holds the stores only while it works, so that dropping them ends a stand-in chainer at once.
+fn decide_batches(receiver: &Mutex<mpsc::Receiver<Request>>, stores: &Weak<Stores>, timeout: Option<Duration>) {
+    while let Some(mut batch) = next_batch(receiver) {
+        let Some(stores) = stores.upgrade() else {
+            return;
+        };
+        batch.retain(|request| is_worth_deciding(request, timeout));
+        decide_batch(&Gate::new(&stores), batch);
     }
 }
 
-fn next(receiver: &Mutex<mpsc::Receiver<Waiting>>) -> Option<Vec<Waiting>> {
+/// Waits for one request, and adds those that wait behind it. Gives `None` once the batcher is dropped.
+fn next_batch(receiver: &Mutex<mpsc::Receiver<Request>>) -> Option<Vec<Request>> {
     let receiver = lock(receiver);
-    let mut batch = vec![receiver.recv().ok()?];
-    let mut count = batch[0].proposals.len();
-    while count < PROPOSALS_MAX
-        && let Ok(more) = receiver.try_recv()
+    let first = receiver.recv().ok()?;
+    let mut proposals = first.proposals.len();
+    let mut batch = vec![first];
+    while proposals < BATCH_PROPOSALS_MAX
+        && let Ok(request) = receiver.try_recv()
     {
-        count += more.proposals.len();
-        batch.push(more);
+        proposals += request.proposals.len();
+        batch.push(request);
     }
     Some(batch)
 }
 
-fn decide(gate: &Gate, timeout: Option<Duration>, mut batch: Vec<Waiting>) {
-    // Those who have waited out a time-out behind others, or have gone, are refused without another.
-    let patience = timeout.map(|timeout| timeout / 2);
-    batch.retain(|waiting| {
-        !waiting.answers.is_closed() && patience.is_none_or(|patience| waiting.since.elapsed() < patience)
-    });
-    let counts: Vec<_> = batch.iter().map(|waiting| waiting.proposals.len()).collect();
-    let proposals: Vec<_> = batch.iter_mut().flat_map(|waiting| std::mem::take(&mut waiting.proposals)).collect();
-    let answers = gate.decide_without_waiting(&proposals);
-    let mut answers = answers.map(|answers| proposals.into_iter().zip(answers));
-    for (waiting, count) in batch.into_iter().zip(counts) {
-        drop(
-            waiting
-                .answers
-                .send(answers.as_mut().map(|answers| answers.take(count).collect()).map_err(|error| error.clone())),
-        );
+/// A request is dropped if its caller has gone, or if it has waited half a time-out in the queue. The log is then
+/// probably down, so the caller gets `no_answer` now and not after a time-out of its own.
+fn is_worth_deciding(request: &Request, timeout: Option<Duration>) -> bool {
+    !request.reply.is_closed() && timeout.is_none_or(|timeout| request.queued_at.elapsed() < timeout / 2)
+}
+
+/// Decides all the proposals of a batch together, and gives each caller its share of the answers.
+fn decide_batch(gate: &Gate, batch: Vec<Request>) {
+    let mut proposals = Vec::new();
+    let mut callers = Vec::with_capacity(batch.len());
+    for request in batch {
+        callers.push((request.reply, request.proposals.len()));
+        proposals.extend(request.proposals);
+    }
+    // A reply cannot be sent if its caller has gone meanwhile. The decisions are recorded all the same.
+    match gate.decide_without_waiting(&proposals) {
+        Ok(answers) => {
+            let mut answered = proposals.into_iter().zip(answers);
+            for (reply, count) in callers {
+                let share = answered.by_ref().take(count).collect();
+                let _ = reply.send(Ok(share));
+            }
+        }
+        Err(error) => {
+            for (reply, _) in callers {
+                let _ = reply.send(Err(error.clone()));
+            }
+        }
     }
 }

@@ -1,4 +1,6 @@
-//! The gate for callers in this process: a proposal in, a recorded answer out.
+//! The gate for callers in this process: it evaluates a proposal, submits it, and gives the recorded answer.
+//!
+//! The outcome itself is given by the chainer, in `pipeline/chainer/decide.rs`.
 
 use crate::domain::{
     Error, Result, Tenant,
@@ -13,10 +15,12 @@ use crate::jobs::{PolicyCache, Stores, policies::Policies};
 use crate::storage::{archive::Archive, log::EventLog, now, trail::Trail};
 use std::{
     collections::{BTreeMap, btree_map::Entry},
+    convert::identity,
+    slice,
     sync::Arc,
 };
 
-/// How often a request is sent again because the policy changed under it.
+/// How often a request is sent in all, while the chainer tells it to retry, as it does when the policy has changed.
 const TRIES_MAX: usize = 4;
 
 /// Decides proposals, and records each decision before it answers.
@@ -46,14 +50,16 @@ impl Gate {
         Trail::of_log(&*self.log, &self.archive, None)
     }
 
-    /// A trail in which only `tenant` is sure to be whole.
+    /// A trail in which other tenants than `tenant` may lack their newest events. It is quicker to open.
     pub(crate) fn trail_of(&self, tenant: &Tenant) -> Result<Trail> {
         Trail::of_log(&*self.log, &self.archive, Some(tenant))
     }
 
-    /// The policy that the tenant's next proposal is likely to be decided under.
+    /// The policy in force for a tenant, as far as this process knows. A change that another process has just made may
+    /// not show yet, though it governs the next decision.
     pub fn policy(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
-        self.compiled.of_shared(self.log.active_policy(tenant)?)
+        let document = self.log.active_policy(tenant)?;
+        self.compiled.of_shared(document)
     }
 
     /// Changes the policies that this gate decides by.
@@ -67,6 +73,7 @@ impl Gate {
         self.log.prepare()
     }
 
+    /// The key that seals the request hashes of masked proposals.
     #[doc(hidden)]
     pub fn request_key(&self) -> Result<RequestKey> {
         self.log.request_key()
@@ -78,89 +85,114 @@ impl Gate {
         self.log.submit(batch)
     }
 
+    /// As `submit`, for one submission.
     #[doc(hidden)]
     pub fn submit_one(&self, submission: Submission) -> Result<Answer> {
-        Ok(self.submit(vec![submission])?.remove(0))
-    }
-
-    /// Evaluates proposals, lets `adjust` finish each submission, and submits them. Those that are told to retry are
-    /// evaluated anew.
-    #[doc(hidden)]
-    pub fn submit_fresh(&self, items: &[Proposal], adjust: impl Fn(Submission) -> Submission) -> Result<Vec<Answer>> {
-        let evaluate = |chosen: &mut dyn Iterator<Item = &Proposal>| {
-            Ok::<_, Error>(self.evaluate(chosen)?.into_iter().map(&adjust).collect())
-        };
-        let mut answers = self.submit(evaluate(&mut items.iter())?)?;
-        for _ in 1..TRIES_MAX {
-            let again: Vec<_> = (0..items.len()).filter(|index| answers[*index].status == Status::Retry).collect();
-            if again.is_empty() {
-                break;
-            }
-            self.log.refresh_policies()?;
-            let batch = evaluate(&mut again.iter().map(|index| &items[*index]))?;
-            again.into_iter().zip(self.submit(batch)?).for_each(|(index, answer)| answers[index] = answer);
-        }
-        Ok(answers)
-    }
-
-    fn evaluate<'a>(&self, proposals: impl Iterator<Item = &'a Proposal>) -> Result<Vec<Submission>> {
-        self.prepare()?;
-        let key = self.request_key()?;
-        let mut policies = BTreeMap::new();
-        let mut submissions = Vec::new();
-        for proposal in proposals {
-            let policy = match policies.entry(proposal.0.tenant.clone()) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => slot.insert(self.policy(&proposal.0.tenant)?),
-            };
-            let submission = submission::prepare(policy, proposal.clone(), &key, now());
-            submissions.push(Submission { known_tenant_only: self.refuses_unknown_tenants, ..submission });
-        }
-        Ok(submissions)
-    }
-
-    /// One try at `decide_all` that waits for no backfill. The caller sends again those that are told to retry.
-    pub(super) fn decide_without_waiting(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
-        self.log.submit_without_waiting(self.evaluate(proposals.iter())?)
-    }
-
-    /// Decides live proposals in order.
-    #[doc(hidden)]
-    pub fn decide_all(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
-        self.submit_fresh(proposals, |submission| submission)
-    }
-
-    /// Reads a live request. One that is invalid is recorded as refused, if its tenant can be told.
-    #[doc(hidden)]
-    pub fn admit(&self, bytes: &[u8], parse_options: &ParseOptions) -> Result<Proposal> {
-        Proposal::parse(bytes, parse_options).inspect_err(|cause| {
-            let refusal = submission::refusal(bytes, parse_options.tenant.as_ref(), cause, now());
-            if !refusal.draft.tenant.is_defaults() {
-                let refusal = Submission { known_tenant_only: self.refuses_unknown_tenants, ..refusal };
-                drop(
-                    self.submit_one(refusal)
-                        .inspect_err(|error| tracing::warn!("the refusal is not recorded: {error}")),
-                );
-            }
-        })
+        let mut answers = self.submit(vec![submission])?;
+        Ok(answers.remove(0))
     }
 
     /// Decides one proposal. The answer has a decision and its event, also for a retry.
     #[doc(hidden)]
     pub fn decide(&self, proposal: Proposal) -> Result<Answer> {
-        let answer = self.decide_all(std::slice::from_ref(&proposal))?.remove(0);
+        let answer = self.decide_all(slice::from_ref(&proposal))?.remove(0);
         self.completed(&proposal.0, answer)
+    }
+
+    /// Decides live proposals in order.
+    #[doc(hidden)]
+    pub fn decide_all(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
+        self.submit_fresh(proposals, identity)
+    }
+
+    /// One try at `decide_all` that waits for no backfill. The caller sends again those that are told to retry.
+    pub(super) fn decide_without_waiting(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
+        let batch = self.evaluate(proposals.iter(), identity)?;
+        self.log.submit_without_waiting(batch)
+    }
+
+    /// Evaluates proposals, lets `adjust` finish each submission, and submits them. Those that are told to retry are
+    /// evaluated again, under the newest policy.
+    #[doc(hidden)]
+    pub fn submit_fresh(&self, items: &[Proposal], adjust: impl Fn(Submission) -> Submission) -> Result<Vec<Answer>> {
+        let batch = self.evaluate(items.iter(), &adjust)?;
+        let mut answers = self.submit(batch)?;
+        for _ in 1..TRIES_MAX {
+            let to_retry: Vec<_> = (0..items.len()).filter(|index| answers[*index].status == Status::Retry).collect();
+            if to_retry.is_empty() {
+                break;
+            }
+            self.log.refresh_policies()?;
+            let proposals = to_retry.iter().map(|index| &items[*index]);
+            let batch = self.evaluate(proposals, &adjust)?;
+            let new_answers = self.submit(batch)?;
+            for (index, answer) in to_retry.into_iter().zip(new_answers) {
+                answers[index] = answer;
+            }
+        }
+        Ok(answers)
+    }
+
+    /// Does the evaluator's work: it tests the rules that need no state, and masks the inputs.
+    fn evaluate<'a>(
+        &self,
+        proposals: impl Iterator<Item = &'a Proposal>,
+        adjust: impl Fn(Submission) -> Submission,
+    ) -> Result<Vec<Submission>> {
+        self.prepare()?;
+        let key = self.request_key()?;
+        let mut policies = BTreeMap::new();
+        let mut submissions = Vec::new();
+        for proposal in proposals {
+            let tenant = &proposal.0.tenant;
+            let policy = match policies.entry(tenant.clone()) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(slot) => slot.insert(self.policy(tenant)?),
+            };
+            let mut submission = submission::prepare(policy, proposal.clone(), &key, now());
+            submission.known_tenant_only = self.refuses_unknown_tenants;
+            submissions.push(submission);
+        }
+        Ok(submissions.into_iter().map(adjust).collect())
+    }
+
+    /// Parses a live request. An invalid one is recorded as refused, if it is known whose it is.
+    #[doc(hidden)]
+    pub fn admit(&self, bytes: &[u8], parse_options: &ParseOptions) -> Result<Proposal> {
+        let parsed = Proposal::parse(bytes, parse_options);
+        if let Err(cause) = &parsed {
+            self.record_refusal(bytes, parse_options.tenant.as_ref(), cause);
+        }
+        parsed
+    }
+
+    /// A failure to record is only logged, since the caller must hear why its request is invalid.
+    fn record_refusal(&self, bytes: &[u8], bound_tenant: Option<&Tenant>, cause: &Error) {
+        let mut refusal = submission::refusal(bytes, bound_tenant, cause, now());
+        let has_no_tenant = refusal.draft.tenant.is_defaults();
+        if has_no_tenant {
+            return;
+        }
+        refusal.known_tenant_only = self.refuses_unknown_tenants;
+        if let Err(error) = self.submit_one(refusal) {
+            tracing::warn!("the refusal is not recorded: {error}");
+        }
     }
 
     /// Turns a refusal into an error, and fetches the event of a retry.
     #[doc(hidden)]
     pub fn completed(&self, draft: &Event, mut answer: Answer) -> Result<Answer> {
-        match (&answer.decision, &answer.event, &answer.error) {
-            (_, _, Some(why)) if answer.status == Status::Refused => return Err(Error::input(why)),
-            (Some(first), None, _) => {
-                answer.event = Some(self.trail_of(&draft.tenant)?.event(&draft.tenant, first.seq)?)
-            }
-            _ => {}
+        if answer.status == Status::Refused
+            && let Some(why) = &answer.error
+        {
+            return Err(Error::input(why));
+        }
+        // The chainer remembers the first decision of a retry, but not its whole event.
+        if let Some(decision) = &answer.decision
+            && answer.event.is_none()
+        {
+            let trail = self.trail_of(&draft.tenant)?;
+            answer.event = Some(trail.event(&draft.tenant, decision.seq)?);
         }
         answer.accepted()
     }

@@ -1,4 +1,12 @@
-//! Deciding a proposal, and what follows from it: approvals, releases and receipts.
+//! Asking for a decision, and recording what follows from it: approvals, releases and receipts.
+//!
+//! A proposal takes this path:
+//!
+//! 1. `Gate::decide_all` takes it from the caller. A server's requests first pass through `Batcher`.
+//! 2. `domain::submission::prepare` tests the rules that need no state, and masks the inputs.
+//! 3. `EventLog::submit` hands the result to the chainer, in this process or over Kafka.
+//! 4. `Step::decide`, in `pipeline/chainer/decide.rs`, applies the limits, gives the outcome and appends the event.
+//! 5. The answer comes back once the event is durable.
 
 pub mod approvals;
 pub mod batcher;

@@ -1,4 +1,4 @@
-//! What happened next: receipts, a session's outcome, and decisions that were made elsewhere.
+//! Records the events that need no decision: receipts, the end of a session, and decisions that were made elsewhere.
 
 use super::gate::Gate;
 use crate::domain::{
@@ -14,7 +14,10 @@ use crate::domain::{
 };
 use crate::storage::now;
 
-/// What a tool gave back.
+const LABEL_BYTES_MAX: usize = 200;
+const SESSION_NAME_BYTES_MAX: usize = 1024;
+
+/// What a tool gave back. It is stored as the event's `args`, so it can be masked and erased.
 pub enum Body {
     None,
     /// JSON, or any other text.
@@ -23,43 +26,7 @@ pub enum Body {
     Digest(Digest),
 }
 
-/// A word that goes into the envelope, where it cannot be erased.
-fn label(what: &str, word: &str) -> Result<String> {
-    match !word.trim().is_empty() && word.len() <= 200 && !word.contains(text::is_invisible) {
-        true => Ok(word.to_owned()),
-        false => Err(Error::input(format!("{what} must be 1 to 200 visible characters; put longer text in the body"))),
-    }
-}
-
 impl Gate {
-    /// Appends a draft with a body, under the tenant's masks. A body past the size limit is kept as its digest.
-    fn record(&self, mut draft: Event, body: Body) -> Result<Event> {
-        let stored = |text: &str| {
-            json::compact(text).ok().filter(|stored| stored != "null").unwrap_or_else(|| json::quoted(text))
-        };
-        let digest = match body {
-            Body::None => None,
-            Body::Text(text) => draft
-                .args
-                .insert(stored(&text))
-                .len()
-                .gt(&proposal::BYTES_MAX)
-                .then(|| Digest::of(draft.args.take().unwrap_or_default())),
-            Body::Digest(digest) => Some(digest),
-        };
-        if let Some(digest) = digest {
-            draft.payload_hash = Some(digest.to_string());
-            draft.withheld = Some([("args".to_owned(), Cause::NotStored.to_string())].into());
-        }
-        self.prepare()?;
-        self.policy(&draft.tenant)?.withhold(&mut draft);
-        self.submit_one(Submission {
-            known_tenant_only: self.refuses_unknown_tenants,
-            ..Submission::new(Intent::Record, draft)
-        })?
-        .into_event()
-    }
-
     /// Records that the decision's action ran. A receipt for one that was blocked is recorded too, as evidence.
     #[doc(hidden)]
     pub fn receipt(&self, decision: &Event, status: &str, body: Body) -> Result<Event> {
@@ -71,7 +38,8 @@ impl Gate {
             )));
         }
         let mut draft = Event::about(decision, Kind::Receipt, now());
-        draft.note(Note::ReceiptStatus(&label("the status", status)?));
+        check_label("the status", status)?;
+        draft.note(Note::ReceiptStatus(status));
         self.record(draft, body)
     }
 
@@ -86,7 +54,7 @@ impl Gate {
         escalated: bool,
         body: Body,
     ) -> Result<Event> {
-        if session.is_empty() || session.len() > 1024 {
+        if session.is_empty() || session.len() > SESSION_NAME_BYTES_MAX {
             return Err(Error::input("a session's name holds 1 to 1,024 bytes"));
         }
         let kind = if escalated { Kind::SessionEscalated } else { Kind::SessionEnded };
@@ -95,7 +63,8 @@ impl Gate {
             agent: agent.map(str::to_owned),
             ..Event::draft(tenant.clone(), kind.name(), now())
         };
-        draft.note(Note::StatedOutcome(&label("the outcome", outcome)?));
+        check_label("the outcome", outcome)?;
+        draft.note(Note::StatedOutcome(outcome));
         self.record(draft, body)
     }
 
@@ -108,10 +77,61 @@ impl Gate {
                 quote(kind)
             )));
         }
-        let mut draft = Event { kind: label("the kind", kind)?, at: now(), recorded_at: now(), ..about };
+        check_label("the kind", kind)?;
+        let mut draft = Event { kind: kind.to_owned(), at: now(), recorded_at: now(), ..about };
         if let Some(outcome) = outcome {
-            draft.note(Note::StatedOutcome(&label("the outcome", outcome)?));
+            check_label("the outcome", outcome)?;
+            draft.note(Note::StatedOutcome(outcome));
         }
         self.record(draft, Body::None)
+    }
+
+    /// Appends a draft with a body, under the tenant's masks.
+    fn record(&self, mut draft: Event, body: Body) -> Result<Event> {
+        attach_body(&mut draft, body);
+        self.prepare()?;
+        let policy = self.policy(&draft.tenant)?;
+        policy.withhold(&mut draft);
+        let mut submission = Submission::new(Intent::Record, draft);
+        submission.known_tenant_only = self.refuses_unknown_tenants;
+        self.submit_one(submission)?.into_event()
+    }
+}
+
+/// Checks a short text that goes into the envelope, where it cannot be erased.
+fn check_label(what: &str, label: &str) -> Result<()> {
+    if label.trim().is_empty() || label.len() > LABEL_BYTES_MAX || label.contains(text::is_invisible) {
+        return Err(Error::input(format!("{what} must be 1 to 200 visible characters; put longer text in the body")));
+    }
+    Ok(())
+}
+
+/// Puts a body into a draft. Of a body past the size limit only the digest is kept.
+fn attach_body(draft: &mut Event, body: Body) {
+    match body {
+        Body::None => {}
+        Body::Digest(digest) => attach_digest(draft, digest),
+        Body::Text(text) => {
+            let stored = as_json(&text);
+            if stored.len() > proposal::BYTES_MAX {
+                draft.args = None;
+                attach_digest(draft, Digest::of(stored));
+            } else {
+                draft.args = Some(stored);
+            }
+        }
+    }
+}
+
+fn attach_digest(draft: &mut Event, digest: Digest) {
+    draft.payload_hash = Some(digest.to_string());
+    draft.withheld = Some([("args".to_owned(), Cause::NotStored.to_string())].into());
+}
+
+/// JSON is kept as JSON. Any other text becomes a JSON string, and so does `null`, which would read as no body.
+fn as_json(text: &str) -> String {
+    match json::compact(text) {
+        Ok(compact) if compact != "null" => compact,
+        _ => json::quoted(text),
     }
 }
