@@ -1,4 +1,4 @@
-//! Answers those who watch a service: whether it is ready, and how far the stages are behind.
+//! Gives a service's readiness and its metrics, which include how far each stage is behind.
 
 use crate::domain::{Error, Result};
 use crate::jobs::Stores;
@@ -13,6 +13,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
+    /// Starts whatever the log needs in order to be watched.
     pub fn start(stores: &Arc<Stores>, shutdown: &Shutdown, reads_events: bool) -> Self {
         stores.event_log.start_monitoring();
         Self { log: stores.event_log.clone(), shutdown: shutdown.clone(), reads_events }
@@ -27,7 +28,9 @@ impl Monitor {
         self.log.check_ready()
     }
 
+    /// All metrics, in the OpenMetrics text format.
     pub fn metrics(&self) -> String {
-        metrics::render(&self.log.status(self.reads_events))
+        let readings = self.log.status(self.reads_events);
+        metrics::render(&readings)
     }
 }

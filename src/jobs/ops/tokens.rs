@@ -34,28 +34,53 @@ pub struct Token {
 }
 
 impl Token {
-    /// Whether it has one of the scopes. No scopes means that any token will do.
+    /// Whether the token has one of the scopes. `admin` stands for all of them, and an empty list allows any token.
     pub fn allows(&self, any_of: &[Scope]) -> bool {
         any_of.is_empty() || self.scopes.iter().any(|scope| *scope == Scope::Admin || any_of.contains(scope))
     }
 
-    /// Whether its bearer may learn where the system keeps its data, as a failure's cause may tell.
+    /// Whether the bearer may read the cause of a failure, which may tell where the system keeps its data.
     pub(crate) fn is_operator(&self) -> bool {
         self.tenant.is_none() && self.agent.is_none() && self.allows(&[Scope::Read, Scope::Policies])
     }
 
-    /// An agent's token counts as that agent, so that it cannot approve its own request.
+    /// Who acts with this token. An agent's token counts as that agent, so that it cannot approve its own request.
     pub fn person(&self) -> Person {
         Person::of_token(&self.id, self.user.as_deref(), self.agent.as_deref(), &self.groups)
     }
 }
 
+/// What the file holds: each token, after the hash of its secret.
 type Stored = Vec<(Digest, Token)>;
 
+/// The tokens of one data folder.
 pub struct Tokens {
     path: PathBuf,
-    /// The file's inode and time, and what it held. Each change replaces the file.
-    cache: Mutex<((u64, i64), Stored)>,
+    cache: Mutex<Cache>,
+}
+
+/// What the file held when `check` last read it.
+#[derive(Default)]
+struct Cache {
+    version: FileVersion,
+    stored: Stored,
+}
+
+/// Tells one version of the file from another, since each change replaces the file. The default stands for no file.
+#[derive(Default, PartialEq)]
+struct FileVersion {
+    inode: u64,
+    modified_seconds: i64,
+    modified_nanos: i64,
+}
+
+impl FileVersion {
+    fn of(path: &Path) -> Self {
+        match path.metadata() {
+            Ok(file) => Self { inode: file.ino(), modified_seconds: file.mtime(), modified_nanos: file.mtime_nsec() },
+            Err(_) => Self::default(),
+        }
+    }
 }
 
 impl Tokens {
@@ -63,76 +88,87 @@ impl Tokens {
         Self { path: data.join("tokens.json"), cache: Mutex::default() }
     }
 
-    /// Whether a token was ever made here.
+    /// Whether a token was ever made in this data folder.
     pub fn exist(&self) -> bool {
         self.path.exists()
     }
 
-    fn read(&self) -> Result<Stored> {
-        files::read_if_there(&self.path)?
-            .map_or(Ok(Vec::new()), |text| serde_json::from_str(&text).or_damaged(self.path.display()))
-    }
-
-    fn change<T>(&self, change: impl FnOnce(&mut Stored) -> Result<T>) -> Result<T> {
-        let _alone = files::lock(&self.path.with_extension("lock"))?;
-        let mut stored = self.read()?;
-        let result = change(&mut stored)?;
-        files::write_secret(&self.path, &serde_json::to_vec_pretty(&stored).or_failed("cannot write the tokens")?, true)
-            .map(|_| result)
-    }
-
-    /// Gives the secret, which cannot be had again.
+    /// Makes a token like `terms`, with a new id. Gives its secret, which cannot be had again, and the token.
     pub fn create(&self, terms: Token) -> Result<(String, Token)> {
-        if let Some(name) = terms
-            .agent
-            .iter()
-            .chain(&terms.user)
-            .chain(&terms.groups)
-            .find(|name| name.trim().is_empty() || name.contains(text::is_invisible))
-        {
-            return Err(Error::input(format!(
-                "the name {} is empty or holds an invisible character; retype it",
-                text::quote(name)
-            )));
-        }
-        let (secret, token) = (
-            format!("pct_{}", keys::random()?),
-            Token { id: format!("tok_{:.12}", keys::random()?), created_at: now(), ..terms },
-        );
+        check_names(&terms)?;
+        let secret = format!("pct_{}", keys::random()?);
+        let id = format!("tok_{:.12}", keys::random()?);
+        let token = Token { id, created_at: now(), ..terms };
         self.change(|stored| {
             stored.push((Digest::of(&secret), token.clone()));
-            Ok((secret, token))
-        })
+            Ok(())
+        })?;
+        Ok((secret, token))
     }
 
     pub fn list(&self) -> Result<Vec<Token>> {
-        Ok(self.read()?.into_iter().map(|(_, token)| token).collect())
+        let stored = self.read()?;
+        Ok(stored.into_iter().map(|(_, token)| token).collect())
     }
 
-    /// By its id, or its secret.
+    /// Removes the token whose id or secret is `name`, and gives it.
     pub fn revoke(&self, name: &str) -> Result<Token> {
+        let hash_of_name = Digest::of(name);
         self.change(|stored| {
-            match stored.iter().position(|(hash, token)| token.id == name || *hash == Digest::of(name)) {
-                Some(index) => Ok(stored.remove(index).1),
-                None => Err(Error::not_found("there is no such token; `precedent token list` shows their ids")),
-            }
+            let found = stored.iter().position(|(hash, token)| token.id == name || *hash == hash_of_name);
+            let Some(index) = found else {
+                return Err(Error::not_found("there is no such token; `precedent token list` shows their ids"));
+            };
+            let (_, token) = stored.remove(index);
+            Ok(token)
         })
     }
 
     /// The token with this secret, if it is valid now.
     pub fn check(&self, secret: &str) -> Result<Option<Token>> {
-        let (version, mut cache) = (
-            self.path.metadata().map_or((0, 0), |file| (file.ino(), file.mtime() * 1_000_000_000 + file.mtime_nsec())),
-            lock(&self.cache),
-        );
-        if cache.0 != version {
-            *cache = (version, self.read()?);
+        // The version is taken before the file is read, so that a change between the two is noticed by the next call.
+        let version = FileVersion::of(&self.path);
+        let mut cache = lock(&self.cache);
+        if cache.version != version {
+            *cache = Cache { version, stored: self.read()? };
         }
         let wanted = Digest::of(secret);
-        Ok(cache
-            .1
-            .iter()
-            .find(|(hash, token)| *hash == wanted && token.expires_at.is_none_or(|expiry| now() < expiry))
-            .map(|(_, token)| token.clone()))
+        for (hash, token) in &cache.stored {
+            if *hash == wanted && token.expires_at.is_none_or(|expiry| now() < expiry) {
+                return Ok(Some(token.clone()));
+            }
+        }
+        Ok(None)
     }
+
+    fn read(&self) -> Result<Stored> {
+        match files::read_if_there(&self.path)? {
+            Some(text) => serde_json::from_str(&text).or_damaged(self.path.display()),
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Changes the file under a lock. The file is replaced whole, so a crash leaves the old tokens or the new.
+    fn change<T>(&self, change: impl FnOnce(&mut Stored) -> Result<T>) -> Result<T> {
+        let _lock = files::lock(&self.path.with_extension("lock"))?;
+        let mut stored = self.read()?;
+        let result = change(&mut stored)?;
+        let bytes = serde_json::to_vec_pretty(&stored).or_failed("cannot write the tokens")?;
+        let replace = true;
+        files::write_secret(&self.path, &bytes, replace)?;
+        Ok(result)
+    }
+}
+
+/// Checks the names that the token's bearer will act under.
+fn check_names(token: &Token) -> Result<()> {
+    for name in token.agent.iter().chain(&token.user).chain(&token.groups) {
+        if name.trim().is_empty() || name.contains(text::is_invisible) {
+            return Err(Error::input(format!(
+                "the name {} is empty or holds an invisible character; retype it",
+                text::quote(name)
+            )));
+        }
+    }
+    Ok(())
 }

@@ -10,31 +10,36 @@ use crate::domain::{
 };
 use crate::jobs::Stores;
 use crate::storage::{log::EventLog, now};
-use std::{str::FromStr, sync::Arc};
+use std::{ops::RangeInclusive, str::FromStr, sync::Arc};
 
-/// The start of the hash that the author of a change believes to be in force.
+/// How many hexadecimal digits of a hash may be given.
+const HASH_DIGITS: RangeInclusive<usize> = 4..=64;
+
+/// The version that the author of a change believes to be in force.
 #[derive(Clone)]
-pub(crate) struct Expected(String);
+pub(crate) struct Expected {
+    hash_prefix: String,
+}
 
 impl FromStr for Expected {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
         let digits = text.trim().trim_start_matches("sha256:").to_ascii_lowercase();
-        if !(4..=64).contains(&digits.len()) || !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if !HASH_DIGITS.contains(&digits.len()) || !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(Error::input("`expect` is a policy's hash, or at least its first 4 digits"));
         }
-        Ok(Self(digits))
+        Ok(Self { hash_prefix: digits })
     }
 }
 
 impl Expected {
     /// Makes the chainer refuse the change if another version is in force.
     pub(crate) fn note(&self, draft: &mut Event) {
-        draft.note(Note::ExpectedPolicy(&self.0));
+        draft.note(Note::ExpectedPolicy(&self.hash_prefix));
     }
 
-    /// The same check, for a change that is not going to be submitted.
+    /// Makes the chainer's check here, for a change that is not going to be submitted.
     pub(crate) fn check(&self, in_force: &Policy) -> Result<()> {
         let mut draft = Event::default();
         self.note(&mut draft);
@@ -57,7 +62,7 @@ impl Policies {
         Self { log, refuses_unknown_tenants }
     }
 
-    /// Makes a policy the tenant's own, or with no tenant the default.
+    /// Makes a policy the tenant's own, or with no tenant the default. `note` may add to the draft of the activation.
     pub fn activate(
         &self,
         tenant: Option<&Tenant>,
@@ -65,19 +70,22 @@ impl Policies {
         by: &Person,
         note: impl FnOnce(&mut Event),
     ) -> Result<Event> {
-        let mut draft =
-            Event::draft(tenant.cloned().unwrap_or_else(Tenant::defaults), Kind::PolicyActivated.name(), now());
+        let chain = tenant.cloned().unwrap_or_else(Tenant::defaults);
+        let mut draft = Event::draft(chain, Kind::PolicyActivated.name(), now());
         draft.note(Note::PolicyDocument(&policy.document));
         note(&mut draft);
         let intent = if draft.tenant.is_defaults() { Intent::SetDefault } else { Intent::Activate };
-        self.change_policy(intent, draft, by, intent == Intent::Activate)
+        let mut submission = Submission::new(intent, draft);
+        submission.known_tenant_only = intent == Intent::Activate && self.refuses_unknown_tenants;
+        self.sign_and_submit(submission, by)
     }
 
-    /// Puts a tenant under the default policy. Unless `adding`, the tenant must be known.
+    /// Puts a tenant under the default policy. Unless `adding` is true, the tenant must have a chain already.
     pub fn inherit(&self, tenant: &Tenant, by: &Person, adding: bool) -> Result<Event> {
         self.inherit_noting(tenant, by, adding, |_| {})
     }
 
+    /// As `inherit`, and `note` may add to the draft of the activation.
     pub(crate) fn inherit_noting(
         &self,
         tenant: &Tenant,
@@ -87,16 +95,18 @@ impl Policies {
     ) -> Result<Event> {
         let mut draft = Event::draft(tenant.clone(), Kind::PolicyActivated.name(), now());
         note(&mut draft);
-        self.change_policy(Intent::Inherit, draft, by, !adding)
+        let mut submission = Submission::new(Intent::Inherit, draft);
+        submission.known_tenant_only = !adding;
+        self.sign_and_submit(submission, by)
     }
 
-    fn change_policy(&self, intent: Intent, mut draft: Event, by: &Person, must_be_known: bool) -> Result<Event> {
-        by.sign(&mut draft);
-        let known_tenant_only = must_be_known && (self.refuses_unknown_tenants || intent == Intent::Inherit);
-        let answer =
-            self.log.submit(vec![Submission { known_tenant_only, ..Submission::new(intent, draft) }])?.remove(0);
-        // The chainer tells an operator why limits cannot be counted, and that may name the archive.
+    fn sign_and_submit(&self, mut submission: Submission, by: &Person) -> Result<Event> {
+        by.sign(&mut submission.draft);
+        let answer = self.log.submit(vec![submission])?.remove(0);
+        // An answer's error counts as public. This one may say why limits cannot be counted, and so name the archive.
+        // Making the error anew takes that mark off.
         let event = answer.into_event().map_err(|error| Error::new(error.kind(), error.to_string()))?;
-        self.log.refresh_policies().map(|()| event)
+        self.log.refresh_policies()?;
+        Ok(event)
     }
 }

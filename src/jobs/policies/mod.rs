@@ -1,14 +1,23 @@
-//! Policies: reading them, keeping them compiled, and their versions in the trail.
+//! Policies: reading them from files, trying them on examples, changing the one in force, and finding past versions.
 
 pub mod cases;
 mod change;
+mod diagnostic;
+mod documents;
 mod file;
+mod include;
+mod sandbox;
 pub mod sweep;
+mod tenants;
 mod versions;
 
 pub use crate::compat::types::jobs_policies::*;
 pub(crate) use change::Expected;
 pub use change::Policies;
-pub use file::{Diagnostic, PolicyFile, filter, validation};
-pub use versions::{TenantState, Version, changes, current, history, in_force, resolve, source, tenants};
-pub(crate) use versions::{Tenants, readable_changes};
+pub use diagnostic::Diagnostic;
+pub use documents::{resolve, source};
+pub use file::{PolicyFile, filter, validation};
+pub(crate) use tenants::Tenants;
+pub use tenants::{TenantState, tenants};
+pub(crate) use versions::readable_changes;
+pub use versions::{Version, changes, current, history, in_force};

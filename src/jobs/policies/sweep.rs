@@ -1,4 +1,4 @@
-//! One policy for each value of a setting.
+//! Makes the candidates of `replay --sweep`: one policy for each value of a setting.
 
 use crate::domain::{
     Error, Result,
@@ -13,69 +13,119 @@ use crate::encoding::yaml;
 
 const VALUES_MAX: usize = 32;
 
-/// `spec` is `RULE.PATH=v1,v2,…`. The path may leave out its start, as in `large-transfer.gt`, if that names one value.
+/// Gives each value with the policy that has it.
+///
+/// `spec` is `RULE.PATH=v1,v2,…`. The path may leave out its start, as in `large-transfer.gt`, if that names only
+/// one setting.
 pub fn variants(policy: &Policy, spec: &str) -> Result<Vec<(String, Policy)>> {
-    let usage = || {
-        Error::input(format!(
-            "--sweep takes RULE.PATH=v1,v2,… with at most {VALUES_MAX} values, as in daily-budget.limit.max=100,250,500"
-        ))
+    let Some((path, values)) = spec.split_once('=') else {
+        return Err(usage_error());
     };
-    let (path, values) =
-        spec.split_once('=').filter(|(_, values)| values.split(',').count() <= VALUES_MAX).ok_or_else(usage)?;
-    let variant = |value: &str| {
-        let mut root = Node::from_json(Json(&policy.document));
-        *find(&mut root, path.trim())? = yaml::parse(value, 0).map_err(|_| usage())?;
-        let policy = Policy::compile(&root)
-            .map_err(|problem| Error::input(format!("--sweep {path}={value}: {}", problem.message)))?;
-        Ok((value.trim().to_owned(), policy))
-    };
-    values.split(',').map(variant).collect()
+    if values.split(',').count() > VALUES_MAX {
+        return Err(usage_error());
+    }
+    let mut variants = Vec::new();
+    for value in values.split(',') {
+        let variant = with_value(policy, path, value)?;
+        variants.push((value.trim().to_owned(), variant));
+    }
+    Ok(variants)
 }
 
-fn find<'a>(root: &'a mut Node, wanted: &str) -> Result<&'a mut Node> {
-    let mut all = Vec::new();
-    collect(root, String::new(), String::new(), &mut all);
-    let names: Vec<_> = all.iter().map(|(owner, path, _)| format!("{owner}{path}")).collect();
-    let fits = |(owner, path, _): &(String, String, _)| {
-        wanted.strip_prefix(&**owner).is_some_and(|rest| rest.starts_with('.') && path.ends_with(rest))
-    };
-    let fitting: Vec<_> = (0..all.len()).filter(|index| fits(&all[*index]) || names[*index] == wanted).collect();
-    match fitting[..] {
-        [only] => Ok(all.swap_remove(only).2),
-        [] => Err(Error::input(text::unknown(
-            "setting for --sweep",
-            wanted,
-            &names.iter().map(String::as_str).collect::<Vec<_>>(),
-        ))),
-        _ => Err(Error::input(format!(
-            "--sweep {wanted} could mean {}; name one",
-            fitting.iter().map(|index| &*names[*index]).collect::<Vec<_>>().join(" or ")
-        ))),
+fn usage_error() -> Error {
+    Error::input(format!(
+        "--sweep takes RULE.PATH=v1,v2,… with at most {VALUES_MAX} values, as in daily-budget.limit.max=100,250,500"
+    ))
+}
+
+fn with_value(policy: &Policy, path: &str, value: &str) -> Result<Policy> {
+    let mut root = Node::from_json(Json(&policy.document));
+    let new_node = yaml::parse(value, 0).map_err(|_| usage_error())?;
+    let setting = find_setting(&mut root, path.trim())?;
+    *setting = new_node;
+    Policy::compile(&root).map_err(|problem| Error::input(format!("--sweep {path}={value}: {}", problem.message)))
+}
+
+/// A scalar in a policy's document.
+struct Setting<'a> {
+    name: SettingName,
+    node: &'a mut Node,
+}
+
+#[derive(Default)]
+struct SettingName {
+    /// The id of the rule that holds the setting, or else its top-level key. It is empty at the document's root.
+    owner: String,
+    /// The keys and indexes below the owner, each after a dot.
+    path: String,
+}
+
+impl SettingName {
+    fn of_owner(owner: String) -> Self {
+        Self { owner, path: String::new() }
+    }
+
+    fn child(&self, step: &str) -> Self {
+        Self { owner: self.owner.clone(), path: format!("{}.{step}", self.path) }
+    }
+
+    fn in_full(&self) -> String {
+        format!("{}{}", self.owner, self.path)
+    }
+
+    /// Whether `wanted` is the full name, or the owner followed by the last steps of the path.
+    fn matches(&self, wanted: &str) -> bool {
+        let Some(rest) = wanted.strip_prefix(&self.owner) else {
+            return false;
+        };
+        rest == self.path || (rest.starts_with('.') && self.path.ends_with(rest))
     }
 }
 
-/// Every scalar with its rule's id or top-level key, and its path below that.
-fn collect<'a>(node: &'a mut Node, owner: String, path: String, all: &mut Vec<(String, String, &'a mut Node)>) {
+/// The one setting that `wanted` names.
+fn find_setting<'a>(root: &'a mut Node, wanted: &str) -> Result<&'a mut Node> {
+    let mut settings = Vec::new();
+    collect_settings(root, SettingName::default(), &mut settings);
+    let all_names = full_names(&settings);
+    settings.retain(|setting| setting.name.matches(wanted));
+    if settings.len() > 1 {
+        let choices = full_names(&settings).join(" or ");
+        return Err(Error::input(format!("--sweep {wanted} could mean {choices}; name one")));
+    }
+    let Some(only) = settings.pop() else {
+        let known: Vec<_> = all_names.iter().map(String::as_str).collect();
+        return Err(Error::input(text::unknown("setting for --sweep", wanted, &known)));
+    };
+    Ok(only.node)
+}
+
+fn full_names(settings: &[Setting]) -> Vec<String> {
+    settings.iter().map(|setting| setting.name.in_full()).collect()
+}
+
+/// Adds every scalar at or below `node`, which is called `name`.
+fn collect_settings<'a>(node: &'a mut Node, name: SettingName, settings: &mut Vec<Setting<'a>>) {
     if !matches!(node.value, Value::Map(_) | Value::List(_)) {
-        return all.push((owner, path, node));
+        settings.push(Setting { name, node });
+        return;
     }
     match &mut node.value {
         Value::Map(entries) => {
+            let is_root = name.owner.is_empty();
             for entry in entries {
-                let (owner, path) = if owner.is_empty() {
-                    (entry.key.clone(), String::new())
-                } else {
-                    (owner.clone(), format!("{path}.{}", entry.key))
-                };
-                collect(&mut entry.node, owner, path, all);
+                let entry_name =
+                    if is_root { SettingName::of_owner(entry.key.clone()) } else { name.child(&entry.key) };
+                collect_settings(&mut entry.node, entry_name, settings);
             }
         }
         Value::List(items) => {
+            let is_rule_list = name.owner == "rules" && name.path.is_empty();
             for (index, item) in items.iter_mut().enumerate() {
-                match item.text_at("id").ok().flatten().filter(|_| owner == "rules" && path.is_empty()) {
-                    Some(id) => collect(item, id, String::new(), all),
-                    None => collect(item, owner.clone(), format!("{path}.{index}"), all),
-                }
+                let item_name = match item.text_at("id") {
+                    Ok(Some(id)) if is_rule_list => SettingName::of_owner(id),
+                    _ => name.child(&index.to_string()),
+                };
+                collect_settings(item, item_name, settings);
             }
         }
         _ => {}
