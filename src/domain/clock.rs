@@ -1,20 +1,20 @@
-//! Checks a writer's clock against a second one, so that one wrong clock moves no window.
+//! Checks a writer's clock against a second clock, so that a single wrong clock cannot shift a limit's time window.
 
 use super::{
     Error, Result,
     message::{Intent, Submission},
-    time::Time,
+    time::{MINUTE, SECOND, Time},
 };
 
 /// How far apart two clocks may be, in milliseconds.
-pub(crate) const SKEW_MAX: i64 = 60_000;
+pub(crate) const SKEW_MAX: i64 = MINUTE;
 
-/// What two clocks said as a submission was handed over.
+/// The readings of two clocks at the moment when a submission was sent.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Clocks {
-    /// The writer's own, if it was read again after the event was drafted.
+    /// The writer's clock, if it was read again after the event was drafted.
     pub writer: Option<Time>,
-    /// The broker's, or the machine's boot clock.
+    /// The broker's clock on Kafka, or the machine's boot clock on the embedded log.
     pub reference: Time,
 }
 
@@ -23,27 +23,28 @@ impl Clocks {
     pub(crate) fn check(&self, submission: &Submission, tenant_clock: Time) -> Result<()> {
         let drafted = submission.draft.recorded_at;
         let uses_windows = match submission.intent {
-            // A policy change moves no window, and may be needed while a clock is wrong.
+            // A policy change affects no time window, and an operator may need to make one while a clock is wrong.
             Intent::Activate | Intent::Inherit | Intent::SetDefault => return Ok(()),
             Intent::Decide | Intent::Review | Intent::Release => true,
             Intent::Ingest | Intent::Refuse | Intent::Record => false,
         };
         if drafted > self.reference.plus(SKEW_MAX) {
-            return Err(self.wrong(drafted, "ahead of"));
+            return Err(self.skew_error(drafted, "ahead of"));
         }
-        // An event is never dated before the tenant's last, so a slow clock does no harm to a busy tenant.
+        // An event is never dated before the tenant's last decision, so a slow clock does no harm to a busy tenant.
         let writer = self.writer.unwrap_or(drafted);
-        if uses_windows && writer.max(tenant_clock) < self.reference.minus(SKEW_MAX) {
-            return Err(self.wrong(writer, "behind"));
+        let event_time = writer.max(tenant_clock);
+        if uses_windows && event_time < self.reference.minus(SKEW_MAX) {
+            return Err(self.skew_error(writer, "behind"));
         }
         Ok(())
     }
 
-    fn wrong(&self, writer: Time, direction: &str) -> Error {
-        let seconds = writer.0.abs_diff(self.reference.0) / 1000;
+    fn skew_error(&self, writer: Time, direction: &str) -> Error {
+        let seconds = writer.0.abs_diff(self.reference.0) / SECOND as u64;
+        let allowed_seconds = SKEW_MAX / SECOND;
         Error::failed(format!(
-            "the writer's clock says {writer}, which is {seconds} s {direction} the log's clock, and {} s are allowed; nothing may go ahead until the wrong one is set. If the log is the embedded one and the time was corrected on purpose, delete the file `clock` in the data folder",
-            SKEW_MAX / 1000
+            "the writer's clock says {writer}, which is {seconds} s {direction} the log's clock, and {allowed_seconds} s are allowed; nothing may go ahead until the wrong one is set. If the log is the embedded one and the time was corrected on purpose, delete the file `clock` in the data folder"
         ))
     }
 }

@@ -1,10 +1,11 @@
-//! SHA-256 digests, and the short keys cut from them.
+//! SHA-256 digests, and the keys that are made from them.
 
 use super::{Error, Result, serde_as_text};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest as _, Sha256};
-use std::{fmt, str::FromStr};
+use std::{array, fmt, str::FromStr};
 
+/// A SHA-256 digest. As text, it is 64 lowercase hex digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
 
@@ -13,9 +14,12 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    /// The digest of the parts joined together, with nothing between them.
     pub fn of_parts(parts: &[&[u8]]) -> Self {
         let mut hasher = Sha256::new();
-        parts.iter().for_each(|part| hasher.update(part));
+        for part in parts {
+            hasher.update(part);
+        }
         Self(hasher.finalize().into())
     }
 
@@ -25,22 +29,24 @@ impl Digest {
         Self(mac.finalize().into_bytes().into())
     }
 
+    /// The text that `Display` writes, as ASCII bytes and without an allocation.
     pub fn hex(&self) -> [u8; 64] {
-        let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
         let mut out = [0; 64];
         for (pair, byte) in out.chunks_exact_mut(2).zip(self.0) {
-            pair[0] = digit(byte >> 4);
-            pair[1] = digit(byte & 15);
+            pair[0] = hex_digit(byte >> 4);
+            pair[1] = hex_digit(byte & 0xf);
         }
         out
     }
 
+    /// Whether `hex` is this digest as text.
     pub fn is(&self, hex: &str) -> bool {
         self.hex() == hex.as_bytes()
     }
 
+    /// The first 128 bits.
     pub fn key(&self) -> Key {
-        Key(std::array::from_fn(|index| self.0[index]))
+        Key(array::from_fn(|index| self.0[index]))
     }
 }
 
@@ -52,17 +58,18 @@ impl fmt::Display for Digest {
 
 impl FromStr for Digest {
     type Err = Error;
+
     fn from_str(hex: &str) -> Result<Self> {
-        unhex(hex).map(Self)
+        parse_hex(hex).map(Self)
     }
 }
 
-/// 128 bits of a digest: names a counter, or a value that must not be kept.
+/// The first 128 bits of a digest. A key names a counter, or stands in for a value that must not be stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key(pub [u8; 16]);
 
 impl Key {
-    /// Stands for a key that cannot be read, and so might be any.
+    /// Stands for a key whose value could not be read, and which might therefore equal any other key.
     pub const ANY: Self = Self([0; 16]);
 
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
@@ -78,36 +85,51 @@ impl fmt::Display for Key {
 
 impl FromStr for Key {
     type Err = Error;
+
     fn from_str(hex: &str) -> Result<Self> {
-        unhex(hex).map(Self)
+        parse_hex(hex).map(Self)
     }
 }
 
-fn unhex<const N: usize>(hex: &str) -> Result<[u8; N]> {
-    let nibble = |byte: u8| match byte {
-        b'0'..=b'9' => Some(byte - b'0'),
-        b'a'..=b'f' => Some(byte - b'a' + 10),
+fn hex_digit(nibble: u8) -> u8 {
+    let offset = if nibble < 10 { b'0' } else { b'a' - 10 };
+    nibble + offset
+}
+
+fn hex_digit_value(digit: u8) -> Option<u8> {
+    match digit {
+        b'0'..=b'9' => Some(digit - b'0'),
+        b'a'..=b'f' => Some(digit - b'a' + 10),
         _ => None,
-    };
-    let mut out = [0; N];
-    let read = |(byte, pair): (&mut u8, &[u8])| nibble(pair[0]).zip(nibble(pair[1])).map(|(a, b)| *byte = a << 4 | b);
-    if hex.len() == 2 * N && out.iter_mut().zip(hex.as_bytes().chunks(2)).try_for_each(read).is_some() {
-        return Ok(out);
     }
-    Err(Error::input(format!("expected {} lowercase hex digits", 2 * N)))
 }
 
-/// The secret behind `request_hash` when something is withheld. It never enters the archive.
+fn parse_hex<const N: usize>(hex: &str) -> Result<[u8; N]> {
+    let invalid = || Error::input(format!("expected {} lowercase hex digits", 2 * N));
+    if hex.len() != 2 * N {
+        return Err(invalid());
+    }
+    let mut out = [0; N];
+    for (byte, pair) in out.iter_mut().zip(hex.as_bytes().chunks(2)) {
+        let high = hex_digit_value(pair[0]).ok_or_else(invalid)?;
+        let low = hex_digit_value(pair[1]).ok_or_else(invalid)?;
+        *byte = (high << 4) | low;
+    }
+    Ok(out)
+}
+
+/// The HMAC key for the `request_hash` of a proposal that has withheld values. It is never written to the archive.
 #[derive(Clone, Copy)]
 pub struct RequestKey(pub Digest);
 
 impl RequestKey {
-    /// Keys the plain digest, so that a withheld value cannot be guessed from it.
+    /// The HMAC of a proposal's plain digest. Without the key, nobody can use it to test guesses at a withheld value.
     pub fn seal(&self, plain: &Digest) -> Digest {
-        Digest::hmac(&self.0.0, &plain.0)
+        let Self(Digest(key)) = self;
+        Digest::hmac(key, &plain.0)
     }
 
-    /// Whether two request hashes are of one request. A policy change may have sealed one and not the other.
+    /// Whether two request hashes belong to the same request. After a policy change, only one of them may be sealed.
     pub fn same_request(&self, a: &Digest, b: &Digest) -> bool {
         a == b || self.seal(a) == *b || self.seal(b) == *a
     }

@@ -1,41 +1,48 @@
-//! One error type, grouped by what the caller does next.
+//! The crate's one error type, whose kinds tell the caller what to do next.
 
 use std::fmt;
 
+/// A result whose error is [`Error`] unless another type is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What went wrong, in terms of what the caller should do about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorKind {
-    /// The input or the usage is wrong: fix it.
+    /// The input or the usage is wrong. Correct it.
     Input,
-    /// The thing asked for does not exist.
+    /// The thing that was asked for does not exist.
     NotFound,
-    /// The id was used for other content: choose another.
+    /// The request contradicts what is recorded, as when its id was already used for other content.
     Conflict,
-    /// The request is sound, but the rules or the state forbid it.
+    /// The request is valid, but the rules or the current state forbid it.
     Refused,
-    /// The work could not be done now: try again, or mend the environment.
+    /// The work could not be done now. Try again, or repair the environment.
     Failed,
-    /// Stored data is missing, unreadable or inconsistent: investigate.
+    /// Stored data is missing, unreadable or inconsistent. An operator must investigate.
     Damaged,
 }
 
+/// An error with a kind for programs and a message for people.
+///
+/// Match on [`Error::kind`]. The message, which `Display` gives, names the cause and usually the fix.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<Cause>);
+pub struct Error(Box<Inner>);
 
+/// The content of an error. It is boxed so that every `Result` stays small.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Cause {
+struct Inner {
     kind: ErrorKind,
     message: String,
-    /// Whether any caller may read the message. A fault of the system may name a bucket, a broker or a path.
+    /// Whether any caller may read the message. The message of a system fault may name a bucket, a broker or a path.
     is_public: bool,
     hint: Option<Hint>,
     damage: Option<Damage>,
 }
 
+/// Advice on how to fix an error.
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Hint {
-    /// What stands between the cause and the hint when both are shown.
+    /// The text between the cause and the hint, when both are shown.
     separator: &'static str,
     text: String,
 }
@@ -45,53 +52,61 @@ struct Hint {
 pub(crate) enum Damage {
     /// The events from `seq` on are missing.
     Gap { seq: i64 },
-    /// Another event stands where `seq` belongs.
+    /// Another event was found where `seq` belongs.
     OutOfOrder { seq: i64 },
-    /// Something is wrong with what holds the events from `seq` on.
+    /// Something is wrong with the file that holds the events from `seq` on.
     BadFile { seq: i64 },
 }
 
 impl Error {
+    /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let is_public = !matches!(kind, ErrorKind::Failed | ErrorKind::Damaged);
-        Self(Box::new(Cause { kind, message: message.into(), is_public, hint: None, damage: None }))
+        Self(Box::new(Inner { kind, message: message.into(), is_public, hint: None, damage: None }))
     }
 
+    /// An error of the kind [`ErrorKind::Input`].
     pub fn input(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Input, message)
     }
 
+    /// An error of the kind [`ErrorKind::NotFound`].
     pub fn not_found(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::NotFound, message)
     }
 
+    /// An error of the kind [`ErrorKind::Refused`].
     pub fn refused(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Refused, message)
     }
 
+    /// An error of the kind [`ErrorKind::Failed`].
     pub fn failed(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Failed, message)
     }
 
+    /// An error of the kind [`ErrorKind::Damaged`].
     pub fn damaged(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Damaged, message)
     }
 
+    /// What went wrong, in terms of what to do about it.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// Says that the message names nothing but the caller's own request and chain.
+    /// Lets any caller read the message. It must name nothing but the caller's own request and chain.
     pub(crate) fn public(mut self) -> Self {
         self.0.is_public = true;
         self
     }
 
-    /// Adds what to do about it.
+    /// Adds advice on how to fix the error. It is shown after the cause and a semicolon.
     pub(crate) fn with_hint(self, hint: impl Into<String>) -> Self {
         self.with_hint_after("; ", hint)
     }
 
+    /// Like `with_hint`, with another separator between the cause and the hint.
     pub(crate) fn with_hint_after(mut self, separator: &'static str, hint: impl Into<String>) -> Self {
         self.0.hint = Some(Hint { separator, text: hint.into() });
         self
@@ -115,7 +130,7 @@ impl Error {
         self.0.damage
     }
 
-    /// The cause and the hint, without the event that a damaged file starts at.
+    /// The cause and the hint, without the prefix that says at which event a damaged file starts.
     pub(crate) fn description(&self) -> String {
         match &self.0.hint {
             Some(Hint { separator, text }) => format!("{}{separator}{text}", self.0.message),
@@ -123,29 +138,30 @@ impl Error {
         }
     }
 
-    /// The message for a caller who does not run the system.
+    /// The message for a caller who is not an operator. It reveals nothing about the deployment.
     pub(crate) fn public_message(&self) -> String {
         if self.0.is_public {
             return self.to_string();
         }
-        let what = match self.0.kind {
-            ErrorKind::Damaged => "stored data is missing or damaged",
-            _ => {
-                "the log or the archive cannot be used just now, so nothing may go ahead; send it again with the same id"
-            }
+        let summary = if self.0.kind == ErrorKind::Damaged {
+            "stored data is missing or damaged"
+        } else {
+            "the log or the archive cannot be used just now, so nothing may go ahead; send it again with the same id"
         };
-        format!("{what}. The operator finds the cause in the server's log")
+        format!("{summary}. The operator finds the cause in the server's log")
     }
 
-    /// Puts the place in front of the cause.
-    pub fn at(self, place: impl fmt::Display) -> Self {
-        let mut placed = Self::new(self.kind(), format!("{place}: {}{}", self.origin(), self.0.message));
-        placed.0.hint = self.0.hint;
-        placed
+    /// Puts a location, such as a file's name, in front of the message. The new error keeps the kind and the hint.
+    #[doc(hidden)]
+    pub fn at(self, location: impl fmt::Display) -> Self {
+        let message = format!("{location}: {}{}", self.damage_prefix(), self.0.message);
+        let mut located = Self::new(self.kind(), message);
+        located.0.hint = self.0.hint;
+        located
     }
 
-    /// The start of the message of a damaged file.
-    fn origin(&self) -> String {
+    /// The words that start the message about a damaged file. For any other error there are none.
+    fn damage_prefix(&self) -> String {
         match self.0.damage {
             Some(Damage::BadFile { seq }) => format!("from event #{seq}: "),
             _ => String::new(),
@@ -155,13 +171,15 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        write!(out, "{}{}", self.origin(), self.description())
+        write!(out, "{}{}", self.damage_prefix(), self.description())
     }
 }
 
 impl std::error::Error for Error {}
 
-/// Turns a library's error into ours, saying what was being done. Pass `format_args!` to format only on failure.
+/// Converts a library's error into an `Error` whose message starts with `what`, the thing that went wrong.
+///
+/// Pass `format_args!` as `what`, so that the text is formatted only on failure.
 pub trait Context<T>: Sized {
     fn or_kind(self, kind: ErrorKind, what: impl fmt::Display) -> Result<T>;
 

@@ -1,6 +1,6 @@
-//! Macros for types that have one spelling as text.
+//! Macros for types that are stored and sent as text.
 
-/// Serde for a type whose wire form is its `Display` text.
+/// Implements serde's traits for a type through its `Display` and `FromStr`.
 macro_rules! serde_as_text {
     ($type:ty) => {
         impl serde::Serialize for $type {
@@ -10,13 +10,16 @@ macro_rules! serde_as_text {
         }
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
-                <String as serde::Deserialize>::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+                let text = <String as serde::Deserialize>::deserialize(from)?;
+                text.parse().map_err(serde::de::Error::custom)
             }
         }
     };
 }
 
-/// An enum whose variants each have one fixed name, used for display, parsing and serde.
+/// Defines an enum whose variants each have one fixed name, which is used for display, parsing and serde.
+///
+/// `$what` is the noun in the error for a name that is not known, as in "unknown status".
 macro_rules! named_enum {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$note:meta])* $variant:ident = $name:literal),+ $(,)? }) => {
         $(#[$doc])*
@@ -24,14 +27,18 @@ macro_rules! named_enum {
         pub enum $type { $($(#[$note])* $variant),+ }
 
         impl $type {
-            #[allow(dead_code, reason = "not every enum is walked")]
+            /// Every variant, in the order of their declaration.
+            #[allow(dead_code, reason = "not every enum's variants are iterated over")]
             pub const ALL: &[Self] = &[$(Self::$variant),+];
+            /// The name of each variant, in the same order.
             pub const NAMES: &[&str] = &[$($name),+];
 
+            /// The name under which the variant is displayed and stored.
             pub fn name(self) -> &'static str {
                 Self::NAMES[self as usize]
             }
 
+            /// The variant that has this name, if any.
             pub fn named(name: &str) -> Option<Self> {
                 match name { $($name => Some(Self::$variant),)+ _ => None }
             }
@@ -45,7 +52,8 @@ macro_rules! named_enum {
             type Err = $crate::domain::Error;
             fn from_str(name: &str) -> $crate::domain::Result<Self> {
                 Self::named(name).ok_or_else(|| {
-                    $crate::domain::Error::input($crate::domain::text::unknown($what, name, Self::NAMES))
+                    let message = $crate::domain::text::unknown($what, name, Self::NAMES);
+                    $crate::domain::Error::input(message)
                 })
             }
         }

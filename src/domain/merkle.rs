@@ -4,102 +4,147 @@ use super::digest::Digest;
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
+// RFC 6962 hashes leaves and inner nodes with different prefixes, so that neither can pass for the other.
+const LEAF_PREFIX: u8 = 0;
+const NODE_PREFIX: u8 = 1;
+
+/// The hash of a leaf.
 pub fn leaf(data: &[u8]) -> Digest {
-    Digest::of_parts(&[&[0], data])
+    Digest::of_parts(&[&[LEAF_PREFIX], data])
 }
 
+/// The hash of an inner node.
 fn node(left: &Digest, right: &Digest) -> Digest {
-    Digest::of_parts(&[&[1], &left.0, &right.0])
+    Digest::of_parts(&[&[NODE_PREFIX], &left.0, &right.0])
 }
 
-/// A tree that grows leaf by leaf, held as the roots of its perfect subtrees, largest first.
+/// A tree that grows leaf by leaf, in logarithmic memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
+    /// The number of leaves.
     pub size: u64,
+    /// The roots of the tree's perfect subtrees, largest first. There is one for each bit that is set in `size`.
     peaks: Vec<Digest>,
 }
 
 impl Tree {
+    /// Adds a leaf.
     pub fn push(&mut self, data: &[u8]) {
-        self.join(1, leaf(data));
+        self.append(1, leaf(data));
     }
 
-    /// Adds the root of the next `size` leaves. Gives false unless those form a subtree of every larger tree.
+    /// Adds the next `size` leaves, given only their root.
+    ///
+    /// Those leaves must form a subtree of every larger tree. If they do not, this adds nothing and gives false.
     pub(crate) fn push_subtree(&mut self, size: u64, root: Digest) -> bool {
         let fits = size.is_power_of_two() && self.size.is_multiple_of(size) && self.size.checked_add(size).is_some();
         if fits {
-            self.join(size, root);
+            self.append(size, root);
         }
         fits
     }
 
-    fn join(&mut self, size: u64, mut hash: Digest) {
-        for _ in 0..(self.size / size).trailing_ones() {
-            hash = node(&self.peaks.pop().unwrap_or_default(), &hash);
+    /// Appends a perfect subtree. Two peaks of equal size merge into one, like a carry in binary addition.
+    fn append(&mut self, size: u64, mut root: Digest) {
+        let merges = (self.size / size).trailing_ones();
+        for _ in 0..merges {
+            let left = self.peaks.pop().unwrap_or_default();
+            root = node(&left, &root);
         }
-        self.peaks.push(hash);
+        self.peaks.push(root);
         self.size += size;
     }
 
     pub fn root(&self) -> Digest {
-        self.peaks.iter().rev().copied().reduce(|right, left| node(&left, &right)).unwrap_or_else(|| Digest::of([]))
+        let Some((smallest, larger)) = self.peaks.split_last() else {
+            return Digest::of([]);
+        };
+        larger.iter().rfold(*smallest, |right, left| node(left, &right))
     }
 
-    /// Whether the peaks fit the size, for a tree that was read from storage.
+    /// Whether the number of peaks fits the size. A tree that was read from storage needs this check.
     pub fn is_well_formed(&self) -> bool {
         self.peaks.len() == self.size.count_ones() as usize
     }
 }
 
-/// The size of the largest subtree that starts after `start` leaves and ends by `end`, which lies beyond it.
+/// The size of the largest perfect subtree that starts at leaf `start` and has no leaf from `end` on. `end` must be
+/// greater than `start`.
 pub(crate) fn largest_subtree(start: u64, end: u64) -> u64 {
-    1 << (end - start).ilog2().min(start.trailing_zeros())
+    let height_that_fits = (end - start).ilog2();
+    let height_that_aligns = start.trailing_zeros();
+    1 << height_that_fits.min(height_that_aligns)
 }
 
-/// The leaves under each hash of the inclusion proof for `index`, the leaf's sibling first.
-fn siblings(index: u64, size: u64) -> Vec<Range<u64>> {
-    let (mut within, mut found) = (0..size, Vec::new());
-    while within.end - within.start > 1 {
-        let middle = within.start + (1 << (within.end - within.start - 1).ilog2());
-        let (left, right) = (within.start..middle, middle..within.end);
-        let other;
-        (within, other) = if index < middle { (left, right) } else { (right, left) };
-        found.push(other);
+/// The leaves under each hash of the inclusion proof for leaf `index`, starting with that leaf's sibling.
+fn sibling_ranges(index: u64, size: u64) -> Vec<Range<u64>> {
+    let mut siblings = Vec::new();
+    let mut start = 0;
+    let mut end = size;
+    while end - start > 1 {
+        // The left subtree has the largest power of two that is less than the number of leaves.
+        let left_size = 1 << (end - start - 1).ilog2();
+        let middle = start + left_size;
+        if index < middle {
+            siblings.push(middle..end);
+            end = middle;
+        } else {
+            siblings.push(start..middle);
+            start = middle;
+        }
     }
-    found.reverse();
-    found
+    siblings.reverse();
+    siblings
 }
 
 /// Builds one inclusion proof from a single pass over the leaves, in logarithmic memory.
 pub struct Prover {
-    parts: Vec<(Range<u64>, Tree)>,
-    next: u64,
+    siblings: Vec<Sibling>,
+    next_index: u64,
+}
+
+/// A subtree whose root is one hash of the proof.
+struct Sibling {
+    leaves: Range<u64>,
+    tree: Tree,
 }
 
 impl Prover {
+    /// Starts the proof for leaf `index` in a tree of `size` leaves.
     pub fn new(index: u64, size: u64) -> Self {
-        Self { parts: siblings(index, size).into_iter().map(|range| (range, Tree::default())).collect(), next: 0 }
+        let ranges = sibling_ranges(index, size);
+        let siblings = ranges.into_iter().map(|leaves| Sibling { leaves, tree: Tree::default() }).collect();
+        Self { siblings, next_index: 0 }
     }
 
+    /// Takes the next leaf. Every leaf of the tree must be pushed, in order.
     pub fn push(&mut self, data: &[u8]) {
-        if let Some((_, tree)) = self.parts.iter_mut().rev().find(|(range, _)| range.contains(&self.next)) {
-            tree.push(data);
+        let index = self.next_index;
+        // The search starts at the end, because the siblings there have the most leaves.
+        if let Some(sibling) = self.siblings.iter_mut().rfind(|sibling| sibling.leaves.contains(&index)) {
+            sibling.tree.push(data);
         }
-        self.next += 1;
+        self.next_index += 1;
     }
 
+    /// The hashes of the proof, from the leaf's sibling upwards.
     pub fn path(&self) -> Vec<Digest> {
-        self.parts.iter().map(|(_, tree)| tree.root()).collect()
+        self.siblings.iter().map(|sibling| sibling.tree.root()).collect()
     }
 }
 
 /// Whether `path` shows that `data` is leaf `index` of the tree with this size and root.
 pub fn includes(root: &Digest, size: u64, index: u64, data: &[u8], path: &[Digest]) -> bool {
-    let sides = siblings(index, size);
-    let climb = |hash, (side, other): (&Range<u64>, _)| {
-        if side.start > index { node(&hash, other) } else { node(other, &hash) }
-    };
-    index < size && sides.len() == path.len() && sides.iter().zip(path).fold(leaf(data), climb) == *root
+    let siblings = sibling_ranges(index, size);
+    if index >= size || siblings.len() != path.len() {
+        return false;
+    }
+    let mut hash = leaf(data);
+    for (leaves, sibling_hash) in siblings.iter().zip(path) {
+        let sibling_is_on_the_right = leaves.start > index;
+        hash = if sibling_is_on_the_right { node(&hash, sibling_hash) } else { node(sibling_hash, &hash) };
+    }
+    hash == *root
 }
 
 #[cfg(test)]
@@ -120,7 +165,9 @@ mod tests {
     fn subtrees_give_the_root_that_their_leaves_do() {
         let tree_of = |leaves: Range<u64>| {
             let mut tree = Tree::default();
-            leaves.for_each(|leaf| tree.push(&leaf.to_be_bytes()));
+            for leaf in leaves {
+                tree.push(&leaf.to_be_bytes());
+            }
             tree
         };
         for (start, end) in (0..20).flat_map(|start| (start..40).map(move |end| (start, end))) {
@@ -138,7 +185,8 @@ mod tests {
     fn a_proof_holds_for_its_leaf_alone() {
         for size in 1..20_u8 {
             for index in 0..size {
-                let (mut tree, mut prover) = (Tree::default(), Prover::new(index.into(), size.into()));
+                let mut tree = Tree::default();
+                let mut prover = Prover::new(index.into(), size.into());
                 for each in 0..size {
                     tree.push(&[each]);
                     prover.push(&[each]);

@@ -1,4 +1,4 @@
-//! Turns a request into what the chainer takes: a draft with its inputs masked, and the finding on its real values.
+//! Turns a request into a submission for the chainer.
 
 use super::{
     Error, Tenant,
@@ -11,35 +11,51 @@ use super::{
     time::Time,
 };
 
-/// Evaluates a proposal on its real values, then withholds what the policy says. Nothing unmasked leaves here.
+/// Evaluates a proposal on its real values, and then masks it. The submission holds no value that the policy withholds.
 pub fn prepare(policy: &Policy, proposal: Proposal, key: &RequestKey, now: Time) -> Submission {
-    let (digest, finding, Proposal(mut draft)) = (proposal.digest(), evaluate(policy, &proposal.0), proposal);
-    (draft.at, draft.recorded_at) = (now, now);
-    (draft.policy_hash, draft.engine) = (Some(policy.hash.clone()), Some(ENGINE));
+    let digest = proposal.digest();
+    let Proposal(mut draft) = proposal;
+    let finding = evaluate(policy, &draft);
+
+    draft.at = now;
+    draft.recorded_at = now;
+    draft.policy_hash = Some(policy.hash.clone());
+    draft.engine = Some(ENGINE);
     policy.withhold(&mut draft);
-    draft.request_hash = Some(if draft.withheld.is_some() { key.seal(&digest) } else { digest }.to_string());
+
+    // A plain digest would let a reader of the trail test guesses at a withheld value.
+    let request_hash = if draft.withheld.is_some() { key.seal(&digest) } else { digest };
+    draft.request_hash = Some(request_hash.to_string());
     Submission { finding: Some(finding), ..Submission::new(Intent::Decide, draft) }
 }
 
-/// Applies a further policy's masks to a prepared draft, sealing its request hash if that is not yet done.
+/// Applies a further policy's masks to a prepared draft. If that policy is the first to withhold anything, this also
+/// seals the request hash.
 pub fn withhold(policy: &Policy, draft: &mut Event, key: &RequestKey) {
-    let was_plain = draft.withheld.is_none();
+    let was_sealed = draft.withheld.is_some();
     policy.withhold(draft);
-    if was_plain
-        && draft.withheld.is_some()
-        && let Some(Ok(plain)) = draft.request_hash.as_deref().map(str::parse::<Digest>)
+    if was_sealed || draft.withheld.is_none() {
+        return;
+    }
+    if let Some(request_hash) = &draft.request_hash
+        && let Ok(plain) = request_hash.parse::<Digest>()
     {
         draft.request_hash = Some(key.seal(&plain).to_string());
     }
 }
 
-/// The refusal of a live request. It keeps none of the request's content, since nothing in it could be masked.
+/// The submission that records an invalid live request. It keeps none of the request's content, because masks cannot
+/// be applied to a request that cannot be parsed.
+///
+/// The refusal goes to the chain of `bound`, which is the only tenant that the sender may use. Without one it goes to
+/// the tenant that the request names or, if that cannot be read, to the reserved chain.
 pub fn refusal(bytes: &[u8], bound: Option<&Tenant>, cause: &Error, now: Time) -> Submission {
-    let tenant = bound.cloned().or_else(|| Proposal::tenant_of(bytes)).unwrap_or_else(Tenant::defaults);
-    let draft = Event {
-        request_id: Proposal::id_of(bytes),
-        reason: Some(cause.to_string()),
-        ..Event::draft(tenant, Kind::Refused.name(), now)
+    let tenant = match bound {
+        Some(tenant) => tenant.clone(),
+        None => Proposal::tenant_of(bytes).unwrap_or_else(Tenant::defaults),
     };
+    let mut draft = Event::draft(tenant, Kind::Refused.name(), now);
+    draft.request_id = Proposal::id_of(bytes);
+    draft.reason = Some(cause.to_string());
     Submission::new(Intent::Refuse, draft)
 }

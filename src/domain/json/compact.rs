@@ -1,46 +1,56 @@
-//! The strict JSON reader. General parsers round numbers and keep one of two repeated keys; this does neither.
+//! Checks JSON text strictly, and gives its stored form.
+//!
+//! General parsers round numbers, and silently keep one of two repeated keys. This reader does neither.
 
-use super::{needs_escape, write_char};
+use super::escape::{needs_escape, read_escape, write_char};
 use crate::domain::{Error, Result, decimal::Decimal, text};
 use std::ops::Range;
 
+/// How many levels of objects and lists `compact` accepts.
 pub const DEPTH_MAX: usize = 64;
 
-/// Checks JSON text and gives its stored form. Messages never quote a value, which may be one to mask.
+/// Checks JSON text and gives its stored form. An error never quotes a value, because a policy may mask that value.
 pub fn compact(text: &str) -> Result<String> {
     compact_to_depth(text, DEPTH_MAX)
 }
 
+/// Like `compact`, with another limit on nesting.
 pub fn compact_to_depth(text: &str, depth_max: usize) -> Result<String> {
     let mut reader = Reader { text, at: 0, out: String::with_capacity(text.len()), keys: Vec::new(), depth_max };
-    reader.value(0)?;
-    match reader.peek() {
-        None => Ok(reader.out),
-        Some(_) => Err(reader.fail("more text follows the value; put each value on a line of its own")),
+    reader.copy_value(0)?;
+    if reader.peek().is_some() {
+        return Err(reader.error("more text follows the value; put each value on a line of its own"));
     }
+    Ok(reader.out)
 }
 
+/// A recursive-descent parser that copies `text` to `out` as it checks it.
 struct Reader<'a> {
     text: &'a str,
+    /// The index of the next byte of `text`.
     at: usize,
     out: String,
-    /// Where the keys of the objects now open lie in `out`.
+    /// The positions in `out` of the keys of all objects that are still open, outermost first.
     keys: Vec<Range<usize>>,
     depth_max: usize,
 }
 
 impl Reader<'_> {
-    fn fail(&self, why: &str) -> Error {
+    /// An error at the current position.
+    fn error(&self, why: &str) -> Error {
         let before = &self.text[..self.text.floor_char_boundary(self.at)];
-        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+        let line = before.matches('\n').count() + 1;
+        let start_of_line = before.rsplit('\n').next().unwrap_or_default();
+        let column = start_of_line.chars().count() + 1;
         let ended = if self.at >= self.text.len() { "the text ends early, " } else { "" };
-        Error::input(match before.matches('\n').count() {
-            0 => format!("invalid JSON at column {column}: {ended}{why}"),
-            breaks => format!("invalid JSON at its line {}, column {column}: {ended}{why}", breaks + 1),
-        })
+        if line == 1 {
+            Error::input(format!("invalid JSON at column {column}: {ended}{why}"))
+        } else {
+            Error::input(format!("invalid JSON at its line {line}, column {column}: {ended}{why}"))
+        }
     }
 
-    /// The next byte that is not whitespace.
+    /// Skips whitespace, and gives the next byte without consuming it.
     fn peek(&mut self) -> Option<u8> {
         let bytes = self.text.as_bytes();
         while matches!(bytes.get(self.at), Some(b' ' | b'\t' | b'\n' | b'\r')) {
@@ -49,7 +59,8 @@ impl Reader<'_> {
         bytes.get(self.at).copied()
     }
 
-    fn take(&mut self, byte: u8) -> bool {
+    /// Copies `byte` if it comes next, and says whether it did.
+    fn accept(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
         if found {
             self.out.push(byte.into());
@@ -58,120 +69,115 @@ impl Reader<'_> {
         found
     }
 
-    fn value(&mut self, depth: usize) -> Result<()> {
+    fn copy_value(&mut self, depth: usize) -> Result<()> {
         match self.peek() {
             Some(b'{' | b'[') if depth >= self.depth_max => {
-                Err(self.fail(&format!("nesting is too deep; the limit is {} levels", self.depth_max)))
+                Err(self.error(&format!("nesting is too deep; the limit is {} levels", self.depth_max)))
             }
-            Some(b'{') => self.object(depth),
-            Some(b'[') => self.members(b'[', b']', |reader| reader.value(depth + 1)),
-            Some(b'"') => self.string(),
-            _ => {
-                let rest = &self.text[self.at..];
-                let length =
-                    rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
-                let word = &rest[..length];
-                if !matches!(word, "true" | "false" | "null") && Decimal::parse(word).is_none() {
-                    return Err(
-                        self.fail("expected a value: text in double quotes, a number, true, false, null, [ or {")
-                    );
-                }
-                self.out.push_str(word);
-                self.at += length;
-                Ok(())
-            }
+            Some(b'{') => self.copy_object(depth),
+            Some(b'[') => self.copy_sequence(b'[', b']', |reader| reader.copy_value(depth + 1)),
+            Some(b'"') => self.copy_string(),
+            _ => self.copy_literal(),
         }
     }
 
-    fn members(&mut self, open: u8, close: u8, mut member: impl FnMut(&mut Self) -> Result<()>) -> Result<()> {
-        self.take(open);
-        if self.take(close) {
+    /// Copies a number, `true`, `false` or `null`.
+    fn copy_literal(&mut self) -> Result<()> {
+        let rest = &self.text[self.at..];
+        let length = rest.bytes().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
+        let word = &rest[..length];
+        let is_valid = matches!(word, "true" | "false" | "null") || Decimal::parse(word).is_some();
+        if !is_valid {
+            return Err(self.error("expected a value: text in double quotes, a number, true, false, null, [ or {"));
+        }
+        self.out.push_str(word);
+        self.at += length;
+        Ok(())
+    }
+
+    /// Copies a pair of brackets and the comma-separated elements between them.
+    fn copy_sequence(
+        &mut self,
+        open: u8,
+        close: u8,
+        mut copy_element: impl FnMut(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        self.accept(open);
+        if self.accept(close) {
             return Ok(());
         }
         loop {
-            member(self)?;
-            if self.take(close) {
+            copy_element(self)?;
+            if self.accept(close) {
                 return Ok(());
             }
-            if !self.take(b',') {
-                return Err(self.fail(&format!("expected `,` or `{}`", char::from(close))));
+            if !self.accept(b',') {
+                return Err(self.error(&format!("expected `,` or `{}`", char::from(close))));
             }
         }
     }
 
-    fn object(&mut self, depth: usize) -> Result<()> {
-        let first = self.keys.len();
-        self.members(b'{', b'}', |reader| {
-            if reader.peek() != Some(b'"') {
-                return Err(reader.fail("expected a key in double quotes, with no comma after the last member"));
-            }
-            let start = reader.out.len();
-            reader.string()?;
-            reader.keys.push(start + 1..reader.out.len() - 1);
-            if !reader.take(b':') {
-                return Err(reader.fail("expected `:` after the key"));
-            }
-            reader.value(depth + 1)
-        })?;
-        let (out, keys) = (self.out.as_bytes(), &mut self.keys[first..]);
+    fn copy_object(&mut self, depth: usize) -> Result<()> {
+        let first_key = self.keys.len();
+        self.copy_sequence(b'{', b'}', |reader| reader.copy_member(depth))?;
+        self.check_keys_differ(first_key)?;
+        self.keys.truncate(first_key);
+        Ok(())
+    }
+
+    /// Copies one `"key": value` of the object at `depth`.
+    fn copy_member(&mut self, depth: usize) -> Result<()> {
+        if self.peek() != Some(b'"') {
+            return Err(self.error("expected a key in double quotes, with no comma after the last member"));
+        }
+        let opening_quote = self.out.len();
+        self.copy_string()?;
+        let closing_quote = self.out.len() - 1;
+        self.keys.push(opening_quote + 1..closing_quote);
+        if !self.accept(b':') {
+            return Err(self.error("expected `:` after the key"));
+        }
+        self.copy_value(depth + 1)
+    }
+
+    /// Fails if two of the keys from `first_key` on are equal. They are compared in stored form, so a key cannot be
+    /// repeated by escaping it differently.
+    fn check_keys_differ(&mut self, first_key: usize) -> Result<()> {
+        let out = self.out.as_bytes();
+        let keys = &mut self.keys[first_key..];
         keys.sort_unstable_by_key(|key| (key.len(), &out[key.clone()]));
-        if let Some(pair) = keys.windows(2).find(|pair| out[pair[0].clone()] == out[pair[1].clone()]) {
+        let repeated = keys.windows(2).find(|pair| out[pair[0].clone()] == out[pair[1].clone()]);
+        if let Some(pair) = repeated {
             let key = text::quote(&self.out[pair[0].clone()]);
             return Err(Error::input(format!(
                 "the key {key} is repeated in one object, so its value is ambiguous; send it once"
             )));
         }
-        self.keys.truncate(first);
         Ok(())
     }
 
-    fn string(&mut self) -> Result<()> {
-        self.take(b'"');
+    fn copy_string(&mut self) -> Result<()> {
+        self.accept(b'"');
         loop {
             let rest = &self.text[self.at..];
-            let plain = rest.bytes().position(needs_escape).unwrap_or(rest.len());
-            self.out.push_str(&rest[..plain]);
-            self.at += plain;
-            match rest.as_bytes().get(plain) {
+            let plain_bytes = rest.bytes().position(needs_escape).unwrap_or(rest.len());
+            self.out.push_str(&rest[..plain_bytes]);
+            self.at += plain_bytes;
+            match rest.as_bytes().get(plain_bytes) {
                 Some(b'"') => {
-                    self.take(b'"');
+                    self.accept(b'"');
                     return Ok(());
                 }
                 Some(b'\\') => {
-                    let (c, length) = escape_at(self.text, self.at).map_err(|why| self.fail(why))?;
+                    let (c, length) = read_escape(self.text, self.at).map_err(|why| self.error(why))?;
                     write_char(&mut self.out, c);
                     self.at += length;
                 }
-                Some(_) => return Err(self.fail("a control character inside text must be escaped, as in \\n")),
-                None => return Err(self.fail("expected a closing `\"`")),
+                Some(_) => return Err(self.error("a control character inside text must be escaped, as in \\n")),
+                None => return Err(self.error("expected a closing `\"`")),
             }
         }
     }
-}
-
-/// The character that the escape at `at` stands for, and the escape's length.
-pub(super) fn escape_at(text: &str, at: usize) -> Result<(char, usize), &'static str> {
-    let unit = |at: usize| {
-        let hex = text.get(at..at + 6)?.strip_prefix("\\u").filter(|hex| !hex.starts_with('+'))?;
-        u16::from_str_radix(hex, 16).ok()
-    };
-    let simple = match text.as_bytes().get(at + 1) {
-        Some(byte @ (b'"' | b'\\' | b'/')) => char::from(*byte),
-        Some(b'b') => '\u{8}',
-        Some(b'f') => '\u{c}',
-        Some(b'n') => '\n',
-        Some(b'r') => '\r',
-        Some(b't') => '\t',
-        Some(b'u') => {
-            let first = unit(at).ok_or("\\u needs four hex digits")?;
-            return match char::decode_utf16([first].into_iter().chain(unit(at + 6))).next() {
-                Some(Ok(c)) => Ok((c, 6 * c.len_utf16())),
-                _ => Err("half a surrogate pair is no character; send both halves or neither"),
-            };
-        }
-        _ => return Err("unknown escape; write a backslash as \\\\"),
-    };
-    Ok((simple, 2))
 }
 
 #[cfg(test)]

@@ -34,7 +34,7 @@ pub enum EventView<'a> {
     Activation(ActivationView<'a>),
     /// One person's approval or denial of a held action, or the withdrawal of a standing grant.
     Vote(VoteView<'a>),
-    /// One person's approval of all like actions for a time.
+    /// One person's approval of all matching actions for a time.
     StandingGrant(StandingGrantView<'a>),
     /// A notice that nobody decided on a held action in time.
     Expiry(ExpiryView<'a>),
@@ -54,19 +54,19 @@ pub enum EventView<'a> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct DecisionView<'a> {
-    /// Who proposed it.
+    /// The agent that proposed the action.
     pub agent: &'a str,
-    /// What it wanted to do.
+    /// What the agent wanted to do.
     pub action: &'a str,
     /// What the policy said.
     pub outcome: Outcome,
     /// False if the policy only observed, so that the action went ahead whatever the outcome.
     pub enforced: bool,
-    /// The rule that decided; `None` if the default did.
+    /// The rule that decided. It is `None` if the policy's default did.
     pub rule: Option<&'a str>,
-    /// The version that decided; `None` if another tool did.
+    /// The version of the policy that decided. It is `None` if another tool did.
     pub policy_hash: Option<&'a str>,
-    /// Whether it was loaded from a file, and not asked live.
+    /// Whether the decision is imported history, rather than the answer to a live request.
     pub is_history: bool,
 }
 
@@ -74,11 +74,11 @@ pub struct DecisionView<'a> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct EscalationView<'a> {
-    /// Who asked.
+    /// The agent that asked.
     pub agent: &'a str,
-    /// What it is about.
+    /// What the request is about.
     pub category: Option<&'a str>,
-    /// How people were told; `None` if another tool recorded it.
+    /// How people hear of the request. It is `None` if another tool recorded the escalation.
     pub route: Option<&'a str>,
     /// Whether the agent asked for attention at once.
     pub is_urgent: bool,
@@ -88,9 +88,9 @@ pub struct EscalationView<'a> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RefusalView<'a> {
-    /// Its id, if that could be read.
+    /// The request's id, if that could be read.
     pub request_id: Option<&'a str>,
-    /// What was wrong with it.
+    /// What was wrong with the request.
     pub cause: &'a str,
 }
 
@@ -98,15 +98,15 @@ pub struct RefusalView<'a> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ActivationView<'a> {
-    /// The version.
+    /// The version that took force.
     pub policy_hash: &'a str,
-    /// The version that it replaced.
+    /// The version that was in force before.
     pub previous: Option<Cow<'a, str>>,
-    /// Who made the change; `None` if the tenant followed a change of the default.
+    /// Who made the change. It is `None` if the tenant followed a change of the default policy.
     pub actor: Option<&'a str>,
     /// Whether the tenant follows the default policy.
     pub is_inherited: bool,
-    /// Whether it was a rollback.
+    /// Whether the change was a rollback.
     pub is_rollback: bool,
 }
 
@@ -122,15 +122,15 @@ pub struct VoteView<'a> {
     pub approves: bool,
 }
 
-/// One person's approval of all like actions for a time.
+/// One person's approval of all matching actions for a time.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StandingGrantView<'a> {
-    /// Who gave it.
+    /// Who gave the grant.
     pub actor: &'a str,
-    /// A glob for each field that it is limited by.
+    /// The glob that each of these fields of an action must match.
     pub scope: BTreeMap<String, String>,
-    /// When it ends.
+    /// When the grant expires.
     pub expires_at: Time,
 }
 
@@ -148,9 +148,9 @@ pub struct ExpiryView<'a> {
 pub struct ReleaseView<'a> {
     /// The id of the decision.
     pub about: &'a str,
-    /// The people who approved this very action.
+    /// The people who voted for this action.
     pub approved_by: Vec<String>,
-    /// The ids of the standing grants that covered it.
+    /// The ids of the standing grants that covered the action.
     pub standing_grants: Vec<String>,
 }
 
@@ -160,7 +160,7 @@ pub struct ReleaseView<'a> {
 pub struct ReceiptView<'a> {
     /// The id of the decision.
     pub about: &'a str,
-    /// What the caller said of it, such as `ok`.
+    /// How the action went according to the caller, such as `ok`.
     pub status: Cow<'a, str>,
 }
 
@@ -168,7 +168,7 @@ pub struct ReceiptView<'a> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct ErasureView<'a> {
-    /// Why they were removed.
+    /// Why the inputs were removed.
     pub reason: &'a str,
     /// The events, as inclusive ranges of `seq`.
     pub ranges: Vec<(Seq, Seq)>,
@@ -178,11 +178,11 @@ pub struct ErasureView<'a> {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SessionEndView<'a> {
-    /// Its name.
+    /// The session's name.
     pub session: &'a str,
-    /// What the caller said of it.
+    /// The outcome that the caller reported.
     pub outcome: Cow<'a, str>,
-    /// Whether it was handed to a person.
+    /// Whether the session was handed to a person.
     pub was_escalated: bool,
 }
 
@@ -195,7 +195,7 @@ pub struct OtherView<'a> {
 }
 
 impl Event {
-    /// The event by its kind. It fails if a field that the kind requires is missing.
+    /// A typed view of the event, by its kind. Fails if the event lacks a field that its kind requires.
     pub fn view(&self) -> Result<EventView<'_>> {
         EventView::of(self)
     }
@@ -206,14 +206,14 @@ fn required<T>(value: Option<T>, name: &str) -> Result<T> {
 }
 
 impl<'a> EventView<'a> {
-    /// The view of a row that has all its columns.
+    /// The view of a row. All of its columns must have been read.
     pub(crate) fn of(row: &'a impl Row) -> Result<Self> {
-        let text = |column: Column| required(row.text(column), column.name());
-        let Some(kind) = row.kind() else { return Ok(Self::Other(OtherView { kind: text(Column::Kind)? })) };
+        let required_text = |column: Column| required(row.text(column), column.name());
+        let Some(kind) = row.kind() else { return Ok(Self::Other(OtherView { kind: required_text(Column::Kind)? })) };
         Ok(match kind {
             Kind::Decided => Self::Decision(DecisionView {
-                agent: text(Column::Agent)?,
-                action: text(Column::Action)?,
+                agent: required_text(Column::Agent)?,
+                action: required_text(Column::Action)?,
                 outcome: required(row.outcome(), "outcome")?,
                 enforced: row.enforced(),
                 rule: row.text(Column::Rule),
@@ -221,44 +221,47 @@ impl<'a> EventView<'a> {
                 is_history: row.is_history(),
             }),
             Kind::Escalation => Self::Escalation(EscalationView {
-                agent: text(Column::Agent)?,
+                agent: required_text(Column::Agent)?,
                 category: row.text(Column::Category),
                 route: row.text(Column::Route),
                 is_urgent: row.is_urgent(),
             }),
-            Kind::Refused => {
-                Self::Refusal(RefusalView { request_id: row.text(Column::RequestId), cause: text(Column::Reason)? })
-            }
+            Kind::Refused => Self::Refusal(RefusalView {
+                request_id: row.text(Column::RequestId),
+                cause: required_text(Column::Reason)?,
+            }),
             Kind::PolicyActivated => Self::Activation(ActivationView {
-                policy_hash: text(Column::PolicyHash)?,
+                policy_hash: required_text(Column::PolicyHash)?,
                 previous: row.previous_policy(),
                 actor: row.text(Column::Actor),
                 is_inherited: row.is_inherited(),
                 is_rollback: row.is_rollback(),
             }),
             Kind::Granted if row.text(Column::Ref).is_none() => Self::StandingGrant(StandingGrantView {
-                actor: text(Column::Actor)?,
+                actor: required_text(Column::Actor)?,
                 scope: required(row.grant_scope(), "scope")?,
                 expires_at: required(row.time(Column::ExpiresAt), "expires_at")?,
             }),
             Kind::Granted | Kind::Denied => Self::Vote(VoteView {
-                about: text(Column::Ref)?,
-                actor: text(Column::Actor)?,
+                about: required_text(Column::Ref)?,
+                actor: required_text(Column::Actor)?,
                 approves: kind == Kind::Granted,
             }),
-            Kind::Expired => Self::Expiry(ExpiryView { about: text(Column::Ref)? }),
+            Kind::Expired => Self::Expiry(ExpiryView { about: required_text(Column::Ref)? }),
             Kind::Released => Self::Release(ReleaseView {
-                about: text(Column::Ref)?,
+                about: required_text(Column::Ref)?,
                 approved_by: row.approved_by(),
                 standing_grants: row.standing_grants().unwrap_or_default(),
             }),
             Kind::Receipt => Self::Receipt(ReceiptView {
-                about: text(Column::Ref)?,
+                about: required_text(Column::Ref)?,
                 status: required(row.receipt_status(), "status")?,
             }),
-            Kind::Erased => Self::Erasure(ErasureView { reason: text(Column::Reason)?, ranges: row.erased_ranges() }),
+            Kind::Erased => {
+                Self::Erasure(ErasureView { reason: required_text(Column::Reason)?, ranges: row.erased_ranges() })
+            }
             Kind::SessionEnded | Kind::SessionEscalated => Self::SessionEnd(SessionEndView {
-                session: text(Column::Session)?,
+                session: required_text(Column::Session)?,
                 outcome: required(row.stated_outcome(), "outcome")?,
                 was_escalated: kind == Kind::SessionEscalated,
             }),

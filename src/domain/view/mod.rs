@@ -1,5 +1,7 @@
-//! Typed access to an event. `Event` is the stored row, in which most fields are optional and `detail` is free-form.
-//! Nothing outside this folder names a key of `detail`.
+//! Typed access to an event.
+//!
+//! `Event` is the stored row, in which most fields are optional and `detail` is free-form. Nothing outside this folder
+//! names a key of `detail`.
 
 mod details;
 mod kinds;

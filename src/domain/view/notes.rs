@@ -1,4 +1,4 @@
-//! Writes the keys of `detail`. `Details` says what each means.
+//! Writes the keys of `detail`. `Details` reads them, and says what each means.
 
 use crate::domain::{
     digest::Digest,
@@ -7,7 +7,7 @@ use crate::domain::{
 };
 use std::collections::BTreeMap;
 
-/// One fact for a draft's `detail`.
+/// One fact to store in a draft's `detail`.
 pub(crate) enum Note<'a> {
     History,
     Urgent,
@@ -31,7 +31,8 @@ pub(crate) enum Note<'a> {
 }
 
 impl Event {
-    /// A draft about `decision`, which repeats who proposed what so that filters find both.
+    /// A draft of an event about `decision`. It repeats who proposed what, so that a filter finds both events.
+    #[doc(hidden)]
     pub fn about(decision: &Event, kind: Kind, now: Time) -> Self {
         let mut draft = Self::draft(decision.tenant.clone(), kind.name(), now);
         for column in SUBJECT {
@@ -42,6 +43,7 @@ impl Event {
         draft
     }
 
+    /// Stores one fact in `detail`.
     pub(crate) fn note(&mut self, note: Note) {
         match note {
             Note::History => self.put_detail("history", true),
