@@ -1,4 +1,4 @@
-//! The first line of a bundle. docs/audit.md describes it.
+//! The header of a bundle, which is its first line. docs/event-format.md specifies it.
 
 use super::{chain::Tip, checkpoint::Checkpoint};
 use crate::domain::{
@@ -7,9 +7,11 @@ use crate::domain::{
     event::check_format,
     json::{self, Json},
     merkle::Tree,
+    text,
     time::Time,
 };
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use std::collections::BTreeMap;
 
 /// A bundle's first line.
@@ -17,22 +19,17 @@ use std::collections::BTreeMap;
 pub(crate) struct Header {
     #[serde(flatten)]
     pub manifest: Manifest,
-    /// `None` in a bundle from before ranges were signed.
+    /// This is `None` in an older bundle, whose header is not signed.
     pub coverage: Option<Coverage>,
 }
 
 impl Header {
-    /// Reads a header, and checks that it is the one that its checkpoints name. Their signatures are for the caller.
+    /// Reads a header, and checks that its checkpoints name this very header. The caller must check their signatures.
     pub(crate) fn parse(line: &[u8]) -> Result<Self> {
-        // This comes first, since it says so if the format is a newer one.
+        // The manifest is read first, so that a newer format is reported as such rather than as unreadable.
         Manifest::parse(line)?;
         let header: Self = serde_json::from_slice(line).or_damaged("the bundle's manifest is unreadable")?;
-        let expected = header.coverage.is_some().then(|| header.digest()).transpose()?;
-        let mut is_sealed = !header.manifest.chains.is_empty();
-        for chain in &header.manifest.chains {
-            is_sealed &= Checkpoint::parse_all(&chain.checkpoint)?[0].bundle_digest() == expected;
-        }
-        if !is_sealed {
+        if !header.matches_its_checkpoints()? {
             return Err(Error::damaged(
                 "the bundle's header is not the one that was signed: its range or another part was changed; get the bundle again",
             ));
@@ -40,27 +37,48 @@ impl Header {
         Ok(header)
     }
 
-    /// SHA-256 of the header as JSON with sorted keys, less each chain's `checkpoint`.
-    pub(crate) fn digest(&self) -> Result<Digest> {
-        let mut value = serde_json::to_value(self).or_failed("cannot write the bundle's header")?;
-        for chain in value["chains"].as_array_mut().into_iter().flatten().filter_map(|chain| chain.as_object_mut()) {
-            chain.remove("checkpoint");
+    /// Whether there is a checkpoint, and each has this header's digest in its origin. If the header has no `coverage`,
+    /// no origin may have a digest. Otherwise a signed header could be made to pass for an unsigned one.
+    fn matches_its_checkpoints(&self) -> Result<bool> {
+        let expected = if self.coverage.is_some() { Some(self.digest()?) } else { None };
+        let mut all_match = !self.manifest.chains.is_empty();
+        for chain in &self.manifest.chains {
+            let checkpoints = Checkpoint::parse_all(&chain.checkpoint)?;
+            if checkpoints[0].bundle_digest() != expected {
+                all_match = false;
+            }
         }
+        Ok(all_match)
+    }
+
+    /// The SHA-256 of the header as JSON with sorted keys. The checkpoints are left out, as they hold this digest.
+    pub(crate) fn digest(&self) -> Result<Digest> {
+        let mut header = serde_json::to_value(self).or_failed("cannot write the bundle's header")?;
+        if let Value::Array(chains) = &mut header["chains"] {
+            for chain in chains.iter_mut().filter_map(Value::as_object_mut) {
+                chain.remove("checkpoint");
+            }
+        }
+        let stored = json::compact(&header.to_string())?;
         let mut sorted = String::new();
-        Json(&json::compact(&value.to_string())?).write_sorted(&mut sorted);
+        Json(&stored).write_sorted(&mut sorted);
         Ok(Digest::of(sorted))
     }
 }
 
+/// The part of the header that every bundle has.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Manifest {
-    /// The format's version.
+    /// The version of the format.
     pub bundle: i64,
+    /// The start of the time range, or `None` if it has none.
     pub since: Option<Time>,
+    /// The end of the time range, or `None` if it has none.
     pub until: Option<Time>,
+    /// The key that signed the checkpoints.
     pub public_key: String,
     pub chains: Vec<BundledChain>,
-    /// Documents by hash.
+    /// The policy documents, by their hashes.
     pub policies: BTreeMap<String, String>,
 }
 
@@ -68,56 +86,64 @@ pub struct Manifest {
 #[derive(Serialize, Deserialize)]
 pub struct BundledChain {
     pub tenant: Tenant,
-    /// The event before the first, and the tree up to it.
+    /// The event just before the bundle's first.
     pub before: Tip,
+    /// The Merkle tree up to and including `before`.
     pub tree: Tree,
-    /// Set if actions were left out: none of them is later than this.
+    /// If earlier decisions were left out, the time of the last of them.
     pub whole_after: Option<Time>,
-    /// Signs the tree up to the last event.
+    /// A signed checkpoint of the chain up to the bundle's last event.
     pub checkpoint: String,
-    /// Proofs of later erasures that explain absent inputs.
+    /// Proofs of later erasures, which explain why inputs are absent.
     pub erasures: Vec<String>,
 }
 
 impl Manifest {
+    /// Reads the manifest from a bundle's first line, and refuses a newer format.
     pub fn parse(line: &[u8]) -> Result<Self> {
         let manifest: Self = serde_json::from_slice(line).or_damaged("the bundle's manifest is unreadable")?;
-        check_format(manifest.bundle).map(|()| manifest)
+        check_format(manifest.bundle)?;
+        Ok(manifest)
     }
 
+    /// Checks that each policy document has the hash that it is listed under.
     pub fn check_policies(&self) -> Result<()> {
-        match self.policies.iter().find(|(hash, document)| !Digest::of(document).is(hash)) {
-            Some((hash, _)) => {
-                Err(Error::damaged(format!("the bundle's policy {} was changed", crate::domain::text::quote(hash))))
+        for (hash, document) in &self.policies {
+            if !Digest::of(document).is(hash) {
+                return Err(Error::damaged(format!("the bundle's policy {} was changed", text::quote(hash))));
             }
-            None => Ok(()),
         }
+        Ok(())
     }
 }
 
+/// The evidence that a bundle leaves out no decision of its time range.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Coverage {
     pub made_at: Time,
-    /// The one tenant that was asked for; `None` for all.
+    /// The one tenant that the bundle was made for, or `None` if it was made for all.
     pub tenant: Option<Tenant>,
     pub chains: Vec<Outline>,
 }
 
+/// A summary of those events of a chain that the bundle does not hold.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Outline {
     pub tenant: Tenant,
-    /// The hash of the policy that governed the tenant when the bundle was made.
+    /// The hash of the tenant's policy at the time when the bundle was made.
     pub in_force: String,
-    /// The chain before the bundle's events; the whole of it, if the bundle has none.
+    /// The chain before the bundle's events. If the bundle has none of its events, this is the whole chain.
     pub before: Vec<Part>,
+    /// The chain after the bundle's events.
     pub after: Vec<Part>,
 }
 
+/// One or more consecutive events in an outline.
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum Part {
-    /// The number of leaves, and their root.
+    /// A Merkle subtree, as its number of leaves and its root. It is stored as a list of those two.
     Subtree(u64, Digest),
-    /// An event's line without its inputs.
+    /// One event's line, without its inputs.
     Envelope(String),
 }

@@ -1,4 +1,6 @@
-//! `link`, and the check that undoes it. The chainer, the archiver and the verifier share these.
+//! Links events into a hash chain, and checks those links.
+//!
+//! The chainer, the archiver and the verifier all use these functions, so they cannot disagree about a hash.
 
 use super::{
     batch::Batch,
@@ -12,7 +14,12 @@ use crate::domain::{
 };
 use serde::{Deserialize, Serialize};
 
-/// The last event of a chain. The default is that of an empty one.
+/// How many hex digits of a digest go into an event's id.
+const ID_HEX_DIGITS: usize = 24;
+/// Enough for the canonical form of most events.
+const CANONICAL_CAPACITY: usize = 1024;
+
+/// The `seq` and hash of a chain's last event. `Tip::default()` is the tip of an empty chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tip {
     pub seq: Seq,
@@ -20,72 +27,90 @@ pub struct Tip {
 }
 
 impl Tip {
+    /// The tip of a chain that ends with this event. A hash that cannot be read counts as all zeros.
     pub fn of(event: &impl Row) -> Self {
-        Self { seq: event.seq(), hash: event.text(Column::Hash).and_then(|hash| hash.parse().ok()).unwrap_or_default() }
+        let hash = event.text(Column::Hash).and_then(|hex| hex.parse().ok());
+        Self { seq: event.seq(), hash: hash.unwrap_or_default() }
     }
 }
 
 named_enum! {
+    /// What verification found to be wrong with a chain.
     Fault, "fault" {
-        /// The event's fields do not give its hash.
+        /// The event's fields do not give its hash, or it belongs to another tenant.
         Content = "content-mismatch",
         /// An input does not give its hash.
         Payload = "payload-mismatch",
         /// An input is gone, and no erasure is recorded for it.
         PayloadMissing = "payload-missing",
+        /// The event's `prev_hash` is not the hash of the event before it.
         Link = "prev-hash-mismatch",
-        /// The event is not where it should be: removed, repeated or moved.
+        /// The event is not where it should be: it was removed, repeated or moved.
         Sequence = "sequence-gap",
+        /// The stored events cannot be read.
         Unreadable = "unreadable",
+        /// The chain does not agree with a checkpoint.
         Checkpoint = "checkpoint-mismatch",
+        /// The chain is shorter than it is known to have been.
         Truncated = "truncated",
     }
 }
 
-/// Gives a draft its place after `tip`.
+/// Makes a draft the next event after `tip`, by setting its `seq`, `prev_hash`, `id` and `hash`.
 pub fn link(event: &mut Event, tip: Tip) {
     event.seq = tip.seq + 1;
     event.prev_hash = tip.hash.to_string();
-    let id = Digest::of(format!("{}\n{}\n{}", event.tenant, event.seq, event.prev_hash));
-    event.id = format!("evt_{id:.24}");
-    event.hash = hash(event, &mut String::with_capacity(1024)).to_string();
+    let id_digest = Digest::of(format!("{}\n{}\n{}", event.tenant, event.seq, event.prev_hash));
+    event.id = format!("evt_{id_digest:.ID_HEX_DIGITS$}");
+    let mut scratch = String::with_capacity(CANONICAL_CAPACITY);
+    event.hash = compute_hash(event, &mut scratch).to_string();
 }
 
-fn hash(event: &impl Row, scratch: &mut String) -> Digest {
+fn compute_hash(event: &impl Row, scratch: &mut String) -> Digest {
     scratch.clear();
     write_canonical(event, scratch);
-    hash_after(event, scratch)
+    finish_hash(event, scratch)
 }
 
-/// `scratch` holds the event's canonical form.
-fn hash_after(event: &impl Row, scratch: &mut String) -> Digest {
-    scratch.push_str(event.text(Column::PrevHash).unwrap_or_default());
-    Digest::of(scratch)
+/// Appends the event's `prev_hash` to its canonical form, and hashes the two.
+fn finish_hash(event: &impl Row, canonical: &mut String) -> Digest {
+    canonical.push_str(event.text(Column::PrevHash).unwrap_or_default());
+    Digest::of(canonical)
 }
 
-/// Checks all that an event can show by itself. An input may be absent, since it may have been erased.
+/// Checks an event by itself: its hash, its tenant, and the hashes of its inputs. Gives the event's hash.
+///
+/// An absent input passes, because it may have been erased. `scratch` is a buffer to reuse from call to call.
 pub fn check(event: &impl Row, tenant: &Tenant, scratch: &mut String) -> Result<Digest, Fault> {
-    check_against(hash(event, scratch), event, tenant)
+    let computed = compute_hash(event, scratch);
+    check_content(computed, event, tenant)
 }
 
-/// `check` for each row.
+/// The result of `check` for each row of a batch.
 pub fn check_batch<'a>(batch: &'a Batch, tenant: &'a Tenant) -> impl Iterator<Item = Result<Digest, Fault>> {
-    let (mut write, mut scratch) = (canonical_writer(batch), String::new());
+    let mut write_row = canonical_writer(batch);
+    let mut canonical = String::new();
     batch.rows().map(move |row| {
-        scratch.clear();
-        write(&row, &mut scratch);
-        check_against(hash_after(&row, &mut scratch), &row, tenant)
+        canonical.clear();
+        write_row(&row, &mut canonical);
+        let computed = finish_hash(&row, &mut canonical);
+        check_content(computed, &row, tenant)
     })
 }
 
-fn check_against(hash: Digest, event: &impl Row, tenant: &Tenant) -> Result<Digest, Fault> {
-    if !hash.is(event.text(Column::Hash).unwrap_or_default()) || event.text(Column::Tenant) != Some(tenant.as_str()) {
+fn check_content(computed: Digest, event: &impl Row, tenant: &Tenant) -> Result<Digest, Fault> {
+    let recorded = event.text(Column::Hash).unwrap_or_default();
+    if !computed.is(recorded) || event.text(Column::Tenant) != Some(tenant.as_str()) {
         return Err(Fault::Content);
     }
-    let differs = |(input, hash): &(Column, Column)| {
-        event.text(*input).is_some_and(|bytes| !Digest::of(bytes).is(event.text(*hash).unwrap_or_default()))
-    };
-    if INPUTS.iter().any(differs) { Err(Fault::Payload) } else { Ok(hash) }
+    for (input_column, hash_column) in INPUTS {
+        let Some(input) = event.text(input_column) else { continue };
+        let input_hash = event.text(hash_column).unwrap_or_default();
+        if !Digest::of(input).is(input_hash) {
+            return Err(Fault::Payload);
+        }
+    }
+    Ok(computed)
 }
 
 /// Checks that an event comes next after `tip`.
@@ -93,5 +118,9 @@ pub fn check_place(event: &impl Row, tip: Tip) -> Result<(), Fault> {
     if event.seq() != tip.seq + 1 {
         return Err(Fault::Sequence);
     }
-    if tip.hash.is(event.text(Column::PrevHash).unwrap_or_default()) { Ok(()) } else { Err(Fault::Link) }
+    let prev_hash = event.text(Column::PrevHash).unwrap_or_default();
+    if !tip.hash.is(prev_hash) {
+        return Err(Fault::Link);
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The bytes of an archive file.
+//! Writes events as Parquet, and checks an archive file's checksum.
 
 use super::batch::to_arrow;
 use crate::domain::{
@@ -7,99 +7,143 @@ use crate::domain::{
     event::{Column, Row, Type},
 };
 use arrow::array::RecordBatch;
+use memchr::memmem;
 use parquet::{
     arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::{Compression, Encoding, ZstdLevel},
+    errors::ParquetError,
     file::{
         metadata::KeyValue,
         properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder},
     },
     schema::types::ColumnPath,
 };
-use std::io::Write;
+use std::{io::Write, ops::Range};
 
-/// The unit that readers skip, and work on in parallel.
+/// The number of rows in a row group, which is the unit that readers skip or process in parallel.
 pub const GROUP_ROWS: usize = 16_384;
 
-/// The columns that events are looked up by.
+/// The columns that events are looked up by. Each has a bloom filter.
 pub const INDEXED: [Column; 6] =
     [Column::Id, Column::RequestId, Column::Session, Column::Ref, Column::PayloadHash, Column::Hash];
 
-/// The chain covers the rows. This checksum, of the whole file with itself zeroed, covers the indexes and footer too.
-const CHECKSUM_KEY: &str = "precedent.sha256";
-const REPLACES_KEY: &str = "precedent.replaces";
+/// The `created_by` in the footer of an archive file.
 pub const CREATED_BY: &str = "precedent version 1";
 
-fn compressed() -> WriterPropertiesBuilder {
-    WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(3).expect("3 is a zstd level")))
-        .set_max_row_group_row_count(Some(GROUP_ROWS))
-}
+/// The footer's key for the SHA-256 of the whole file, taken with this key's value set to zeros. The hash chain covers
+/// only the rows, and this checksum also covers the indexes and the footer.
+const CHECKSUM_KEY: &str = "precedent.sha256";
+const CHECKSUM_HEX_DIGITS: usize = 64;
+/// The footer's key for the fingerprint of the version of the file that this one replaces.
+const REPLACES_KEY: &str = "precedent.replaces";
 
-/// A writer for tables that leave the archive, such as exports.
+const ZSTD_LEVEL: i32 = 3;
+const STATISTICS_BYTES_MAX: usize = 32;
+const BLOOM_FALSE_POSITIVE_RATE: f64 = 0.005;
+/// How many events are converted to Arrow at a time, which bounds the memory for the copy.
+const CHUNK_ROWS: usize = 4096;
+
+/// A writer for tables that are not part of the archive, such as exports. The file gets the schema of `like`.
 pub fn writer<W: Write + Send>(out: W, like: &RecordBatch) -> Result<ArrowWriter<W>> {
-    ArrowWriter::try_new(out, like.schema(), Some(compressed().build())).or_failed("cannot write Parquet")
+    let properties = common_properties().build();
+    ArrowWriter::try_new(out, like.schema(), Some(properties)).or_failed("cannot write Parquet")
 }
 
+/// The bytes of an archive file that holds these events.
 pub fn archive_file<R: Row>(events: &[R]) -> Result<Vec<u8>> {
-    write_archive_file(events, None)
+    write_archive_file(events, Vec::new())
 }
 
-/// A file of the same events whose bytes differ from those of every earlier version, which `replaces` tells apart.
+/// Like `archive_file`, for a file that takes the place of the version with the fingerprint `replaces`.
+///
+/// The footer records that fingerprint, so the bytes differ from every earlier version's even if the events do not.
 pub(crate) fn archive_file_anew<R: Row>(events: &[R], replaces: Digest) -> Result<Vec<u8>> {
-    write_archive_file(events, Some(KeyValue::new(REPLACES_KEY.to_owned(), replaces.to_string())))
+    let entry = KeyValue::new(REPLACES_KEY.to_owned(), replaces.to_string());
+    write_archive_file(events, vec![entry])
 }
 
-fn write_archive_file<R: Row>(events: &[R], note: Option<KeyValue>) -> Result<Vec<u8>> {
-    let checksum = KeyValue::new(CHECKSUM_KEY.to_owned(), Digest::default().to_string());
-    let mut properties = compressed()
-        .set_created_by(CREATED_BY.to_owned())
-        .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_statistics_truncate_length(Some(32))
-        .set_offset_index_disabled(true)
-        .set_key_value_metadata(Some(note.into_iter().chain([checksum]).collect()));
-    for column in Column::ALL {
-        let path = ColumnPath::from(column.name());
-        let is_unique = column.name().ends_with("hash") && *column != Column::PolicyHash
-            || matches!(column, Column::Id | Column::RequestId);
-        if is_unique {
-            properties = properties.set_column_dictionary_enabled(path.clone(), false);
-        }
-        if *column == Column::Seq || column.kind() == Type::Time {
-            properties = properties
-                .set_column_dictionary_enabled(path.clone(), false)
-                .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
-        }
-        if INDEXED.contains(column) {
-            let distinct = events.len().min(GROUP_ROWS) as u64;
-            properties = properties
-                .set_column_bloom_filter_fpp(path.clone(), 0.005)
-                .set_column_bloom_filter_max_ndv(path, distinct);
-        }
-    }
-    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
-    let write = || {
-        let mut writer = ArrowWriter::try_new_with_options(Vec::new(), to_arrow(&events[..0]).schema(), options)?;
-        events.chunks(4096).try_for_each(|chunk| writer.write(&to_arrow(chunk)))?;
-        writer.into_inner()
-    };
-    let mut bytes = write().or_failed("cannot write Parquet")?;
-    if let Some(place) = checksum_place(&bytes) {
+fn write_archive_file<R: Row>(events: &[R], mut footer_entries: Vec<KeyValue>) -> Result<Vec<u8>> {
+    let zeros = Digest::default().to_string();
+    footer_entries.push(KeyValue::new(CHECKSUM_KEY.to_owned(), zeros));
+    let properties = archive_properties(events.len(), footer_entries);
+    let mut bytes = write_events(events, properties).or_failed("cannot write Parquet")?;
+    if let Some(range) = checksum_range(&bytes) {
         let checksum = Digest::of(&bytes);
-        bytes[place].copy_from_slice(&checksum.hex());
+        bytes[range].copy_from_slice(&checksum.hex());
     }
     Ok(bytes)
 }
 
-fn checksum_place(bytes: &[u8]) -> Option<std::ops::Range<usize>> {
-    // Thrift puts a field tag and a length between the key and its value.
-    let start = memchr::memmem::rfind(bytes, CHECKSUM_KEY.as_bytes())? + CHECKSUM_KEY.len() + 2;
-    bytes.get(start..start + 64).map(|_| start..start + 64)
+fn write_events<R: Row>(events: &[R], properties: WriterProperties) -> Result<Vec<u8>, ParquetError> {
+    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    let schema = to_arrow::<R>(&[]).schema();
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), schema, options)?;
+    for chunk in events.chunks(CHUNK_ROWS) {
+        writer.write(&to_arrow(chunk))?;
+    }
+    writer.into_inner()
 }
 
-/// Whether a file that `archive_file` wrote still has its bytes.
+fn common_properties() -> WriterPropertiesBuilder {
+    let level = ZstdLevel::try_new(ZSTD_LEVEL).expect("3 is a zstd level");
+    WriterProperties::builder().set_compression(Compression::ZSTD(level)).set_max_row_group_row_count(Some(GROUP_ROWS))
+}
+
+fn archive_properties(row_count: usize, footer_entries: Vec<KeyValue>) -> WriterProperties {
+    let mut properties = common_properties()
+        .set_created_by(CREATED_BY.to_owned())
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_statistics_truncate_length(Some(STATISTICS_BYTES_MAX))
+        .set_offset_index_disabled(true)
+        .set_key_value_metadata(Some(footer_entries));
+    for &column in Column::ALL {
+        let path = ColumnPath::from(column.name());
+        if rarely_repeats(column) {
+            properties = properties.set_column_dictionary_enabled(path.clone(), false);
+        }
+        let rises_steadily = column == Column::Seq || column.kind() == Type::Time;
+        if rises_steadily {
+            properties = properties
+                .set_column_dictionary_enabled(path.clone(), false)
+                .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED);
+        }
+        if INDEXED.contains(&column) {
+            let distinct_values_max = row_count.min(GROUP_ROWS) as u64;
+            properties = properties
+                .set_column_bloom_filter_fpp(path.clone(), BLOOM_FALSE_POSITIVE_RATE)
+                .set_column_bloom_filter_max_ndv(path, distinct_values_max);
+        }
+    }
+    properties.build()
+}
+
+/// Whether nearly every event has its own value in the column, so that a dictionary would save nothing.
+fn rarely_repeats(column: Column) -> bool {
+    match column {
+        Column::Id | Column::RequestId => true,
+        Column::PolicyHash => false,
+        _ => column.name().ends_with("hash"),
+    }
+}
+
+/// Where the checksum's hex digits lie in a file.
+fn checksum_range(bytes: &[u8]) -> Option<Range<usize>> {
+    /// Thrift puts a field tag and a length between the key and its value.
+    const VALUE_HEADER_BYTES: usize = 2;
+
+    let key_start = memmem::rfind(bytes, CHECKSUM_KEY.as_bytes())?;
+    let start = key_start + CHECKSUM_KEY.len() + VALUE_HEADER_BYTES;
+    let end = start + CHECKSUM_HEX_DIGITS;
+    (end <= bytes.len()).then_some(start..end)
+}
+
+/// Whether a file still has exactly the bytes that `archive_file` wrote.
 pub fn checksum_holds(bytes: &[u8]) -> bool {
-    checksum_place(bytes).is_some_and(|place| {
-        Digest::of_parts(&[&bytes[..place.start], &[b'0'; 64], &bytes[place.end..]]).hex() == bytes[place]
-    })
+    let Some(range) = checksum_range(bytes) else {
+        return false;
+    };
+    let before = &bytes[..range.start];
+    let after = &bytes[range.end..];
+    let checksum = Digest::of_parts(&[before, &[b'0'; CHECKSUM_HEX_DIGITS], after]);
+    checksum.hex() == bytes[range]
 }

@@ -1,7 +1,9 @@
-//! Avro's binary form of the records that every decision passes through, written field by field. The library looks up
-//! each field in the schema, which cost a fifth of the stages' time. A test holds the two to the same bytes.
+//! Reads and writes Avro's binary form field by field, for the records that every decision passes through.
+//!
+//! The library looks up each field in the schema, which would take a fifth of the stages' time. A test checks that the
+//! library and this file give the same bytes.
 
-use super::{FleetAnswer, Reply};
+use super::records::{FleetAnswer, Reply};
 use crate::domain::{
     Tenant,
     decimal::Amount,
@@ -12,136 +14,241 @@ use crate::domain::{
     time::Time,
 };
 
-pub(super) trait Datum: Sized {
-    fn put(&self, out: &mut Vec<u8>);
+/// Each byte of a variable-length integer holds this many of its bits, lowest first.
+const VARINT_BITS: usize = 7;
+const VARINT_MASK: u8 = 0x7f;
+/// The bit that says that another byte of the integer follows.
+const VARINT_CONTINUES: u8 = 0x80;
 
-    /// `None` if the bytes are not such a value.
-    fn get(from: &mut &[u8]) -> Option<Self>;
+/// A value that has a binary form in Avro.
+pub(super) trait Datum: Sized {
+    fn write(&self, out: &mut Vec<u8>);
+
+    /// Reads a value from the start of `from`, and advances past it. Gives `None` if the bytes are not such a value.
+    fn read(from: &mut &[u8]) -> Option<Self>;
 }
 
+/// An Avro `long` is a variable-length integer in zigzag coding, which moves the sign to the lowest bit.
 impl Datum for i64 {
-    fn put(&self, out: &mut Vec<u8>) {
-        let mut rest = ((self << 1) ^ (self >> 63)) as u64;
-        while rest > 0x7f {
-            out.push(rest as u8 | 0x80);
-            rest >>= 7;
+    fn write(&self, out: &mut Vec<u8>) {
+        let mut zigzag = ((self << 1) ^ (self >> 63)) as u64;
+        while zigzag > u64::from(VARINT_MASK) {
+            out.push(zigzag as u8 | VARINT_CONTINUES);
+            zigzag >>= VARINT_BITS;
         }
-        out.push(rest as u8);
+        out.push(zigzag as u8);
     }
 
-    fn get(from: &mut &[u8]) -> Option<Self> {
+    fn read(from: &mut &[u8]) -> Option<Self> {
         let mut zigzag = 0;
-        for shift in (0..64).step_by(7) {
+        for shift in (0..u64::BITS).step_by(VARINT_BITS) {
             let byte = *from.split_off_first()?;
-            zigzag |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
+            zigzag |= u64::from(byte & VARINT_MASK) << shift;
+            if byte & VARINT_CONTINUES == 0 {
+                let value_bits = (zigzag >> 1) as i64;
+                let sign_bit = (zigzag & 1) as i64;
+                return Some(value_bits ^ -sign_bit);
             }
         }
         None
     }
 }
 
-fn put_bytes(bytes: impl AsRef<[u8]>, out: &mut Vec<u8>) {
-    (bytes.as_ref().len() as i64).put(out);
-    out.extend_from_slice(bytes.as_ref());
+fn write_bytes(bytes: impl AsRef<[u8]>, out: &mut Vec<u8>) {
+    let bytes = bytes.as_ref();
+    let length = bytes.len() as i64;
+    length.write(out);
+    out.extend_from_slice(bytes);
 }
 
-fn get_bytes<'a>(from: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = i64::get(from)?.try_into().ok()?;
+fn read_bytes<'a>(from: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::try_from(i64::read(from)?).ok()?;
     from.split_off(..length)
 }
 
-fn get_text<'a>(from: &mut &'a [u8]) -> Option<&'a str> {
-    str::from_utf8(get_bytes(from)?).ok()
+fn read_text<'a>(from: &mut &'a [u8]) -> Option<&'a str> {
+    let bytes = read_bytes(from)?;
+    str::from_utf8(bytes).ok()
 }
 
-fn put_items<T>(items: &[T], out: &mut Vec<u8>, put: impl Fn(&T, &mut Vec<u8>)) {
+/// Writes an array or a map as one block, followed by the empty block that ends it.
+fn write_items<T>(items: &[T], out: &mut Vec<u8>, write_item: impl Fn(&T, &mut Vec<u8>)) {
     if !items.is_empty() {
-        (items.len() as i64).put(out);
-        items.iter().for_each(|item| put(item, out));
+        let count = items.len() as i64;
+        count.write(out);
+        for item in items {
+            write_item(item, out);
+        }
     }
     out.push(0);
 }
 
-/// Every item takes a byte, so a false count runs out of bytes before it has reserved much.
-fn get_items<'a, T>(from: &mut &'a [u8], get: impl Fn(&mut &'a [u8]) -> Option<T>) -> Option<Vec<T>> {
+/// Reads the blocks of an array or a map.
+///
+/// Nothing is reserved from a block's count. Every item takes at least a byte, so a false count runs out of input
+/// before it has used much memory.
+fn read_items<'a, T>(from: &mut &'a [u8], read_item: impl Fn(&mut &'a [u8]) -> Option<T>) -> Option<Vec<T>> {
     let mut items = Vec::new();
     loop {
-        let count = i64::get(from)?;
-        match count {
-            0 => return Some(items),
-            // The block's size in bytes follows a negative count.
-            ..0 => _ = i64::get(from)?,
-            _ => {}
+        let count = i64::read(from)?;
+        if count == 0 {
+            return Some(items);
+        }
+        if count < 0 {
+            // A negative count is followed by the block's size in bytes, which is not needed here.
+            i64::read(from)?;
         }
         for _ in 0..count.unsigned_abs() {
-            items.push(get(from)?);
+            items.push(read_item(from)?);
         }
     }
 }
 
-/// The branch of a union of null and one other type.
-fn get_presence(from: &mut &[u8]) -> Option<bool> {
-    [false, true].get(usize::try_from(i64::get(from)?).ok()?).copied()
+/// Writes the branch of a union of null and one other type.
+fn write_presence(is_present: bool, out: &mut Vec<u8>) {
+    i64::from(is_present).write(out);
 }
 
-macro_rules! values {
-    ($($($type:ty),+: |$value:ident, $out:ident| $put:expr, |$from:ident| $get:expr;)+) => {$($(
-        impl Datum for $type {
-            fn put(&self, $out: &mut Vec<u8>) {
-                let $value = self;
-                $put
-            }
+/// Reads the branch of a union of null and one other type. Gives true if a value follows.
+fn read_presence(from: &mut &[u8]) -> Option<bool> {
+    match i64::read(from)? {
+        0 => Some(false),
+        1 => Some(true),
+        _ => None,
+    }
+}
 
-            fn get($from: &mut &[u8]) -> Option<Self> {
-                $get
-            }
+impl Datum for bool {
+    fn write(&self, out: &mut Vec<u8>) {
+        out.push(u8::from(*self));
+    }
+
+    fn read(from: &mut &[u8]) -> Option<Self> {
+        match from.split_off_first()? {
+            0 => Some(false),
+            1 => Some(true),
+            _ => None,
         }
-    )+)+};
+    }
 }
 
-values! {
-    i32, u32: |number, out| i64::from(*number).put(out), |from| i64::get(from)?.try_into().ok();
-    bool: |flag, out| out.push((*flag).into()), |from| [false, true].get(usize::from(*from.split_off_first()?)).copied();
-    Time: |time, out| time.0.put(out), |from| i64::get(from).map(Time);
-    Vec<u8>: |bytes, out| put_bytes(bytes, out), |from| get_bytes(from).map(Into::into);
-    String: |text, out| put_bytes(text, out), |from| get_text(from).map(Into::into);
-    Intent, Status, Outcome, Tri, Cause: |named, out| put_bytes(named.name(), out), |from| Self::named(get_text(from)?);
-    Tenant, Key, Amount: |value, out| put_bytes(value.to_string(), out), |from| get_text(from)?.parse().ok();
+impl Datum for Time {
+    fn write(&self, out: &mut Vec<u8>) {
+        self.0.write(out);
+    }
+
+    fn read(from: &mut &[u8]) -> Option<Self> {
+        i64::read(from).map(Time)
+    }
+}
+
+impl Datum for Vec<u8> {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_bytes(self, out);
+    }
+
+    fn read(from: &mut &[u8]) -> Option<Self> {
+        read_bytes(from).map(<[u8]>::to_vec)
+    }
+}
+
+impl Datum for String {
+    fn write(&self, out: &mut Vec<u8>) {
+        write_bytes(self, out);
+    }
+
+    fn read(from: &mut &[u8]) -> Option<Self> {
+        read_text(from).map(str::to_owned)
+    }
 }
 
 impl<T: Datum> Datum for Option<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        i64::from(self.is_some()).put(out);
-        self.iter().for_each(|value| value.put(out));
+    fn write(&self, out: &mut Vec<u8>) {
+        write_presence(self.is_some(), out);
+        if let Some(value) = self {
+            value.write(out);
+        }
     }
 
-    fn get(from: &mut &[u8]) -> Option<Self> {
-        if get_presence(from)? { T::get(from).map(Some) } else { Some(None) }
+    fn read(from: &mut &[u8]) -> Option<Self> {
+        let is_present = read_presence(from)?;
+        let value = if is_present { Some(T::read(from)?) } else { None };
+        Some(value)
     }
 }
 
 impl<T: Datum> Datum for Vec<T> {
-    fn put(&self, out: &mut Vec<u8>) {
-        put_items(self, out, T::put);
+    fn write(&self, out: &mut Vec<u8>) {
+        write_items(self, out, T::write);
     }
 
-    fn get(from: &mut &[u8]) -> Option<Self> {
-        get_items(from, T::get)
+    fn read(from: &mut &[u8]) -> Option<Self> {
+        read_items(from, T::read)
     }
 }
 
-/// The fields in the schema's order. Those after `;` are not sent.
+/// Implements `Datum` for narrower integers, which Avro writes as it writes a `long`.
+macro_rules! integers {
+    ($($type:ty),+) => {$(
+        impl Datum for $type {
+            fn write(&self, out: &mut Vec<u8>) {
+                i64::from(*self).write(out);
+            }
+
+            fn read(from: &mut &[u8]) -> Option<Self> {
+                i64::read(from)?.try_into().ok()
+            }
+        }
+    )+};
+}
+
+integers!(i32, u32);
+
+/// Implements `Datum` for enums from `named_enum!`. Each is written as a string that holds the variant's name.
+macro_rules! named_enums {
+    ($($type:ty),+) => {$(
+        impl Datum for $type {
+            fn write(&self, out: &mut Vec<u8>) {
+                write_bytes(self.name(), out);
+            }
+
+            fn read(from: &mut &[u8]) -> Option<Self> {
+                Self::named(read_text(from)?)
+            }
+        }
+    )+};
+}
+
+named_enums!(Intent, Status, Outcome, Tri, Cause);
+
+/// Implements `Datum` for types that are written as a string, through `Display` and `FromStr`.
+macro_rules! text_values {
+    ($($type:ty),+) => {$(
+        impl Datum for $type {
+            fn write(&self, out: &mut Vec<u8>) {
+                write_bytes(self.to_string(), out);
+            }
+
+            fn read(from: &mut &[u8]) -> Option<Self> {
+                read_text(from)?.parse().ok()
+            }
+        }
+    )+};
+}
+
+text_values!(Tenant, Key, Amount);
+
+/// Implements `Datum` for structs. The fields must be listed in the order of the schema. A field after `;` is not
+/// sent, and gets its default value when the record is read.
 macro_rules! records {
     ($($type:ident { $($field:ident),+ $(; $unsent:ident)? })+) => {$(
         impl Datum for $type {
-            fn put(&self, out: &mut Vec<u8>) {
-                $(self.$field.put(out);)+
+            fn write(&self, out: &mut Vec<u8>) {
+                $(self.$field.write(out);)+
             }
 
-            fn get(from: &mut &[u8]) -> Option<Self> {
-                Some(Self { $($field: Datum::get(from)?,)+ $($unsent: Default::default())? })
+            fn read(from: &mut &[u8]) -> Option<Self> {
+                Some(Self { $($field: Datum::read(from)?,)+ $($unsent: Default::default())? })
             }
         }
     )+};
@@ -165,41 +272,58 @@ records! {
 }
 
 impl Datum for Event {
-    fn put(&self, out: &mut Vec<u8>) {
-        for column in Column::ALL {
-            let cell = self.cell(*column);
+    fn write(&self, out: &mut Vec<u8>) {
+        for &column in Column::ALL {
+            let cell = self.cell(column);
             if column.is_optional() {
-                i64::from(!matches!(cell, Cell::Null)).put(out);
+                let is_present = !matches!(cell, Cell::Null);
+                write_presence(is_present, out);
             }
-            match cell {
-                Cell::Null => {}
-                Cell::Int(number) | Cell::Time(Time(number)) => number.put(out),
-                Cell::Bool(flag) => flag.put(out),
-                Cell::Text(text) => put_bytes(text, out),
-                Cell::List(items) => put_items(&items, out, |item, out| put_bytes(item, out)),
-                Cell::Map(pairs) => put_items(&pairs, out, |(key, value), out| {
-                    [key, value].iter().for_each(|text| put_bytes(text, out))
-                }),
-            }
+            write_cell(cell, out);
         }
     }
 
-    fn get(from: &mut &[u8]) -> Option<Self> {
+    fn read(from: &mut &[u8]) -> Option<Self> {
         let mut event = Self::default();
-        for column in Column::ALL {
-            if column.is_optional() && !get_presence(from)? {
+        for &column in Column::ALL {
+            if column.is_optional() && !read_presence(from)? {
                 continue;
             }
-            let cell = match column.kind() {
-                Type::Int => Cell::Int(Datum::get(from)?),
-                Type::Bool => Cell::Bool(Datum::get(from)?),
-                Type::Time => Cell::Time(Datum::get(from)?),
-                Type::Label | Type::Text | Type::Json => Cell::Text(get_text(from)?),
-                Type::List => Cell::List(get_items(from, get_text)?),
-                Type::Map => Cell::Map(get_items(from, |from| Some((get_text(from)?, get_text(from)?)))?),
-            };
-            event.set(*column, cell).ok()?;
+            let cell = read_cell(column.kind(), from)?;
+            event.set(column, cell).ok()?;
         }
         Some(event)
     }
+}
+
+fn write_cell(cell: Cell, out: &mut Vec<u8>) {
+    match cell {
+        Cell::Null => {}
+        Cell::Int(number) => number.write(out),
+        Cell::Bool(flag) => flag.write(out),
+        Cell::Time(time) => time.write(out),
+        Cell::Text(text) => write_bytes(text, out),
+        Cell::List(items) => write_items(&items, out, |item, out| write_bytes(item, out)),
+        Cell::Map(pairs) => write_items(&pairs, out, |(key, value), out| {
+            write_bytes(key, out);
+            write_bytes(value, out);
+        }),
+    }
+}
+
+fn read_cell<'a>(kind: Type, from: &mut &'a [u8]) -> Option<Cell<'a>> {
+    match kind {
+        Type::Int => i64::read(from).map(Cell::Int),
+        Type::Bool => bool::read(from).map(Cell::Bool),
+        Type::Time => Time::read(from).map(Cell::Time),
+        Type::Label | Type::Text | Type::Json => read_text(from).map(Cell::Text),
+        Type::List => read_items(from, read_text).map(Cell::List),
+        Type::Map => read_items(from, read_map_entry).map(Cell::Map),
+    }
+}
+
+fn read_map_entry<'a>(from: &mut &'a [u8]) -> Option<(&'a str, &'a str)> {
+    let key = read_text(from)?;
+    let value = read_text(from)?;
+    Some((key, value))
 }

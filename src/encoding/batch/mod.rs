@@ -1,114 +1,52 @@
-//! A run of events as Arrow columns, read in place.
+//! Reads consecutive events from Arrow columns, in place.
+
+mod column;
+mod write;
+
+pub use write::to_arrow;
 
 use crate::domain::{
     Context, Error, Result,
-    event::{Cell, Column, Event, Row, Seq, SeqRanges, Type},
+    event::{Cell, Column, Event, Row, Seq, SeqRanges},
     time::Time,
 };
-use arrow::{
-    array::{
-        Array, ArrayRef, AsArray, BooleanArray, Int32Array, Int64Array, ListBuilder, MapBuilder, MapFieldNames,
-        RecordBatch, StringArray, StringBuilder, StringViewArray, TimestampMillisecondArray,
-    },
-    buffer::{NullBuffer, OffsetBuffer},
-    compute::cast,
-    datatypes::{
-        DataType, Field, Int32Type, Int64Type, Schema, TimeUnit, TimestampMicrosecondType, TimestampMillisecondType,
-    },
-};
-use std::sync::Arc;
+use arrow::array::{Array, RecordBatch};
+use column::ColumnData;
+use std::{iter, ops::Range, sync::Arc};
 
-/// The archive's columns for these events.
-pub fn to_arrow<R: Row>(events: &[R]) -> RecordBatch {
-    let arrays: Vec<_> = Column::ALL.iter().map(|column| array(events, *column)).collect();
-    let field = |(column, array): (&Column, &ArrayRef)| {
-        Field::new(column.name(), array.data_type().clone(), column.is_optional())
-    };
-    let schema = Schema::new(Column::ALL.iter().zip(&arrays).map(field).collect::<Vec<_>>());
-    RecordBatch::try_new(Arc::new(schema), arrays).expect("whole events fill every required column")
-}
+/// A `Memo` pays off when a column has more than this many rows for each distinct value.
+const ROWS_PER_MEMO_ENTRY: usize = 8;
 
-fn array<R: Row>(events: &[R], column: Column) -> ArrayRef {
-    let (rows, cells) = (events.iter(), events.iter().map(|event| event.cell(column)));
-    match column.kind() {
-        Type::Int => Arc::new(rows.map(|event| event.int(column)).collect::<Int64Array>()),
-        Type::Bool => Arc::new(
-            cells.map(|cell| if let Cell::Bool(flag) = cell { Some(flag) } else { None }).collect::<BooleanArray>(),
-        ),
-        Type::Time => Arc::new(
-            rows.map(|event| Some(event.time(column)?.0)).collect::<TimestampMillisecondArray>().with_timezone("UTC"),
-        ),
-        Type::Label | Type::Text | Type::Json => {
-            Arc::new(rows.map(|event| event.text(column)).collect::<StringArray>())
-        }
-        Type::List => {
-            let mut lists =
-                ListBuilder::new(StringBuilder::new()).with_field(Field::new("element", DataType::Utf8, true));
-            lists.extend(
-                cells.map(|cell| if let Cell::List(items) = cell { Some(items.into_iter().map(Some)) } else { None }),
-            );
-            Arc::new(lists.finish())
-        }
-        Type::Map => {
-            let names = MapFieldNames { entry: "key_value".into(), key: "key".into(), value: "value".into() };
-            let mut maps = MapBuilder::new(Some(names), StringBuilder::new(), StringBuilder::new());
-            for cell in cells {
-                let pairs = if let Cell::Map(pairs) = &cell { &pairs[..] } else { &[] };
-                for (key, value) in pairs {
-                    maps.keys().append_value(key);
-                    maps.values().append_value(value);
-                }
-                maps.append(cell != Cell::Null).expect("keys and values are added in pairs");
-            }
-            Arc::new(maps.finish())
-        }
-    }
-}
-
-#[derive(Clone)]
-enum Values {
-    /// Not read, or null throughout.
-    None,
-    Int(Int64Array),
-    Time(Int64Array),
-    Bool(BooleanArray),
-    Dictionary(Int32Array, StringArray),
-    View(StringViewArray),
-    Plain(StringArray),
-    /// Offsets, which rows are there, the items or keys, and a map's values.
-    Nested(OffsetBuffer<i32>, Option<NullBuffer>, StringArray, Option<StringArray>),
-}
-
-/// Consecutive events of one chain. Columns that were not read are null.
+/// Consecutive events of one chain. A column that was not read is null in every row.
 #[derive(Clone)]
 pub struct Batch {
-    columns: Vec<Values>,
-    rows: std::ops::Range<usize>,
-    /// Events whose inputs are erased, though their bytes may still be there.
-    hidden: Option<Arc<SeqRanges>>,
+    /// One entry for each of `Column::ALL`.
+    columns: Vec<ColumnData>,
+    /// The part of the columns that this batch covers.
+    rows: Range<usize>,
+    /// The events whose inputs are erased. Their inputs read as null, even if the columns still hold them.
+    erased: Option<Arc<SeqRanges>>,
 }
 
 impl Batch {
     pub fn new(record: &RecordBatch) -> Result<Self> {
-        let read = |column: &Column| match record.column_by_name(column.name()) {
-            Some(array) if array.null_count() < array.len() => values(array, column.kind()).ok_or_else(|| {
-                Error::damaged(format!("the column `{column}` has the wrong type, {}", array.data_type()))
-            }),
-            _ => Ok(Values::None),
-        };
-        Ok(Self {
-            columns: Column::ALL.iter().map(read).collect::<Result<_>>()?,
-            rows: 0..record.num_rows(),
-            hidden: None,
-        })
+        let columns = Column::ALL.iter().map(|&column| read_column(record, column)).collect::<Result<_>>()?;
+        Ok(Self { columns, rows: 0..record.num_rows(), erased: None })
     }
 
     pub fn of_events(events: &[Event]) -> Result<Self> {
         Self::new(&to_arrow(events)).or_failed("cannot lay events out in columns")
     }
 
+    /// The same batch, in which the inputs of the `erased` events read as null.
     pub fn hiding(self, erased: &Arc<SeqRanges>) -> Self {
-        Self { hidden: (!erased.0.is_empty()).then(|| erased.clone()), ..self }
+        let erased = if erased.0.is_empty() { None } else { Some(erased.clone()) };
+        Self { erased, ..self }
+    }
+
+    #[inline(always)]
+    fn data(&self, column: Column) -> &ColumnData {
+        &self.columns[column as usize]
     }
 
     pub fn len(&self) -> usize {
@@ -119,20 +57,24 @@ impl Batch {
         self.rows.is_empty()
     }
 
-    /// False if the column is null throughout.
+    /// Whether the column may hold a value. If this is false, the column is null in every row.
     pub fn has(&self, column: Column) -> bool {
-        !matches!(self.columns[column as usize], Values::None)
+        !matches!(self.data(column), ColumnData::Absent)
     }
 
-    /// Whether a `memo` of the column would mostly be reused.
+    /// Whether the column has so few distinct values that a `memo` of it would mostly reuse its results.
     pub fn has_few(&self, column: Column) -> bool {
-        matches!(&self.columns[column as usize], Values::Dictionary(_, values) if values.len() * 8 < self.len())
+        match self.data(column) {
+            ColumnData::Dictionary { values, .. } => values.len() * ROWS_PER_MEMO_ENTRY < self.len(),
+            _ => false,
+        }
     }
 
-    /// Drops `skip` rows, then keeps at most `keep`.
+    /// Drops the first `skip` rows, and then keeps at most `keep`.
     pub fn narrow(&mut self, skip: usize, keep: usize) {
-        self.rows.start = (self.rows.start + skip).min(self.rows.end);
-        self.rows.end = self.rows.end.min(self.rows.start.saturating_add(keep));
+        let start = self.rows.end.min(self.rows.start + skip);
+        let end = self.rows.end.min(start.saturating_add(keep));
+        self.rows = start..end;
     }
 
     pub fn row(&self, index: usize) -> BatchRow<'_> {
@@ -145,163 +87,166 @@ impl Batch {
 
     /// How many rows at the start are numbered `first`, `first + 1` and so on.
     pub fn numbered_from(&self, first: Seq) -> usize {
-        match &self.columns[Column::Seq as usize] {
-            Values::Int(seqs) if seqs.null_count() == 0 => {
-                seqs.values()[self.rows.clone()].iter().zip(first..).take_while(|(seq, wanted)| *seq == wanted).count()
-            }
-            _ => self.rows().zip(first..).take_while(|(row, seq)| row.seq() == *seq).count(),
+        if let ColumnData::Int(column) = self.data(Column::Seq)
+            && column.null_count() == 0
+        {
+            let seqs = &column.values()[self.rows.clone()];
+            return seqs.iter().zip(first..).take_while(|(seq, expected)| *seq == expected).count();
         }
+        self.rows().zip(first..).take_while(|(row, expected)| row.seq() == *expected).count()
     }
 
-    /// Clears the flag of each row whose text fails the test, which runs once for each distinct value that is reached.
+    /// Clears the flag of each row whose text in `column` fails the test.
+    ///
+    /// A row whose flag is already clear is not tested. On a dictionary column, no value is tested twice.
     pub fn sift(&self, flags: &mut [bool], column: Column, mut test: impl FnMut(Option<&str>) -> bool) {
-        let Values::Dictionary(keys, values) = &self.columns[column as usize] else {
-            return flags.iter_mut().zip(self.rows()).for_each(|(flag, row)| *flag = *flag && test(row.text(column)));
+        let ColumnData::Dictionary { keys, values } = self.data(column) else {
+            for (flag, row) in flags.iter_mut().zip(self.rows()) {
+                *flag = *flag && test(row.text(column));
+            }
+            return;
         };
-        let (mut known, mut null) = (vec![None; values.len()], None);
-        for ((flag, key), index) in flags.iter_mut().zip(&keys.values()[self.rows.clone()]).zip(self.rows.clone()) {
-            *flag = *flag
-                && match keys.is_valid(index) {
-                    true => *known[*key as usize].get_or_insert_with(|| test(Some(values.value(*key as usize)))),
-                    false => *null.get_or_insert_with(|| test(None)),
-                };
+        let mut result_by_key = vec![None; values.len()];
+        let mut result_for_null = None;
+        let row_keys = keys.values()[self.rows.clone()].iter().zip(self.rows.clone());
+        for (flag, (&key, index)) in flags.iter_mut().zip(row_keys) {
+            if !*flag {
+                continue;
+            }
+            let key = key as usize;
+            *flag = if keys.is_valid(index) {
+                *result_by_key[key].get_or_insert_with(|| test(Some(values.value(key))))
+            } else {
+                *result_for_null.get_or_insert_with(|| test(None))
+            };
         }
     }
 
-    /// Each row's `at` in milliseconds, if all have one.
+    /// Each row's `at` in milliseconds, if every row has one.
     pub fn times(&self) -> Option<&[i64]> {
-        let Values::Time(times) = &self.columns[Column::At as usize] else { return None };
-        (times.null_count() == 0).then(|| &times.values()[self.rows.clone()])
+        match self.data(Column::At) {
+            ColumnData::Time(times) if times.null_count() == 0 => Some(&times.values()[self.rows.clone()]),
+            _ => None,
+        }
     }
 
-    /// A function of a text column that is worked out once for each distinct value, where the file lists them.
+    /// Wraps a function of a text column. On a dictionary column, it is computed once for each distinct value.
     pub fn memo<T, F: FnMut(Option<&str>) -> T>(&self, column: Column, compute: F) -> Memo<T, F> {
-        let distinct =
-            if let Values::Dictionary(_, values) = &self.columns[column as usize] { values.len() } else { 0 };
-        Memo { column, compute, known: (0..=distinct).map(|_| None).collect() }
+        let distinct_values = match self.data(column) {
+            ColumnData::Dictionary { values, .. } => values.len(),
+            _ => 0,
+        };
+        let results = iter::repeat_with(|| None).take(distinct_values + 1).collect();
+        Memo { column, compute, results }
     }
 }
 
-fn values(array: &ArrayRef, kind: Type) -> Option<Values> {
-    let strings = |array: &ArrayRef| array.as_string_opt::<i32>().filter(|items| items.null_count() == 0).cloned();
-    Some(match (kind, array.data_type()) {
-        (Type::Int, number) if number.is_integer() => {
-            Values::Int(cast(array, &DataType::Int64).ok()?.as_primitive::<Int64Type>().clone())
-        }
-        (Type::Bool, _) => Values::Bool(array.as_boolean_opt()?.clone()),
-        // Other tools rewrite times in microseconds. One that is no whole millisecond was changed.
-        (Type::Time, DataType::Timestamp(TimeUnit::Microsecond, _)) => Values::Time(
-            array
-                .as_primitive::<TimestampMicrosecondType>()
-                .unary(|micros| if micros % 1000 == 0 { micros / 1000 } else { -1 }),
-        ),
-        (Type::Time, _) => Values::Time(array.as_primitive_opt::<TimestampMillisecondType>()?.reinterpret_cast()),
-        (Type::List, _) => {
-            let lists = array.as_list_opt::<i32>()?;
-            Values::Nested(lists.offsets().clone(), lists.nulls().cloned(), strings(lists.values())?, None)
-        }
-        (Type::Map, _) => {
-            let maps = array.as_map_opt()?;
-            Values::Nested(
-                maps.offsets().clone(),
-                maps.nulls().cloned(),
-                strings(maps.keys())?,
-                Some(strings(maps.values())?),
-            )
-        }
-        (Type::Int, _) => return None,
-        (_, DataType::Dictionary(..)) => {
-            let dictionary = array.as_dictionary_opt::<Int32Type>()?;
-            Values::Dictionary(dictionary.keys().clone(), dictionary.values().as_string_opt()?.clone())
-        }
-        (_, DataType::Utf8View) => Values::View(array.as_string_view().clone()),
-        _ => Values::Plain(array.as_string_opt()?.clone()),
-    })
+fn read_column(record: &RecordBatch, column: Column) -> Result<ColumnData> {
+    let Some(array) = record.column_by_name(column.name()) else {
+        return Ok(ColumnData::Absent);
+    };
+    if array.null_count() >= array.len() {
+        return Ok(ColumnData::Absent);
+    }
+    ColumnData::from_array(array, column.kind())
+        .ok_or_else(|| Error::damaged(format!("the column `{column}` has the wrong type, {}", array.data_type())))
 }
 
+/// A function of one text column, with its results so far. Use it only on rows of the batch that made it.
 pub struct Memo<T, F> {
     column: Column,
     compute: F,
-    /// By dictionary key. The last place is for null, or for each value in turn of a column that has no dictionary.
-    known: Vec<Option<T>>,
+    /// The result for each dictionary key, followed by the result for null. A column that has no dictionary has just
+    /// one entry, which holds the latest result.
+    results: Vec<Option<T>>,
 }
 
 impl<T, F: FnMut(Option<&str>) -> T> Memo<T, F> {
     #[inline(always)]
     pub fn get(&mut self, row: &BatchRow) -> &T {
         let mut compute = || (self.compute)(row.text(self.column));
-        match &row.batch.columns[self.column as usize] {
-            Values::Dictionary(keys, values) => {
-                let key = if keys.is_valid(row.index) { keys.value(row.index) as usize } else { values.len() };
-                self.known[key].get_or_insert_with(compute)
+        match row.batch.data(self.column) {
+            ColumnData::Dictionary { keys, values } => {
+                let entry = if keys.is_valid(row.index) { keys.value(row.index) as usize } else { values.len() };
+                self.results[entry].get_or_insert_with(compute)
             }
-            Values::None => self.known[0].get_or_insert_with(compute),
+            ColumnData::Absent => self.results[0].get_or_insert_with(compute),
             _ => {
-                let last = self.known.len() - 1;
-                self.known[last].insert(compute())
+                let last = self.results.len() - 1;
+                self.results[last].insert(compute())
             }
         }
     }
 }
 
+/// One event of a batch.
 #[derive(Clone, Copy)]
 pub struct BatchRow<'a> {
     batch: &'a Batch,
+    /// The row's index in the columns, which may start before the batch does.
     index: usize,
 }
 
+impl BatchRow<'_> {
+    #[inline(always)]
+    fn is_erased(&self, column: Column) -> bool {
+        let Some(erased) = &self.batch.erased else { return false };
+        matches!(column, Column::Args | Column::Context | Column::ModelOutput) && erased.contains(self.seq())
+    }
+}
+
+// The methods after `cell` override the trait's defaults for speed: they read a column without building a `Cell`.
 impl Row for BatchRow<'_> {
     #[inline]
     fn cell(&self, column: Column) -> Cell<'_> {
         let index = self.index;
-        match &self.batch.columns[column as usize] {
-            Values::None => Cell::Null,
-            Values::Int(numbers) if numbers.is_valid(index) => Cell::Int(numbers.value(index)),
-            Values::Time(times) if times.is_valid(index) => Cell::Time(Time(times.value(index))),
-            Values::Bool(flags) if flags.is_valid(index) => Cell::Bool(flags.value(index)),
-            Values::Nested(offsets, present, items, values)
-                if present.as_ref().is_none_or(|present| present.is_valid(index)) =>
-            {
-                let range = offsets[index] as usize..offsets[index + 1] as usize;
-                match values {
-                    Some(values) => Cell::Map(range.map(|at| (items.value(at), values.value(at))).collect()),
-                    None => Cell::List(range.map(|at| items.value(at)).collect()),
-                }
-            }
+        match self.batch.data(column) {
+            ColumnData::Absent => Cell::Null,
+            ColumnData::Int(numbers) if numbers.is_valid(index) => Cell::Int(numbers.value(index)),
+            ColumnData::Time(times) if times.is_valid(index) => Cell::Time(Time(times.value(index))),
+            ColumnData::Bool(flags) if flags.is_valid(index) => Cell::Bool(flags.value(index)),
+            ColumnData::Nested(nested) => nested.cell(index),
             _ => self.text(column).map_or(Cell::Null, Cell::Text),
         }
     }
 
     #[inline(always)]
     fn text(&self, column: Column) -> Option<&str> {
-        if let (Some(hidden), Column::Args | Column::Context | Column::ModelOutput) = (&self.batch.hidden, column)
-            && hidden.contains(self.seq())
-        {
+        if self.is_erased(column) {
             return None;
         }
         let index = self.index;
-        match &self.batch.columns[column as usize] {
-            Values::Dictionary(keys, values) => keys.is_valid(index).then(|| values.value(keys.value(index) as usize)),
-            Values::View(texts) => texts.is_valid(index).then(|| texts.value(index)),
-            Values::Plain(texts) => texts.is_valid(index).then(|| texts.value(index)),
+        match self.batch.data(column) {
+            ColumnData::Dictionary { keys, values } if keys.is_valid(index) => {
+                Some(values.value(keys.value(index) as usize))
+            }
+            ColumnData::View(texts) if texts.is_valid(index) => Some(texts.value(index)),
+            ColumnData::Plain(texts) if texts.is_valid(index) => Some(texts.value(index)),
             _ => None,
         }
     }
 
     #[inline]
     fn int(&self, column: Column) -> Option<i64> {
-        let Values::Int(numbers) = &self.batch.columns[column as usize] else { return None };
-        numbers.is_valid(self.index).then(|| numbers.value(self.index))
+        match self.batch.data(column) {
+            ColumnData::Int(numbers) if numbers.is_valid(self.index) => Some(numbers.value(self.index)),
+            _ => None,
+        }
     }
 
     #[inline]
     fn time(&self, column: Column) -> Option<Time> {
-        let Values::Time(times) = &self.batch.columns[column as usize] else { return None };
-        times.is_valid(self.index).then(|| Time(times.value(self.index)))
+        match self.batch.data(column) {
+            ColumnData::Time(times) if times.is_valid(self.index) => Some(Time(times.value(self.index))),
+            _ => None,
+        }
     }
 
     #[inline]
     fn enforced(&self) -> bool {
-        !matches!(&self.batch.columns[Column::Enforced as usize], Values::Bool(flags) if flags.is_valid(self.index) && !flags.value(self.index))
+        match self.batch.data(Column::Enforced) {
+            ColumnData::Bool(flags) if flags.is_valid(self.index) => flags.value(self.index),
+            _ => true,
+        }
     }
 }

@@ -1,0 +1,7 @@
+//! Events as JSON: the line that is exported, and the canonical form that is hashed.
+
+mod read;
+mod write;
+
+pub use read::{parse, parse_stored};
+pub use write::{canonical_writer, line, raw, write_canonical, write_cell};

@@ -1,0 +1,174 @@
+//! Writes an event as JSON. A change to the canonical form changes every hash, so it needs a new format version.
+
+use crate::domain::{
+    event::{Cell, Column, Row, Type},
+    json::{self, Json},
+    time::Time,
+};
+use crate::encoding::batch::{Batch, BatchRow, Memo};
+use serde_json::value::{RawValue, to_raw_value};
+use std::{fmt::Write, sync::LazyLock};
+
+/// Enough for the exported line of most events.
+const LINE_CAPACITY: usize = 2048;
+
+/// The columns that the canonical form leaves out. The inputs are covered through their hashes, so that they can be
+/// erased, and `prev_hash` is appended to the canonical form.
+const NOT_CANONICAL: [Column; 5] = [Column::Hash, Column::PrevHash, Column::Args, Column::Context, Column::ModelOutput];
+
+/// The fields of the canonical form, in RFC 8785's order.
+static CANONICAL_FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
+    let mut columns: Vec<_> = Column::ALL.iter().copied().filter(|column| !NOT_CANONICAL.contains(column)).collect();
+    columns.sort_by_key(|column| column.name());
+    columns.into_iter().map(Field::new).collect()
+});
+
+/// The fields of an exported line, in the order in which they are written.
+static EXPORTED_FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| Column::ALL.iter().copied().map(Field::new).collect());
+
+/// A column with its JSON key, which is formatted once for all events.
+struct Field {
+    column: Column,
+    /// The name in quotes, followed by a colon.
+    key: String,
+}
+
+impl Field {
+    fn new(column: Column) -> Self {
+        Self { column, key: format!("\"{column}\":") }
+    }
+}
+
+/// Writes the form of an event that is hashed.
+pub fn write_canonical(event: &impl Row, out: &mut String) {
+    write_fields(event, &CANONICAL_FIELDS, out);
+}
+
+/// The whole event on one line, with its inputs exactly as they are stored.
+pub fn line(event: &impl Row) -> String {
+    let mut out = String::with_capacity(LINE_CAPACITY);
+    write_fields(event, &EXPORTED_FIELDS, &mut out);
+    out
+}
+
+/// The event's exported line, as a value that serde embeds unchanged in other JSON.
+pub fn raw(event: &impl Row) -> Box<RawValue> {
+    let line = line(event);
+    match RawValue::from_string(line.clone()) {
+        Ok(json) => json,
+        // A damaged input makes the line invalid JSON. It is better to show the line as a string than to hide it.
+        Err(_) => to_raw_value(&line).expect("text is valid JSON"),
+    }
+}
+
+/// Writes an object of those of the fields that are not null.
+fn write_fields(event: &impl Row, fields: &[Field], out: &mut String) {
+    let mut separator = '{';
+    for field in fields {
+        let cell = event.cell(field.column);
+        if matches!(cell, Cell::Null) {
+            continue;
+        }
+        out.push(separator);
+        out.push_str(&field.key);
+        write_cell(field.column, cell, out);
+        separator = ',';
+    }
+    out.push('}');
+}
+
+/// A faster `write_canonical` for the rows of one batch. It skips the columns that are null in every row, and formats
+/// each value of a column with few distinct values only once.
+pub fn canonical_writer(batch: &Batch) -> impl FnMut(&BatchRow, &mut String) {
+    let mut writers = Vec::new();
+    for field in CANONICAL_FIELDS.iter() {
+        if !batch.has(field.column) {
+            continue;
+        }
+        let mut memo = None;
+        if batch.has_few(field.column) {
+            memo = Some(batch.memo(field.column, move |text| text_member(field, text)));
+        }
+        writers.push(MemberWriter { field, memo });
+    }
+    move |row, out| {
+        let start = out.len();
+        for writer in &mut writers {
+            writer.write(row, out);
+        }
+        // Every member starts with a comma, and the opening brace takes the place of the first.
+        let first_comma = start..out.len().min(start + 1);
+        out.replace_range(first_comma, "{");
+        out.push('}');
+    }
+}
+
+/// Writes one field of the rows of a batch.
+struct MemberWriter<F> {
+    field: &'static Field,
+    /// The formatted member for each value, if the column has few distinct values.
+    memo: Option<Memo<String, F>>,
+}
+
+impl<F: FnMut(Option<&str>) -> String> MemberWriter<F> {
+    /// Writes `,"key":value`, or nothing if the value is null.
+    #[inline]
+    fn write(&mut self, row: &BatchRow, out: &mut String) {
+        if let Some(memo) = &mut self.memo {
+            out.push_str(memo.get(row));
+            return;
+        }
+        let cell = row.cell(self.field.column);
+        if !matches!(cell, Cell::Null) {
+            out.push(',');
+            out.push_str(&self.field.key);
+            write_cell(self.field.column, cell, out);
+        }
+    }
+}
+
+/// Formats `,"key":"text"`, or nothing if there is no text.
+fn text_member(field: &Field, text: Option<&str>) -> String {
+    let mut out = String::new();
+    if let Some(text) = text {
+        out.push(',');
+        out.push_str(&field.key);
+        json::write_text(&mut out, text);
+    }
+    out
+}
+
+/// Writes the value of one field as JSON.
+pub fn write_cell(column: Column, cell: Cell, out: &mut String) {
+    match cell {
+        Cell::Null => out.push_str("null"),
+        Cell::Int(number) => write_int(number, out),
+        Cell::Bool(flag) => out.push_str(if flag { "true" } else { "false" }),
+        Cell::Time(time) => write_time(time, out),
+        // Tampered text that holds more than one value could pose as several fields. It is written as a string
+        // instead, which makes the event fail its hash.
+        Cell::Text(text) if column.kind() == Type::Json && Json(text).is_whole() => out.push_str(text),
+        Cell::Text(text) => json::write_text(out, text),
+        Cell::List(items) => json::write_list(out, items, |item, out| json::write_text(out, item)),
+        Cell::Map(mut pairs) => {
+            pairs.sort_by(|(left, _), (right, _)| json::compare_keys(left, right));
+            json::write_object(out, pairs, |value, out| json::write_text(out, value));
+        }
+    }
+}
+
+fn write_int(number: i64, out: &mut String) {
+    // Most integers in an event have one digit, and pushing it is faster than formatting it.
+    if (0..10).contains(&number) {
+        out.push(char::from(b'0' + number as u8));
+    } else {
+        write!(out, "{number}").expect("writing to a string cannot fail");
+    }
+}
+
+fn write_time(time: Time, out: &mut String) {
+    let ascii = time.spelt();
+    out.push('"');
+    out.push_str(str::from_utf8(&ascii).unwrap_or_default());
+    out.push('"');
+}
