@@ -91,7 +91,7 @@ impl Archive {
         let file = &files[index];
         let may_cover = |other: &EventFile| other.day == file.day && file.first - other.first < FILE_EVENTS_MAX;
         let start = files[..index].iter().rposition(|other| !may_cover(other)).map_or(0, |before| before + 1);
-        let workers = if self.store.identity().is_empty() { 1 } else { FOOTERS_AT_ONCE };
+        let workers = if self.store.is_remote() { FOOTERS_AT_ONCE } else { 1 };
         let mut found = start;
         in_order(
             &files[start..index],

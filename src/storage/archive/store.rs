@@ -99,6 +99,11 @@ impl Store {
         }
     }
 
+    /// Whether each request crosses a network, so that it pays to send several at once.
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.backend, StoreBackend::Bucket(_))
+    }
+
     /// Tells buckets apart. All folders count as one, since a folder may be moved or spelt in many ways.
     pub fn identity(&self) -> &str {
         if let StoreBackend::Bucket(_) = self.backend { &self.url } else { "" }

@@ -108,7 +108,7 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
                 fault.filter(|_| go_on).map_or(Ok(go_on), Err)
             };
             // Further workers fetch from a bucket while the others decode.
-            let workers = cores() + if self.trail.archive.store.identity().is_empty() { 0 } else { FETCHING_AHEAD };
+            let workers = cores() + if self.trail.archive.store.is_remote() { FETCHING_AHEAD } else { 0 };
             if !in_order(&units, workers, |unit| self.work(unit), take)? {
                 return Ok(false);
             }
