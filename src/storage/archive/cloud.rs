@@ -8,13 +8,21 @@ use object_store::{
 };
 use std::time::Duration;
 
+const RETRIES_MAX: usize = 4;
+/// A request is not tried again once this long has passed since its first try.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A variable with one of these in its name gives S3 credentials, or says that none are needed.
+const S3_CREDENTIAL_NAME_PARTS: [&str; 4] = ["access_key", "token_file", "container_", "skip_signature"];
+
 /// `settings` are variables such as AWS_REGION. The error says why the URL cannot be used.
 pub(super) fn connect(scheme: &str, url: &str, settings: &[(String, String)]) -> Result<Box<dyn ObjectStore>, String> {
     let retry =
-        RetryConfig { backoff: BackoffConfig::default(), max_retries: 4, retry_timeout: Duration::from_secs(60) };
-    let options =
-        ClientOptions::new().with_timeout(Duration::from_secs(120)).with_connect_timeout(Duration::from_secs(5));
-    // The three builders have the same methods but share no trait.
+        RetryConfig { backoff: BackoffConfig::default(), max_retries: RETRIES_MAX, retry_timeout: RETRY_TIMEOUT };
+    let options = ClientOptions::new().with_timeout(REQUEST_TIMEOUT).with_connect_timeout(CONNECT_TIMEOUT);
+    // This is a macro because the three builders have the same methods but share no trait.
     macro_rules! configured {
         ($builder:ty, $prefix:literal) => {{
             let mut builder = <$builder>::new().with_url(url).with_retry(retry).with_client_options(options);
@@ -28,9 +36,8 @@ pub(super) fn connect(scheme: &str, url: &str, settings: &[(String, String)]) ->
     }
     match scheme {
         "s3" | "s3a" => {
-            let set_variables = starting_with(settings, "AWS_").filter(|(_, value)| !value.is_empty());
-            let names: Vec<String> = set_variables.map(|(name, _)| name).collect();
-            let builder = complete_s3_settings(configured!(AmazonS3Builder, "AWS_"), &names)?;
+            let builder = configured!(AmazonS3Builder, "AWS_");
+            let builder = complete_s3_settings(builder, settings)?;
             boxed(builder.build())
         }
         "gs" => boxed(configured!(GoogleCloudStorageBuilder, "GOOGLE_").build()),
@@ -52,29 +59,39 @@ fn boxed(built: object_store::Result<impl ObjectStore>) -> Result<Box<dyn Object
     }
 }
 
-/// Checks the S3 settings, whose variables are `names` in lower case, and adds the defaults that follow from them.
-fn complete_s3_settings(mut builder: AmazonS3Builder, names: &[String]) -> Result<AmazonS3Builder, &'static str> {
-    let endpoint = [AmazonS3ConfigKey::S3Endpoint, AmazonS3ConfigKey::Endpoint]
-        .iter()
-        .find_map(|key| builder.get_config_value(key))
+/// Checks the S3 settings, and adds the defaults that follow from them.
+fn complete_s3_settings(
+    mut builder: AmazonS3Builder,
+    settings: &[(String, String)],
+) -> Result<AmazonS3Builder, &'static str> {
+    let endpoint = builder
+        .get_config_value(&AmazonS3ConfigKey::S3Endpoint)
+        .or_else(|| builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
         .unwrap_or_default();
-    // With no keys the client asks the cloud's metadata service for the machine's own role.
-    let gives_keys = |name: &String| {
-        ["access_key", "token_file", "container_", "skip_signature"].iter().any(|part| name.contains(part))
-    };
-    if !names.iter().any(gives_keys) {
-        if names.iter().any(|name| name == "aws_profile") {
-            return Err(
-                "AWS_PROFILE is set, but profiles are not read; run `eval \"$(aws configure export-credentials --format env)\"` to set AWS_ACCESS_KEY_ID and the rest, or unset it to use the machine's role",
-            );
-        }
-        if !endpoint.is_empty() && !endpoint.contains(".amazonaws.com") {
-            return Err("an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-        }
-    }
+    check_s3_credentials(settings, &endpoint)?;
     // A bucket with Object Lock refuses a put that has no checksum.
     if builder.get_config_value(&AmazonS3ConfigKey::Checksum).is_none() {
         builder = builder.with_checksum_algorithm(Checksum::SHA256);
     }
     Ok(builder.with_allow_http(endpoint.starts_with("http://")))
+}
+
+/// With no credentials, the client asks the cloud's metadata service for the machine's own role. This fails where the
+/// settings show that the user meant something else.
+fn check_s3_credentials(settings: &[(String, String)], endpoint: &str) -> Result<(), &'static str> {
+    let set_variables = starting_with(settings, "AWS_").filter(|(_, value)| !value.is_empty());
+    let names: Vec<String> = set_variables.map(|(name, _)| name).collect();
+    let gives_credentials = |name: &String| S3_CREDENTIAL_NAME_PARTS.iter().any(|part| name.contains(part));
+    if names.iter().any(gives_credentials) {
+        return Ok(());
+    }
+    if names.iter().any(|name| name == "aws_profile") {
+        return Err(
+            "AWS_PROFILE is set, but profiles are not read; run `eval \"$(aws configure export-credentials --format env)\"` to set AWS_ACCESS_KEY_ID and the rest, or unset it to use the machine's role",
+        );
+    }
+    if !endpoint.is_empty() && !endpoint.contains(".amazonaws.com") {
+        return Err("an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
+    }
+    Ok(())
 }

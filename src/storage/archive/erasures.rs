@@ -1,53 +1,76 @@
 //! The list of a chain's erased events, `events/chain=<tenant>/_erased.json`.
 //!
-//! The chain's `payload.erased` events are the record. This list repeats them where every reader and every rewrite finds
-//! them without a scan, so that a file which comes back with its inputs shows none of them.
+//! The chain's `payload.erased` events are the record of what was erased. This list repeats them where every reader and
+//! every rewrite can find them without a scan. If an old file comes back with its inputs, readers still hide those.
 
-use super::{Archive, EventFile, Object, OpenFile, TRIES_MAX};
+use super::{
+    event_file::{EventFile, chain_folder},
+    file::OpenFile,
+    layout::{Archive, TRIES_MAX},
+    object::Object,
+};
 use crate::domain::{
     Context, Error, Result, Tenant,
     event::{INPUTS, Row, Seq, SeqRanges},
 };
 use std::sync::Arc;
 
-pub(super) fn name(tenant: &Tenant) -> String {
-    format!("events/chain={tenant}/_erased.json")
+fn list_name(tenant: &Tenant) -> String {
+    format!("{}/_erased.json", chain_folder(tenant))
 }
 
 impl Archive {
+    /// The events that a chain's list names.
     pub(crate) fn erased(&self, tenant: &Tenant) -> Result<Arc<SeqRanges>> {
-        self.read_erased(self.store.head(&name(tenant))?.as_ref())
+        let list = self.store.head(&list_name(tenant))?;
+        self.cached_erased(list.as_ref())
     }
 
-    /// The list as `object` had it, or a later one. It only ever grows.
-    pub(super) fn read_erased(&self, object: Option<&Object>) -> Result<Arc<SeqRanges>> {
-        let Some(object) = object else { return Ok(Arc::default()) };
-        self.store.cache.erasures.get_or_read(object, || {
-            let bytes = self.store.get(&object.name)?.unwrap_or_else(|| "[]".into());
-            let stored: SeqRanges = serde_json::from_slice(&bytes).map_err(|error| {
-                Error::damaged(format!(
-                    "{}/{} is unreadable: {error}; delete it, and run `precedent archive` to make it again",
-                    self.store.url, object.name
-                ))
-            })?;
-            let mut sorted = SeqRanges::default();
-            sorted.join(&stored);
-            Ok(Arc::new(sorted))
-        })
+    /// A chain's files and its erased events, from one listing.
+    pub(crate) fn files_and_erased(&self, tenant: &Tenant) -> Result<(Vec<EventFile>, Arc<SeqRanges>)> {
+        let objects = self.store.list(&chain_folder(tenant))?;
+        let name = list_name(tenant);
+        let list = objects.iter().find(|object| object.name == name);
+        let erased = self.cached_erased(list)?;
+        Ok((EventFile::among(objects), erased))
     }
 
+    /// The content of this version of the list, or of a later one. A later one serves too, since the list only grows.
+    fn cached_erased(&self, list: Option<&Object>) -> Result<Arc<SeqRanges>> {
+        match list {
+            Some(list) => self.store.cache.erasures.get_or_read(list, || self.read_erased(&list.name)),
+            None => Ok(Arc::default()),
+        }
+    }
+
+    fn read_erased(&self, name: &str) -> Result<Arc<SeqRanges>> {
+        let Some(bytes) = self.store.get(name)? else { return Ok(Arc::default()) };
+        let stored: SeqRanges = serde_json::from_slice(&bytes).map_err(|error| {
+            Error::damaged(format!(
+                "{} is unreadable: {error}; delete it, and run `precedent archive` to make it again",
+                self.store.url_of(name)
+            ))
+        })?;
+        // Look-ups need the ranges sorted and merged, which `join` does.
+        let mut sorted = SeqRanges::default();
+        sorted.join(&stored);
+        Ok(Arc::new(sorted))
+    }
+
+    /// Adds events to a chain's list. The write is conditional, so that no other writer's addition is lost.
     pub(crate) fn add_erased(&self, tenant: &Tenant, more: &SeqRanges) -> Result<()> {
+        let name = list_name(tenant);
         for _ in 0..TRIES_MAX {
-            let object = self.store.head(&name(tenant))?;
-            let mut runs = SeqRanges::clone(&*self.read_erased(object.as_ref())?);
-            if more.first_outside(&runs).is_none() {
+            let list = self.store.head(&name)?;
+            let mut erased = Arc::unwrap_or_clone(self.cached_erased(list.as_ref())?);
+            if more.first_outside(&erased).is_none() {
                 return Ok(());
             }
-            runs.join(more);
-            let bytes = serde_json::to_vec(&runs).or_failed("cannot write the list of erased events")?;
-            let is_written = match &object {
-                Some(object) => self.store.replace(object, bytes)?,
-                None => self.store.create(&name(tenant), bytes)?,
+            erased.join(more);
+            let bytes = serde_json::to_vec(&erased).or_failed("cannot write the list of erased events")?;
+            let is_written = match &list {
+                Some(list) => self.store.replace(list, bytes)?,
+                None => self.store.create(&name, bytes)?,
             };
             if is_written {
                 return Ok(());
@@ -56,29 +79,39 @@ impl Archive {
         Err(Error::failed(format!("another writer keeps changing the archive of {tenant}; try again")))
     }
 
-    /// The files that may hold one of the events. Files of one day may overlap, but those of different days do not.
+    /// The files that may hold one of `events`, as far as their names tell.
     pub(crate) fn files_within<'a>(files: &'a [EventFile], events: &SeqRanges) -> Vec<&'a EventFile> {
         let mut found = Vec::new();
         let mut days = files.chunk_by(|a, b| a.day == b.day).peekable();
-        while let Some(day) = days.next() {
-            let end = days.peek().map_or(Seq::MAX, |next| next[0].first - 1);
-            found.extend(day.iter().filter(|file| events.overlaps(file.first, end.max(file.first))));
+        while let Some(files_of_day) = days.next() {
+            // Files of one day may overlap, but files of different days do not. So a file may reach to its day's end.
+            let last_of_day = match days.peek() {
+                Some(next_day) => next_day[0].first - 1,
+                None => Seq::MAX,
+            };
+            for file in files_of_day {
+                if events.overlaps(file.first, last_of_day.max(file.first)) {
+                    found.push(file);
+                }
+            }
         }
         found
     }
 }
 
 impl OpenFile {
-    /// The first of the events that has an input in this file.
+    /// The first of `events` that still has an input in this file.
     pub(crate) fn first_with_input(&self, events: &SeqRanges) -> Result<Option<Seq>> {
         let inputs = INPUTS.map(|(input, _)| input);
+        let has_input = |row: &dyn Row| inputs.iter().any(|input| row.text(*input).is_some());
         let mut first = self.file.first;
         for group in 0..self.groups() {
             let end = first + self.rows_in(group);
+            // `needed` leaves out a column that is null throughout the group.
             let columns = self.needed(group, &inputs, false);
-            if events.overlaps(first, end - 1) && inputs.iter().any(|input| columns.contains(input)) {
+            let may_have_input = inputs.iter().any(|input| columns.contains(input));
+            if may_have_input && events.overlaps(first, end - 1) {
                 let batch = self.read(group, &columns)?;
-                let has_input = |row: &dyn Row| inputs.iter().any(|input| row.text(*input).is_some());
                 if let Some(row) = batch.rows().find(|row| events.contains(row.seq()) && has_input(row)) {
                     return Ok(Some(row.seq()));
                 }
