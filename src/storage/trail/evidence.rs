@@ -1,22 +1,23 @@
-//! Checks an event before it is shown. It finds an edit of that event; only `verify` finds a rewritten chain.
+//! Checks an event before it is shown. The check finds an edit of that event; only `verify` finds a rewritten chain.
 
-use super::Trail;
+use super::chains::Trail;
 use crate::domain::{
     Error, Result, Tenant,
     event::{Row, Seq},
 };
 use crate::encoding::chain::{self, Fault, Tip};
 
-/// Takes the events of one chain in order.
+/// Checks events of one chain, which must be given to it in order.
 pub(crate) struct EvidenceChecker<'a> {
     tenant: &'a Tenant,
     /// Where the log says that the chain ends.
-    head: Option<Tip>,
-    /// The last event that was checked.
-    last: Option<Tip>,
+    log_tip: Option<Tip>,
+    last_checked: Option<Tip>,
+    /// A buffer that hashing uses again for each event.
     scratch: String,
 }
 
+/// The error for an event that fails a check.
 pub(crate) fn tampered(tenant: &Tenant, seq: Seq, fault: Fault) -> Error {
     Error::damaged(format!(
         "event #{seq} of {tenant} is not as it was recorded ({fault}), so it is not shown; run `precedent audit verify`, and restore its file from a backup"
@@ -26,25 +27,35 @@ pub(crate) fn tampered(tenant: &Tenant, seq: Seq, fault: Fault) -> Error {
 
 impl<'a> EvidenceChecker<'a> {
     pub(crate) fn new(trail: &Trail, tenant: &'a Tenant) -> Self {
-        Self { tenant, head: trail.tail.tips.get(tenant).copied(), last: None, scratch: String::new() }
+        let log_tip = trail.tail.tips.get(tenant).copied();
+        Self { tenant, log_tip, last_checked: None, scratch: String::new() }
     }
 
-    /// If this event follows the last one checked, it must link to it. That finds an edit whose hash was made anew.
+    /// If `event` directly follows the last event that was checked, it must link to that event. This finds an edit of
+    /// the earlier event even if its hash was computed again.
     pub(crate) fn check_link(&self, event: &impl Row) -> Result<()> {
-        match self.last.filter(|last| last.seq + 1 == event.seq()) {
-            Some(last) => chain::check_place(event, last).map_err(|fault| tampered(self.tenant, last.seq, fault)),
-            None => Ok(()),
+        if let Some(previous) = self.last_checked
+            && previous.seq + 1 == event.seq()
+            && let Err(fault) = chain::check_place(event, previous)
+        {
+            return Err(tampered(self.tenant, previous.seq, fault));
         }
+        Ok(())
     }
 
+    /// Checks an event against its own hashes. No event links to a chain's last one, so that one is also compared with
+    /// the log's tip.
     pub(crate) fn check(&mut self, event: &impl Row) -> Result<()> {
         let seq = event.seq();
-        let hash = chain::check(event, self.tenant, &mut self.scratch);
-        let tip = Tip { seq, hash: hash.map_err(|fault| tampered(self.tenant, seq, fault))? };
-        if self.head.is_some_and(|head| head.seq == seq && head != tip) {
+        let hash = match chain::check(event, self.tenant, &mut self.scratch) {
+            Ok(hash) => hash,
+            Err(fault) => return Err(tampered(self.tenant, seq, fault)),
+        };
+        let tip = Tip { seq, hash };
+        if self.log_tip.is_some_and(|log_tip| log_tip.seq == seq && log_tip != tip) {
             return Err(tampered(self.tenant, seq, Fault::Checkpoint));
         }
-        self.last = Some(tip);
+        self.last_checked = Some(tip);
         Ok(())
     }
 }
