@@ -1,114 +1,151 @@
-//! Files that appear whole or not at all, and survive a power cut.
+//! Writes files so that they appear whole or not at all, and survive a power cut.
 
+use super::temporary::hold_off_removal;
 use crate::domain::{Context, Result};
+#[cfg(unix)]
+use std::os::unix::fs::PermissionsExt;
 use std::{
     fs::{self, File, TryLockError},
     io::{self, Write},
     path::Path,
+    thread,
     time::{Duration, Instant},
 };
 use tempfile::NamedTempFile;
 
+/// Only the owner may read and write the file.
+const SECRET_MODE: u32 = 0o600;
+/// The umask alone decides who may read and write the file.
+const ORDINARY_MODE: u32 = 0o666;
 /// A longer wait for a lock is logged.
 const QUIET_WAIT_MAX: Duration = Duration::from_secs(10);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// A hidden file in `folder`, to be moved into place. Only its owner can read a secret one.
+/// Makes a hidden file in `folder`, to be written and then passed to [`publish`]. Only its owner can read a `secret`
+/// file.
 pub fn staged(folder: &Path, secret: bool) -> io::Result<NamedTempFile> {
     let mut builder = tempfile::Builder::new();
     #[cfg(unix)]
-    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if secret { 0o600 } else { 0o666 }));
+    builder.permissions(fs::Permissions::from_mode(if secret { SECRET_MODE } else { ORDINARY_MODE }));
     make_folder(folder)?;
     builder.tempfile_in(folder)
 }
 
-/// Moves a staged file into place. Unless `replace`, gives false if one is there already.
+/// Moves a staged file to `path`, and syncs both the file and its folder. Without `replace`, this returns false if a
+/// file is there already.
 pub fn publish(staged: NamedTempFile, path: &Path, replace: bool) -> io::Result<bool> {
-    make_folder(parent(path))?;
+    let folder = parent(path);
+    make_folder(folder)?;
     staged.as_file().sync_all()?;
-    match if replace { staged.persist(path) } else { staged.persist_noclobber(path) } {
-        Ok(_) => File::open(parent(path))?.sync_all().map(|()| true),
+    let moved = if replace { staged.persist(path) } else { staged.persist_noclobber(path) };
+    match moved {
+        Ok(_) => {
+            sync_folder(folder)?;
+            Ok(true)
+        }
         Err(failure) if failure.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
         Err(failure) => Err(failure.error),
     }
 }
 
+/// The folder that holds `path`. For a bare name it is `.`.
 pub fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    match path.parent() {
+        Some(parent) if !parent.as_os_str().is_empty() => parent,
+        _ => Path::new("."),
+    }
 }
 
-/// Makes a folder and its parents, syncing each new entry.
+/// Makes a folder and its parents, and syncs each new entry.
 pub fn make_folder(folder: &Path) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }
     make_folder(parent(folder))?;
-    let no_removal = super::temporary::hold_off_removal();
+    let no_removal = hold_off_removal();
     fs::create_dir_all(folder)?;
     drop(no_removal);
-    File::open(parent(folder))?.sync_all()
+    sync_folder(parent(folder))
 }
 
-/// Writes a file that only its owner can read.
+/// A new name in a folder is durable only once the folder itself is synced.
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Writes a file that only its owner can read. Without `replace`, this returns false if a file is there already.
 pub fn write_secret(path: &Path, bytes: &[u8], replace: bool) -> Result<bool> {
-    let write = || {
-        let mut file = staged(parent(path), true)?;
-        file.write_all(bytes)?;
-        publish(file, path, replace)
-    };
-    write().or_failed(format_args!("cannot write {}", path.display()))
+    let written = stage_secret(parent(path), bytes).and_then(|file| publish(file, path, replace));
+    written.or_failed(format_args!("cannot write {}", path.display()))
 }
 
-/// Replaces a secret file if it still holds `seen`; otherwise gives false. It takes no lock, so a writer that is
-/// suspended holds nobody up: the next one removes its draft, and it then has nothing to move into place.
+fn stage_secret(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let mut file = staged(folder, true)?;
+    file.write_all(bytes)?;
+    Ok(file)
+}
+
+/// Replaces a secret file if it still holds `seen`, and returns whether it did.
+///
+/// No lock is taken, so that a suspended writer cannot hold up the others. Instead, each writer removes the drafts of
+/// all other writers before it compares. A writer that was overtaken then has no draft to move into place.
 pub fn swap_secret(path: &Path, seen: Option<&str>, bytes: &[u8]) -> Result<bool> {
     let drafts = path.with_extension("drafts");
-    let draft = || {
-        let mut file = staged(&drafts, true)?;
-        file.write_all(bytes)?;
-        // Synced now, so that little time is left in which another writer can remove it.
-        file.as_file().sync_all()?;
-        for other in fs::read_dir(&drafts)? {
-            let other = other?;
-            if file.path().file_name() != Some(&other.file_name()) {
-                unless_gone(fs::remove_file(other.path()))?;
-            }
-        }
-        Ok::<_, io::Error>(file)
-    };
-    let draft = draft().or_failed(format_args!("cannot write in {}", drafts.display()))?;
-    if read_if_there(path)?.as_deref() != seen {
+    let draft = stage_only_draft(&drafts, bytes).or_failed(format_args!("cannot write in {}", drafts.display()))?;
+    let current = read_if_there(path)?;
+    if current.as_deref() != seen {
         return Ok(false);
     }
-    let moved = unless_gone(publish(draft, path, true));
-    moved.map(|moved| moved.is_some()).or_failed(format_args!("cannot write {}", path.display()))
+    let published =
+        unless_gone(publish(draft, path, true)).or_failed(format_args!("cannot write {}", path.display()))?;
+    Ok(published.is_some())
 }
 
-/// Takes a missing file for no error.
+/// Stages a secret file in `folder`, and removes every other file there.
+fn stage_only_draft(folder: &Path, bytes: &[u8]) -> io::Result<NamedTempFile> {
+    let draft = stage_secret(folder, bytes)?;
+    // The slow sync is done first, so that little time is left in which another writer can remove the draft.
+    draft.as_file().sync_all()?;
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if draft.path().file_name() != Some(&entry.file_name()) {
+            unless_gone(fs::remove_file(entry.path()))?;
+        }
+    }
+    Ok(draft)
+}
+
+/// Turns the error for a missing file into `None`.
 pub(super) fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
+        Ok(value) => Ok(Some(value)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
+        Err(error) => Err(error),
     }
 }
 
+/// The text of a file, or `None` if there is no such file.
 pub fn read_if_there(path: &Path) -> Result<Option<String>> {
     unless_gone(fs::read_to_string(path)).or_failed(format_args!("cannot read {}", path.display()))
 }
 
-/// Holds an exclusive lock on a file until it is dropped.
+/// Takes an exclusive lock on a file, which is made if need be. The lock is held until the result is dropped.
 pub fn lock(path: &Path) -> Result<File> {
-    let take = || {
-        make_folder(parent(path))?;
-        let file = File::options().create(true).append(true).open(path)?;
-        let began = Instant::now();
-        while began.elapsed() < QUIET_WAIT_MAX {
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
-                taken => return taken.map(|()| file).map_err(io::Error::from),
-            }
+    wait_for_lock(path).or_failed(format_args!("cannot lock {}", path.display()))
+}
+
+fn wait_for_lock(path: &Path) -> io::Result<File> {
+    make_folder(parent(path))?;
+    let file = File::options().create(true).append(true).open(path)?;
+    let began = Instant::now();
+    while began.elapsed() < QUIET_WAIT_MAX {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) => thread::sleep(LOCK_POLL_INTERVAL),
+            Err(TryLockError::Error(error)) => return Err(error),
         }
-        tracing::warn!("still waiting for {}; if the process that holds it is suspended, end it", path.display());
-        file.lock().map(|()| file)
-    };
-    take().or_failed(format_args!("cannot lock {}", path.display()))
+    }
+    tracing::warn!("still waiting for {}; if the process that holds it is suspended, end it", path.display());
+    file.lock()?;
+    Ok(file)
 }

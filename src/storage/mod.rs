@@ -10,57 +10,36 @@ pub mod log;
 pub mod metrics;
 #[cfg(feature = "server")]
 pub mod post;
+mod shutdown;
 pub mod sort;
 pub(crate) mod temporary;
 pub(crate) mod threads;
 pub mod trail;
 
 pub use crate::compat::types::storage::*;
+pub use shutdown::Shutdown;
 
 use crate::domain::time::Time;
 use std::{
-    sync::{
-        Arc, LazyLock, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::{Duration, Instant, SystemTime},
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    time::SystemTime,
 };
+use tokio::runtime::Runtime;
 
+/// The time by the system's clock.
 pub fn now() -> Time {
-    Time(SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64))
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Time(since_epoch.as_millis() as i64)
 }
 
-/// The runtime behind the asynchronous libraries. Jobs are plain threads that block on it.
-pub fn runtime() -> &'static tokio::runtime::Runtime {
-    static RUNTIME: LazyLock<tokio::runtime::Runtime> =
-        LazyLock::new(|| tokio::runtime::Runtime::new().expect("the system can start threads"));
+/// The runtime that the asynchronous libraries need. Jobs are plain threads that block on it.
+pub fn runtime() -> &'static Runtime {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("the system can start threads"));
     &RUNTIME
 }
 
-/// Locks, even after a panic elsewhere: what these locks guard is whole between statements.
+/// Locks a mutex, even if another thread panicked while holding it. That is safe because the data behind these locks is
+/// consistent between any two statements.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Asks a job to wind down.
-#[derive(Clone, Default)]
-pub struct Shutdown(Arc<AtomicBool>);
-
-impl Shutdown {
-    pub fn request(&self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-
-    pub fn requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-
-    /// Sleeps, unless asked to stop. Gives whether to carry on.
-    pub fn pause(&self, length: Duration) -> bool {
-        let end = Instant::now() + length;
-        while !self.requested() && Instant::now() < end {
-            std::thread::sleep(end.saturating_duration_since(Instant::now()).min(Duration::from_millis(25)));
-        }
-        !self.requested()
-    }
 }

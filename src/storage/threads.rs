@@ -1,4 +1,4 @@
-//! Long-lived threads. A service cannot do its work without any one of them, so a panic in one must end the process.
+//! Runs long-lived threads. A service needs every one of them, so a panic in any one must end the process.
 
 use super::{Shutdown, metrics};
 use crate::domain::{Error, Result};
@@ -8,11 +8,16 @@ use std::{
     time::Duration,
 };
 
-/// The name of the first such thread that panicked.
+/// How long `keep_running` waits after a failure.
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+/// The name of the first long-lived thread that panicked.
 static PANICKED: OnceLock<String> = OnceLock::new();
 
-/// Notes a panic that unwinds past it. A scope waits for its threads before it passes a panic on, so code that owns
-/// endless threads holds one of these inside the scope.
+/// Records a panic that unwinds past it, so that `check_alive` fails.
+///
+/// A thread scope waits for its threads before it passes a panic on, and an endless thread would make it wait for ever.
+/// So code that starts endless threads in a scope holds one of these guards inside that scope.
 pub(crate) struct PanicGuard;
 
 impl Drop for PanicGuard {
@@ -38,24 +43,29 @@ fn guarded<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Starts a long-lived thread, whose panic `check_alive` will report.
 pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
-    Builder::new().name(name.to_owned()).spawn(|| guarded(work)).expect("the system can start threads")
+    let builder = Builder::new().name(name.to_owned());
+    builder.spawn(|| guarded(work)).expect("the system can start threads")
 }
 
+/// `spawn` for a thread in a scope.
 pub(crate) fn spawn_in<'scope, T: Send + 'scope>(
     scope: &'scope Scope<'scope, '_>,
     name: &str,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> ScopedJoinHandle<'scope, T> {
-    Builder::new().name(name.to_owned()).spawn_scoped(scope, || guarded(work)).expect("the system can start threads")
+    let builder = Builder::new().name(name.to_owned());
+    builder.spawn_scoped(scope, || guarded(work)).expect("the system can start threads")
 }
 
-/// Runs `work` until it is asked to stop, starting it again after a failure.
+/// Runs `work` again after each failure, until it succeeds or a shutdown is requested. `what` names the worker in the
+/// log and in the metrics.
 pub fn keep_running(what: &str, shutdown: &Shutdown, mut work: impl FnMut() -> Result<()>) {
     while let Err(error) = work() {
         tracing::warn!("{what} starts again after a failure: {error}");
         metrics::restarted(what);
-        if !shutdown.pause(Duration::from_secs(1)) {
+        if !shutdown.pause(RESTART_DELAY) {
             return;
         }
     }
