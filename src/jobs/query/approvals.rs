@@ -1,4 +1,4 @@
-//! Held actions and standing grants, as the trail records them.
+//! Reads held actions and standing grants from the trail.
 
 use super::{audit, selection::Selection};
 use crate::domain::{
@@ -8,129 +8,202 @@ use crate::domain::{
     time::Time,
     view::Details,
 };
+use crate::encoding::{batch::BatchRow, event_json};
 use crate::storage::{
     now,
     trail::{Query, Trail},
 };
+use serde::{Serialize, Serializer};
+use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 
-/// A held action with all that has happened to it.
+/// The columns from which holds and standing grants are rebuilt.
+const APPROVAL_COLUMNS: [Column; 14] = [
+    Column::Kind,
+    Column::At,
+    Column::Id,
+    Column::Ref,
+    Column::Actor,
+    Column::Outcome,
+    Column::Enforced,
+    Column::Agent,
+    Column::OnBehalfOf,
+    Column::Approvers,
+    Column::Quorum,
+    Column::ExpiresAt,
+    Column::RequestHash,
+    Column::Detail,
+];
+
+/// A held action, with the votes and the release that were recorded for it by the time that it was read.
+///
+/// The value does not follow later events. Find the approval again to see them.
 #[derive(Clone)]
 pub struct Approval {
+    /// The decision that held the action. Its `id` names the approval.
     pub decision: Event,
+    #[doc(hidden)]
     pub hold: Hold,
 }
 
-impl serde::Serialize for Approval {
-    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        #[derive(serde::Serialize)]
-        struct Shown<'a> {
-            id: &'a str,
-            tenant: &'a Tenant,
-            status: ApprovalStatus,
-            approvers: &'a [String],
-            quorum: i64,
-            granted_by: &'a [String],
-            expires_at: Time,
-            event: Box<serde_json::value::RawValue>,
-        }
-        let Hold { id, approvers, quorum, granted_by, expires_at, .. } = &self.hold;
-        let (tenant, status, event) =
-            (&self.decision.tenant, self.hold.status(now()), crate::encoding::event_json::raw(&self.decision));
-        Shown { id, tenant, status, approvers, quorum: *quorum, granted_by, expires_at: *expires_at, event }
-            .serialize(out)
+/// An approval as the JSON output shows it.
+#[derive(Serialize)]
+struct ApprovalJson<'a> {
+    id: &'a str,
+    tenant: &'a Tenant,
+    status: ApprovalStatus,
+    approvers: &'a [String],
+    quorum: i64,
+    granted_by: &'a [String],
+    expires_at: Time,
+    event: Box<RawValue>,
+}
+
+impl Serialize for Approval {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let hold = &self.hold;
+        let json = ApprovalJson {
+            id: &hold.id,
+            tenant: &self.decision.tenant,
+            status: hold.status(now()),
+            approvers: &hold.approvers,
+            quorum: hold.quorum,
+            granted_by: &hold.granted_by,
+            expires_at: hold.expires_at,
+            event: event_json::raw(&self.decision),
+        };
+        json.serialize(out)
     }
 }
 
 impl Approval {
+    /// Builds an approval from a decision and the later events that refer to it. Fails if the decision held nothing.
+    #[doc(hidden)]
     pub fn of(decision: Event, later: &[Event]) -> Result<Self> {
-        let not_held = || {
-            Error::input(format!(
+        let Some(mut hold) = Hold::opened_by(&decision) else {
+            return Err(Error::input(format!(
                 "{} is not a held action; `precedent approvals list` shows those that wait",
                 decision.id
-            ))
+            )));
         };
-        let mut hold = Hold::opened_by(&decision).ok_or_else(not_held)?;
-        later.iter().for_each(|event| hold.follow(event));
+        for event in later {
+            hold.follow(event);
+        }
         Ok(Self { decision, hold })
     }
 
+    /// Reads the approval of the decision with this name, which is an event id, a request id, a hash, the start of one
+    /// of those, or `tenant#seq`. With `tenant`, only that tenant's events are searched.
+    ///
+    /// Fails unless exactly one event has the name, and that event held an action.
     pub fn find(trail: &Trail, tenant: Option<&Tenant>, name: &str) -> Result<Self> {
         let decision = audit::find_one(trail, tenant, name)?;
         let later = audit::about(trail, &decision)?;
         Self::of(decision, &later)
     }
 
+    /// Fails for an ingested decision. Such a decision describes the past, so no agent waits for its approval.
     pub(crate) fn check_live(&self) -> Result<()> {
-        match self.decision.is_history() {
-            true => Err(Error::refused(format!("{} was loaded as history, so nothing waits for it", self.decision.id))),
-            false => Ok(()),
+        if self.decision.is_history() {
+            let id = &self.decision.id;
+            return Err(Error::refused(format!("{id} was loaded as history, so nothing waits for it")));
         }
+        Ok(())
     }
 }
 
-const FOLLOWED: [Column; 14] = {
-    use Column::*;
-    [Kind, At, Id, Ref, Actor, Outcome, Enforced, Agent, OnBehalfOf, Approvers, Quorum, ExpiresAt, RequestHash, Detail]
-};
-
-/// The live holds and standing grants of a chain that expire after `since`.
+/// A chain's holds and standing grants that expire after `since`, oldest first. Ingested ones are left out, and so are
+/// grants that were revoked.
 pub fn open_since(trail: &Trail, tenant: &Tenant, since: Time) -> Result<(Vec<Hold>, Vec<Grant>)> {
-    let (mut first, mut holds, mut grants) = (None, BTreeMap::new(), Vec::new());
-    let is_late = |row: &dyn Row| row.time(Column::ExpiresAt).is_some_and(|expiry| expiry > since) && !row.is_history();
-    trail.rows(tenant, &Query::of(&[Column::ExpiresAt, Column::Detail]), |row| {
-        first = is_late(row).then(|| row.seq());
-        Ok(first.is_none())
-    })?;
-    let Some(first) = first else { return Ok((Vec::new(), grants)) };
-    trail.rows(tenant, &Query::of(&FOLLOWED).seqs(first, Seq::MAX), |row| {
-        if is_late(row) {
-            holds.extend(Hold::opened_by(row).map(|hold| (hold.id.clone(), hold)));
-            grants.extend(Grant::made_by(row));
-        } else if let Some(id) = row.text(Column::Ref) {
-            holds.get_mut(id).into_iter().for_each(|hold| hold.follow(row));
-            grants.retain(|grant| grant.id != id || row.kind() != Some(Kind::Denied));
+    // A scan of two columns finds where to start, so that the wider scan reads only the end of the chain.
+    let Some(first) = first_expiring_after(trail, tenant, since)? else {
+        return Ok((Vec::new(), Vec::new()));
+    };
+
+    let mut holds_by_id = BTreeMap::new();
+    let mut grants = Vec::new();
+    let query = Query::of(&APPROVAL_COLUMNS).seqs(first, Seq::MAX);
+    trail.rows(tenant, &query, |row| {
+        if expires_after(row, since) {
+            if let Some(hold) = Hold::opened_by(row) {
+                holds_by_id.insert(hold.id.clone(), hold);
+            }
+            if let Some(grant) = Grant::made_by(row) {
+                grants.push(grant);
+            }
+        } else if let Some(referenced_id) = row.text(Column::Ref) {
+            if let Some(hold) = holds_by_id.get_mut(referenced_id) {
+                hold.follow(row);
+            }
+            // A denial that refers to a standing grant revokes it.
+            if row.kind() == Some(Kind::Denied) {
+                grants.retain(|grant| grant.id != referenced_id);
+            }
         }
         Ok(true)
     })?;
-    let mut holds: Vec<_> = holds.into_values().collect();
+
+    let mut holds: Vec<Hold> = holds_by_id.into_values().collect();
     holds.sort_by_key(|hold| hold.seq);
     Ok((holds, grants))
 }
 
-/// The selected approvals, oldest first: those that wait for a person or a release, or `all`.
-pub fn list(trail: &Trail, selection: &Selection, all: bool) -> Result<Vec<Approval>> {
-    let (mut found, now) = (Vec::new(), now());
-    for tenant in selection.tenants(trail)? {
-        let (mut holds, _) = open_since(trail, &tenant, if all { Time(0) } else { now })?;
-        holds.retain(|hold| all || matches!(hold.status(now), ApprovalStatus::Pending | ApprovalStatus::Approved));
-        let decisions = trail.events(&tenant, &holds.iter().map(|hold| hold.seq).collect::<Vec<_>>())?;
-        found.extend(
-            decisions
-                .into_iter()
-                .zip(holds)
-                .filter(|(decision, _)| selection.takes(decision))
-                .map(|(decision, hold)| Approval { decision, hold }),
-        );
-    }
-    found.sort_by_key(|approval| approval.decision.at);
-    Ok(found)
+/// Whether the event is live, and opens something that expires after `time`.
+fn expires_after(row: &BatchRow, time: Time) -> bool {
+    row.time(Column::ExpiresAt).is_some_and(|expiry| expiry > time) && !row.is_history()
 }
 
-/// What waits for a person, and what people have approved in advance.
-#[derive(serde::Serialize)]
+fn first_expiring_after(trail: &Trail, tenant: &Tenant, time: Time) -> Result<Option<Seq>> {
+    let query = Query::of(&[Column::ExpiresAt, Column::Detail]);
+    let mut first = None;
+    trail.rows(tenant, &query, |row| {
+        if expires_after(row, time) {
+            first = Some(row.seq());
+            return Ok(false);
+        }
+        Ok(true)
+    })?;
+    Ok(first)
+}
+
+/// The selected approvals, oldest first. Without `all`, only those that wait for a person or for a release are listed.
+pub fn list(trail: &Trail, selection: &Selection, all: bool) -> Result<Vec<Approval>> {
+    let now = now();
+    let expiring_after = if all { Time(0) } else { now };
+    let mut approvals = Vec::new();
+    for tenant in selection.tenants(trail)? {
+        let (mut holds, _) = open_since(trail, &tenant, expiring_after)?;
+        if !all {
+            holds.retain(|hold| matches!(hold.status(now), ApprovalStatus::Pending | ApprovalStatus::Approved));
+        }
+        let seqs: Vec<Seq> = holds.iter().map(|hold| hold.seq).collect();
+        let decisions = trail.events(&tenant, &seqs)?;
+        for (decision, hold) in decisions.into_iter().zip(holds) {
+            if selection.takes(&decision) {
+                approvals.push(Approval { decision, hold });
+            }
+        }
+    }
+    approvals.sort_by_key(|approval| approval.decision.at);
+    Ok(approvals)
+}
+
+/// The held actions, and the standing grants that are in force.
+#[derive(Serialize)]
 pub struct Listing {
     pub approvals: Vec<Approval>,
     pub standing_grants: Vec<Grant>,
 }
 
 impl Listing {
+    /// `all` applies to the approvals, as in [`list`].
     pub fn of(trail: &Trail, selection: &Selection, all: bool) -> Result<Self> {
-        let grants = selection
-            .tenants(trail)?
-            .iter()
-            .map(|tenant| Ok(open_since(trail, tenant, now())?.1))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(Self { approvals: list(trail, selection, all)?, standing_grants: grants.concat() })
+        let mut standing_grants = Vec::new();
+        for tenant in selection.tenants(trail)? {
+            let (_, grants) = open_since(trail, &tenant, now())?;
+            standing_grants.extend(grants);
+        }
+        let approvals = list(trail, selection, all)?;
+        Ok(Self { approvals, standing_grants })
     }
 }

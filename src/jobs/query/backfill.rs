@@ -14,62 +14,80 @@ use crate::storage::{
 };
 use std::sync::Arc;
 
-/// Trackers that must start from what a chain has recorded.
+/// The work of filling new trackers' counters from the events that a chain has recorded.
 pub struct Backfill {
     pub tenant: Tenant,
     pub trackers: Vec<Arc<Tracker>>,
-    /// Nothing will be decided at an earlier time.
+    /// Nothing will be decided at an earlier time, so only the trackers' windows before this time need counting.
     pub clock: Time,
+    /// The `seq` of the last event to count.
     pub last: Seq,
 }
 
-/// All that the result of a seeding depends on: the chain, its end, and the trackers.
-pub(crate) type Basis = (Tenant, Seq, Vec<Key>);
+/// All that the result of a backfill depends on. Counters from one backfill serve for another with an equal basis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Basis {
+    tenant: Tenant,
+    last: Seq,
+    tracker_ids: Vec<Key>,
+}
 
 impl Backfill {
     pub(crate) fn basis(&self) -> Basis {
-        (self.tenant.clone(), self.last, self.tracker_ids())
+        Basis { tenant: self.tenant.clone(), last: self.last, tracker_ids: self.tracker_ids() }
     }
 
     pub(crate) fn tracker_ids(&self) -> Vec<Key> {
         self.trackers.iter().map(|tracker| tracker.id).collect()
     }
 
+    /// The columns and the events that the trackers need.
     pub fn query(&self) -> Query {
-        let window = self.trackers.iter().map(|tracker| tracker.window.0).max().unwrap_or(0);
-        Query { since: self.clock.minus(window), ..Query::of(&columns_of(&self.trackers)).seqs(1, self.last) }
+        let longest_window = self.trackers.iter().map(|tracker| tracker.window.0).max().unwrap_or(0);
+        let mut query = Query::of(&columns_of(&self.trackers)).seqs(1, self.last);
+        query.since = self.clock.minus(longest_window);
+        query
     }
 
+    /// Counts the events up to `last`.
     pub fn run(&self, trail: &Trail) -> Result<MemoryCounterStore> {
         self.run_after(0, trail)
     }
 
-    /// `run_after` from the log alone. Gives `None` if the log no longer holds those events.
+    /// Counts only the events after the `seq` `counted`, up to `last`.
+    pub(crate) fn run_after(&self, counted: Seq, trail: &Trail) -> Result<MemoryCounterStore> {
+        let mut counters = MemoryCounterStore::default();
+        if self.trackers.is_empty() || counted >= self.last {
+            return Ok(counters);
+        }
+        let query = self.query().seqs(counted + 1, self.last);
+        trail.rows(&self.tenant, &query, |row| {
+            count_recorded(&self.trackers, row, &mut counters)?;
+            Ok(true)
+        })?;
+        Ok(counters)
+    }
+
+    /// Like `run_after`, but reads only the log. Returns `None` if the log no longer holds all of those events.
     pub(crate) fn run_on_tail(&self, counted: Seq, tail: &Tail) -> Result<Option<MemoryCounterStore>> {
+        let erased = tail.erased.get(&self.tenant);
         let mut counters = MemoryCounterStore::default();
         let mut next = counted + 1;
         tail.read(&self.tenant, next, &mut |mut event| {
             if event.seq != next || next > self.last {
                 return Ok(false);
             }
-            if tail.erased.get(&self.tenant).is_some_and(|erased| erased.contains(next)) {
+            // A scan of the trail hides erased inputs, and this count must come out the same.
+            if erased.is_some_and(|erased| erased.contains(next)) {
                 event.drop_inputs();
             }
             count_recorded(&self.trackers, &event, &mut counters)?;
             next += 1;
             Ok(true)
         })?;
-        Ok((next > self.last).then_some(counters))
-    }
-
-    /// Counts only the events after `counted`.
-    pub(crate) fn run_after(&self, counted: Seq, trail: &Trail) -> Result<MemoryCounterStore> {
-        let mut counters = MemoryCounterStore::default();
-        if !self.trackers.is_empty() && counted < self.last {
-            trail.rows(&self.tenant, &self.query().seqs(counted + 1, self.last), |row| {
-                count_recorded(&self.trackers, row, &mut counters).map(|()| true)
-            })?;
+        if next <= self.last {
+            return Ok(None);
         }
-        Ok(counters)
+        Ok(Some(counters))
     }
 }

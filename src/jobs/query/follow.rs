@@ -6,35 +6,37 @@ use crate::domain::{
 };
 use crate::jobs::Stores;
 use crate::storage::log::Subscription;
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, thread, time::Duration};
 
-const PAUSE: Duration = Duration::from_millis(50);
+/// A poll that finds nothing sleeps this long, so that the caller's loop does not spin.
+const IDLE_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct Follower<'a> {
     subscription: Box<dyn Subscription + 'a>,
-    /// The last event given of each chain.
-    seen: BTreeMap<Tenant, Seq>,
+    /// The `seq` of the last event that was returned from each chain, by which a repeated event is recognised.
+    last_seqs: BTreeMap<Tenant, Seq>,
 }
 
 impl<'a> Follower<'a> {
     /// Starts at the present end of every chain.
     pub fn start(stores: &'a Stores) -> Result<Self> {
-        Ok(Self { subscription: stores.event_log.subscribe()?, seen: BTreeMap::new() })
+        let subscription = stores.event_log.subscribe()?;
+        Ok(Self { subscription, last_seqs: BTreeMap::new() })
     }
 
-    /// The events that are new, each chain's in order. If there are none it pauses briefly.
+    /// The events that are new since the last call, with each chain's in order. If there are none, this pauses briefly.
     pub fn poll(&mut self) -> Result<Vec<Event>> {
-        let mut new = Vec::new();
+        let mut new_events = Vec::new();
         for event in self.subscription.poll()? {
-            let seen = self.seen.entry(event.tenant.clone()).or_default();
-            if event.seq > *seen {
-                *seen = event.seq;
-                new.push(event);
+            let last_seq = self.last_seqs.entry(event.tenant.clone()).or_default();
+            if event.seq > *last_seq {
+                *last_seq = event.seq;
+                new_events.push(event);
             }
         }
-        if new.is_empty() {
-            std::thread::sleep(PAUSE);
+        if new_events.is_empty() {
+            thread::sleep(IDLE_PAUSE);
         }
-        Ok(new)
+        Ok(new_events)
     }
 }

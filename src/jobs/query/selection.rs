@@ -1,4 +1,4 @@
-//! Which events a command is about.
+//! Describes which events a command or a replay is about.
 
 use crate::domain::{
     Error, Result, Tenant,
@@ -11,97 +11,166 @@ use crate::domain::{
 use crate::storage::trail::{Query, Trail};
 use std::{collections::BTreeSet, sync::Arc};
 
-/// The most names among which the nearest to a mistyped one is looked for.
+/// A suggestion for a mistyped name is chosen from at most this many known names.
 const NAMES_MAX: usize = 10_000;
+/// The columns in which an event names rules.
+const RULE_COLUMNS: [Column; 3] = [Column::Rule, Column::Matched, Column::Signals];
 
+/// Selects events from the trail. An event must pass every field that is set, so the default selects all events.
 #[derive(Clone, Default)]
 pub struct Selection {
+    /// Selects only this tenant's events. It is an error if the trail has no such tenant.
     pub tenant: Option<Tenant>,
-    /// The reader may see no other tenant, not even its name.
+    /// Says that the reader may see no tenant but `tenant`. An unknown tenant then selects nothing, since the usual
+    /// error would reveal the names of others.
+    #[doc(hidden)]
     pub is_confined: bool,
-    /// Chains to leave out.
+    /// Leaves out these tenants. It has no effect if `tenant` is set.
     pub except: Vec<Tenant>,
+    /// Selects the events whose `at` is this time or later.
     pub since: Option<Time>,
-    /// Not included.
+    /// Selects the events whose `at` is before this time.
     pub until: Option<Time>,
+    /// Selects the events of the session with this id.
     pub session: Option<String>,
     /// Columns that must match a glob, such as the agent.
+    #[doc(hidden)]
     pub globs: Vec<(Column, Glob)>,
+    /// Selects the events with this outcome.
     pub outcome: Option<Outcome>,
-    /// A rule that decided, fired or signalled.
+    /// Selects the events in which the rule with this id decided, matched or raised a signal.
     pub rule: Option<String>,
+    /// A condition in the policy language.
+    #[doc(hidden)]
     pub filter: Option<Arc<Filter>>,
 }
 
 impl Selection {
+    /// Also requires that `column` matches `glob`, if a glob is given.
+    #[doc(hidden)]
     pub fn matching(mut self, column: Column, glob: Option<&str>) -> Self {
-        self.globs.extend(glob.map(|glob| (column, Glob::new(glob))));
+        if let Some(glob) = glob {
+            self.globs.push((column, Glob::new(glob)));
+        }
         self
     }
 
-    /// The chains to read. A tenant that was named must exist.
+    /// The tenants of the trail that are selected, in order of name.
+    ///
+    /// Fails if `tenant` names a tenant that the trail does not have, or if `since` is after `until`.
     pub fn tenants(&self, trail: &Trail) -> Result<Vec<Tenant>> {
-        if let Some((since, until)) = self.since.zip(self.until).filter(|(since, until)| since > until) {
+        if let Some(since) = self.since
+            && let Some(until) = self.until
+            && since > until
+        {
             return Err(Error::input(format!("--since {since} is after --until {until}; swap them")));
         }
         let all = trail.tenants()?;
-        match &self.tenant {
-            Some(tenant) if all.contains(tenant) => Ok(vec![tenant.clone()]),
-            Some(_) if self.is_confined => Ok(Vec::new()),
-            Some(tenant) => Err(Error::not_found(text::unknown(
-                "tenant",
-                tenant.as_str(),
-                &all.iter().map(Tenant::as_str).collect::<Vec<_>>(),
-            ))),
-            None => Ok(all.into_iter().filter(|tenant| !self.except.contains(tenant)).collect()),
+        let Some(tenant) = &self.tenant else {
+            return Ok(all.into_iter().filter(|tenant| !self.except.contains(tenant)).collect());
+        };
+        if all.contains(tenant) {
+            return Ok(vec![tenant.clone()]);
         }
+        if self.is_confined {
+            return Ok(Vec::new());
+        }
+        let known: Vec<&str> = all.iter().map(Tenant::as_str).collect();
+        Err(Error::not_found(text::unknown("tenant", tenant.as_str(), &known)))
     }
 
-    /// A query for these columns and those that `takes` reads.
+    /// A query for `columns`, and for the columns that `takes` reads.
+    #[doc(hidden)]
     pub fn query(&self, columns: &[Column]) -> Query {
         let mut query = Query::of(columns);
-        query.columns.extend([Column::At].into_iter().chain(self.globs.iter().map(|(column, _)| *column)));
-        query.columns.extend(self.outcome.map(|_| Column::Outcome));
-        query.columns.extend(self.rule.iter().flat_map(|_| [Column::Rule, Column::Matched, Column::Signals]));
-        let fields = self.filter.iter().flat_map(|filter| &filter.fields);
-        query.columns.extend(fields.flat_map(|field| [field.column.unwrap_or(Column::RiskScore), Column::Withheld]));
+        query.columns.push(Column::At);
+        for (column, _) in &self.globs {
+            query.columns.push(*column);
+        }
+        if self.outcome.is_some() {
+            query.columns.push(Column::Outcome);
+        }
+        if self.rule.is_some() {
+            query.columns.extend(RULE_COLUMNS);
+        }
+        if let Some(filter) = &self.filter {
+            for field in &filter.fields {
+                // The only field without a column of its own is `risk.score`.
+                query.columns.push(field.column.unwrap_or(Column::RiskScore));
+                query.columns.push(Column::Withheld);
+            }
+        }
         if let Some(session) = &self.session {
             query.columns.push(Column::Session);
             query = query.probing(&[Column::Session], session);
         }
-        Query { since: self.since.unwrap_or(query.since), until: self.until.unwrap_or(query.until), ..query }
+        if let Some(since) = self.since {
+            query.since = since;
+        }
+        if let Some(until) = self.until {
+            query.until = until;
+        }
+        query
     }
 
-    /// Fails if a filter names an agent, project, action, kind or rule that no event of the range has. It reads the
-    /// range again, so it is for a selection that has turned out empty.
+    /// Whether a time lies between `since` and `until`.
+    pub fn in_range(&self, at: Time) -> bool {
+        self.since.is_none_or(|since| at >= since) && self.until.is_none_or(|until| at < until)
+    }
+
+    /// Whether the selection narrows by more than tenant and time.
+    #[doc(hidden)]
+    pub fn is_narrow(&self) -> bool {
+        self.session.is_some()
+            || !self.globs.is_empty()
+            || self.outcome.is_some()
+            || self.rule.is_some()
+            || self.filter.is_some()
+    }
+
+    /// Whether an event is selected. The event's tenant is not tested: [`Selection::tenants`] chooses the tenants.
+    pub fn takes(&self, row: &impl Row) -> bool {
+        self.in_range(row.at())
+            && self.session.as_deref().is_none_or(|session| row.text(Column::Session) == Some(session))
+            && self.globs.iter().all(|(column, glob)| row.text(*column).is_some_and(|value| glob.matches(value)))
+            && self.outcome.is_none_or(|outcome| row.outcome() == Some(outcome))
+            && self.rule.as_deref().is_none_or(|rule| names_rule(row, rule))
+            && self.filter.as_ref().is_none_or(|filter| filter.takes(row))
+    }
+
+    /// Fails if the selection names an agent, project, action, kind or rule that no event in its time range has.
+    ///
+    /// This reads the range again, so call it only after the selection has turned out to be empty.
     pub(crate) fn check_names(&self, trail: &Trail) -> Result<()> {
         for (column, glob) in &self.globs {
             self.check_name(trail, column.name(), &glob.to_string(), &[*column], |name| glob.matches(name))?;
         }
         if let Some(rule) = &self.rule {
-            self.check_name(trail, "rule", rule, &[Column::Rule, Column::Matched, Column::Signals], |name| {
-                name == rule
-            })?;
+            self.check_name(trail, "rule", rule, &RULE_COLUMNS, |name| name == rule)?;
         }
         Ok(())
     }
 
+    /// Fails if `columns` hold names in the time range, and none of them `matches`. The message calls such a name a
+    /// `noun`, and suggests the one that is nearest to `given`.
     fn check_name(
         &self,
         trail: &Trail,
-        what: &str,
+        noun: &str,
         given: &str,
         columns: &[Column],
         matches: impl Fn(&str) -> bool,
     ) -> Result<()> {
-        let range = Self { since: self.since, until: self.until, ..Self::default() };
+        let time_range = Self { since: self.since, until: self.until, ..Self::default() };
+        let query = time_range.query(columns);
         let mut known = BTreeSet::new();
         for tenant in self.tenants(trail)? {
-            let is_absent = trail.rows(&tenant, &range.query(columns), |row| {
-                if !range.takes(row) {
+            // The scan stops at the first name that matches.
+            let reached_end = trail.rows(&tenant, &query, |row| {
+                if !time_range.takes(row) {
                     return Ok(true);
                 }
-                for name in columns.iter().flat_map(|column| row.list(*column).into_iter().chain(row.text(*column))) {
+                for name in names_in(row, columns) {
                     if matches(name) {
                         return Ok(false);
                     }
@@ -111,40 +180,26 @@ impl Selection {
                 }
                 Ok(true)
             })?;
-            if !is_absent {
+            if !reached_end {
                 return Ok(());
             }
         }
         if known.is_empty() {
             return Ok(());
         }
-        let advice = text::suggest(given, &known.iter().map(String::as_str).collect::<Vec<_>>());
-        Err(Error::not_found(format!("no event in this range has the {what} {}; {advice}", text::quote(given))))
+        let known: Vec<&str> = known.iter().map(String::as_str).collect();
+        let advice = text::suggest(given, &known);
+        Err(Error::not_found(format!("no event in this range has the {noun} {}; {advice}", text::quote(given))))
     }
+}
 
-    pub fn in_range(&self, at: Time) -> bool {
-        self.since.is_none_or(|since| at >= since) && self.until.is_none_or(|until| at < until)
-    }
+fn names_rule(row: &impl Row, rule: &str) -> bool {
+    row.text(Column::Rule) == Some(rule)
+        || row.list(Column::Matched).contains(&rule)
+        || row.list(Column::Signals).contains(&rule)
+}
 
-    /// Whether it narrows by more than tenant and time.
-    pub fn is_narrow(&self) -> bool {
-        self.session.is_some()
-            || !self.globs.is_empty()
-            || self.outcome.is_some()
-            || self.rule.is_some()
-            || self.filter.is_some()
-    }
-
-    pub fn takes(&self, row: &impl Row) -> bool {
-        let names_rule = |rule: &str| {
-            row.text(Column::Rule) == Some(rule)
-                || [Column::Matched, Column::Signals].iter().any(|list| row.list(*list).contains(&rule))
-        };
-        self.in_range(row.at())
-            && self.session.as_deref().is_none_or(|session| row.text(Column::Session) == Some(session))
-            && self.globs.iter().all(|(column, glob)| row.text(*column).is_some_and(|value| glob.matches(value)))
-            && self.outcome.is_none_or(|outcome| row.outcome() == Some(outcome))
-            && self.rule.as_deref().is_none_or(names_rule)
-            && self.filter.as_ref().is_none_or(|filter| filter.takes(row))
-    }
+/// The values of these columns, each of which holds either a list or a text.
+fn names_in<'a>(row: &'a impl Row, columns: &[Column]) -> impl Iterator<Item = &'a str> {
+    columns.iter().flat_map(|column| row.list(*column).into_iter().chain(row.text(*column)))
 }

@@ -1,0 +1,186 @@
+//! Finds an event by any of its names, and the events that refer to it.
+
+use crate::domain::{
+    Error, ErrorKind, Result, Tenant,
+    event::{Column, Event, Kind, Row, Seq},
+    text,
+    view::Details,
+};
+use crate::encoding::batch::BatchRow;
+use crate::jobs::query::selection::Selection;
+use crate::storage::trail::{Query, Trail};
+
+/// A shorter name is not tried as a prefix.
+const PREFIX_LENGTH_MIN: usize = 4;
+/// The number of hexadecimal digits in a whole hash.
+const HASH_DIGITS: usize = 64;
+
+const EVENT_ID: &[Column] = &[Column::Id];
+const REQUEST_ID: &[Column] = &[Column::RequestId];
+const HASHES: &[Column] = &[Column::Hash, Column::PayloadHash];
+const REQUEST_ID_AND_HASHES: &[Column] = &[Column::RequestId, Column::Hash, Column::PayloadHash];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Comparison {
+    Exact,
+    Prefix,
+}
+
+/// One way to read a name: as the value, or the start of the value, of one of these columns.
+struct Search {
+    columns: &'static [Column],
+    comparison: Comparison,
+    text: String,
+}
+
+impl Search {
+    fn exact(columns: &'static [Column], text: &str) -> Self {
+        Self { columns, comparison: Comparison::Exact, text: text.to_owned() }
+    }
+
+    fn prefix(columns: &'static [Column], text: &str) -> Self {
+        Self { columns, comparison: Comparison::Prefix, text: text.to_owned() }
+    }
+
+    /// The searches to try for a name, in order. An event's own id or hash is tried first, so that it outranks a
+    /// request id which an agent chose to look like it.
+    fn all_for(name: &str) -> Vec<Self> {
+        // A name may have been copied from output that labels a hash, or that shortens it with an ellipsis.
+        let bare = name.strip_prefix("sha256:").unwrap_or(name).trim_end_matches('…');
+        let is_event_id = name.starts_with("evt_");
+        let is_hex = bare.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_whole_hash = is_hex && bare.len() == HASH_DIGITS;
+
+        let mut searches = Vec::new();
+        if is_event_id {
+            searches.push(Self::exact(EVENT_ID, name));
+        }
+        if is_whole_hash {
+            searches.push(Self::exact(HASHES, &bare.to_ascii_lowercase()));
+        }
+        searches.push(Self::exact(REQUEST_ID, name));
+        if bare.len() >= PREFIX_LENGTH_MIN && !is_whole_hash {
+            let by_prefix = if is_event_id {
+                Self::prefix(EVENT_ID, bare)
+            } else if is_hex {
+                Self::prefix(REQUEST_ID_AND_HASHES, &bare.to_ascii_lowercase())
+            } else {
+                Self::prefix(REQUEST_ID, bare)
+            };
+            searches.push(by_prefix);
+        }
+        searches
+    }
+
+    /// The tenant and the `seq` of each event that matches.
+    fn run(&self, trail: &Trail, tenants: &[Tenant]) -> Result<Vec<(Tenant, Seq)>> {
+        let query = self.query();
+        let mut found = Vec::new();
+        let mut damage = None;
+        for tenant in tenants {
+            let picked = trail.pick(tenant, &query, |row| if self.matches(row) { Some(row.seq()) } else { None });
+            match picked {
+                Ok(seqs) => found.extend(seqs.into_iter().map(|seq| (tenant.clone(), seq))),
+                Err(error) if error.kind() == ErrorKind::Damaged => damage = Some(error),
+                Err(error) => return Err(error),
+            }
+        }
+        // An id or a hash that one chain has is in no other, so a damaged chain cannot hold another match.
+        let is_unique_name = self.comparison == Comparison::Exact && !self.columns.contains(&Column::RequestId);
+        let is_complete = is_unique_name && !found.is_empty();
+        match damage {
+            Some(error) if !is_complete => Err(error),
+            _ => Ok(found),
+        }
+    }
+
+    fn query(&self) -> Query {
+        let mut query = Query::of(self.columns);
+        query.columns.push(Column::Kind);
+        match self.comparison {
+            Comparison::Exact => query.probing(self.columns, &self.text),
+            // A bloom filter knows only whole values.
+            Comparison::Prefix => query,
+        }
+    }
+
+    fn matches(&self, row: &BatchRow) -> bool {
+        self.columns.iter().any(|column| self.matches_column(row, *column))
+    }
+
+    fn matches_column(&self, row: &BatchRow, column: Column) -> bool {
+        let Some(value) = row.text(column) else { return false };
+        let is_match = match self.comparison {
+            Comparison::Exact => value == self.text,
+            Comparison::Prefix => value.starts_with(&self.text),
+        };
+        is_match && names_own_event(row, column)
+    }
+}
+
+/// A release or a refusal repeats the id and the payload hash of a request, but those name the request's decision.
+fn names_own_event(row: &BatchRow, column: Column) -> bool {
+    matches!(column, Column::Id | Column::Hash) || !matches!(row.kind(), Some(Kind::Released | Kind::Refused))
+}
+
+/// The tenant and the `seq` of each event that has this name. A name is an event id, a request id, a hash, the start of
+/// one of those, or `tenant#seq`. The result is never empty.
+pub fn locate(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Vec<(Tenant, Seq)>> {
+    let selection = Selection { tenant: only.cloned(), ..Selection::default() };
+    let tenants = selection.tenants(trail)?;
+
+    if let Some((tenant, seq)) = parse_tenant_and_seq(name)
+        && tenants.contains(&tenant)
+    {
+        let recorded = trail.start(&tenant)..=trail.length(&tenant)?;
+        if recorded.contains(&seq) {
+            return Ok(vec![(tenant, seq)]);
+        }
+    }
+
+    for search in Search::all_for(name) {
+        let found = search.run(trail, &tenants)?;
+        if !found.is_empty() {
+            return Ok(found);
+        }
+    }
+    Err(Error::not_found(format!("no event has the id or hash {}; `precedent audit` lists events", text::quote(name))))
+}
+
+fn parse_tenant_and_seq(name: &str) -> Option<(Tenant, Seq)> {
+    let (tenant, seq) = name.rsplit_once('#')?;
+    Some((tenant.parse().ok()?, seq.parse().ok()?))
+}
+
+/// The event that has this name. It is an error if several have it.
+pub fn find_one(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Event> {
+    let found = locate(trail, only, name)?;
+    if let [(tenant, seq)] = found.as_slice() {
+        return trail.event(tenant, *seq);
+    }
+    Err(Error::input(format!("{} events go by {}; give an event id, or --tenant", found.len(), text::quote(name))))
+}
+
+/// The decision that an event refers to. Returns the event itself if it refers to none, or if the trail is an extract
+/// that begins after that decision.
+pub fn decision_of(trail: &Trail, event: Event) -> Result<Event> {
+    if let Some(seq) = event.about_seq()
+        && event.r#ref.is_some()
+        && seq >= trail.start(&event.tenant)
+    {
+        return trail.event(&event.tenant, seq);
+    }
+    Ok(event)
+}
+
+/// [`find_one`], followed by [`decision_of`].
+pub fn find_decision(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Event> {
+    let event = find_one(trail, only, name)?;
+    decision_of(trail, event)
+}
+
+/// The later events that refer to this one, such as its approvals, its release and its receipt.
+pub fn about(trail: &Trail, event: &Event) -> Result<Vec<Event>> {
+    let query = Query::of(&[Column::Ref]).seqs(event.seq + 1, Seq::MAX).probing(&[Column::Ref], &event.id);
+    trail.find(&event.tenant, &query, |row| row.text(Column::Ref) == Some(&event.id))
+}

@@ -1,0 +1,106 @@
+//! Decides a recorded action again under one policy, and traces each rule.
+
+use super::{
+    conditions::stateless_checks,
+    explanation::{Reasoning, Risk, RuleTrace},
+    history::History,
+    limits::stateful_checks,
+};
+use crate::domain::{
+    Result,
+    decision::{self, Alternatives, Cause, Score, Tri, Truth, Verdict},
+    event::{Event, Kind, Row},
+    policy::{Policy, Rule, field::Reader},
+};
+use crate::storage::trail::Trail;
+
+/// The index and the truth of each rule that may match. Every other rule does not match.
+type RuleTruths = [(u32, Truth)];
+
+pub(super) fn decide_again(trail: &Trail, policy: &Policy, decision: &Event) -> Result<Reasoning> {
+    let is_candidate = decision.policy_hash.as_ref() != Some(&policy.hash);
+    let plan = policy.plan(decision.action.as_deref().unwrap_or_default());
+    let finding = decision::evaluate_planned(policy, &plan, decision, is_candidate);
+    let mut history = History::before(decision, trail, policy, &finding)?;
+    let truths = decision::resolve(policy, &finding, decision.at, &mut history.counters)?;
+
+    let mut approximation = None;
+    let verdict = match Alternatives::of(policy, &truths, decision.rule.as_deref()) {
+        Alternatives::Agree(verdict) => verdict,
+        Alternatives::Differ { rule, cause, field } => {
+            approximation = Some(describe_lack(policy.rule(rule), field, cause));
+            Verdict::combine(policy, truths.iter().map(|(rule, truth)| (*rule, truth.live())))
+        }
+    };
+    // Recording the verdict on a copy of the event gives the rule, the reason and the route in the gate's words.
+    let mut decided = Event { rule: None, route: None, ..decision.clone() };
+    verdict.record(policy, finding.score, &mut decided);
+
+    // No rule applies to an escalation, so only a decided action has traces.
+    let mut rules = Vec::new();
+    if Row::kind(decision) == Some(Kind::Decided) {
+        let reader = Reader::new(decision, finding.score, is_candidate);
+        rules = trace_rules(policy, &truths, decision, &reader, &mut history)?;
+    }
+
+    Ok(Reasoning {
+        policy_hash: policy.hash.clone(),
+        outcome: decided.outcome.unwrap_or(verdict.outcome),
+        rule: decided.rule,
+        reason: decided.reason,
+        route: decided.route,
+        signals: decided.signals.unwrap_or_default(),
+        approximation,
+        risk: risk_of(policy, decision, finding.score),
+        rules,
+    })
+}
+
+/// Says what a rule needs and the record lacks. `field` is an index into the rule's fields; an index past them means
+/// that an earlier action is what cannot be read.
+fn describe_lack(rule: &Rule, field: u32, cause: Cause) -> String {
+    let needed = match rule.scope.fields.get(field as usize) {
+        Some(field) => &field.name,
+        None => "an earlier action",
+    };
+    format!("the rule {} needs {needed}, which is {cause}", rule.id)
+}
+
+fn trace_rules(
+    policy: &Policy,
+    truths: &RuleTruths,
+    decision: &Event,
+    reader: &Reader,
+    history: &mut History,
+) -> Result<Vec<RuleTrace>> {
+    let mut traces = Vec::new();
+    for (rule, index) in policy.rules.iter().zip(0..) {
+        let truth = truth_of_rule(truths, index);
+        let mut checks = stateless_checks(rule, reader, decision.at);
+        // A rule that already fails has not had its counters looked up.
+        if checks.iter().all(|check| check.holds != Tri::False) {
+            checks.extend(stateful_checks(policy, rule, reader, decision.at, history)?);
+        }
+        checks.retain(|check| check.holds == truth);
+        let status = match truth {
+            Tri::False => "not_matched",
+            Tri::Undetermined => "undetermined",
+            Tri::True => "matched",
+        };
+        traces.push(RuleTrace { id: rule.id.clone(), outcome: rule.outcome, advisory: rule.observe, status, checks });
+    }
+    Ok(traces)
+}
+
+fn truth_of_rule(truths: &RuleTruths, index: u32) -> Tri {
+    match truths.iter().find(|(rule, _)| *rule == index) {
+        Some((_, truth)) => truth.live(),
+        None => Tri::False,
+    }
+}
+
+fn risk_of(policy: &Policy, decision: &Event, score: Score) -> Risk {
+    let (found, _) = policy.risk.find(decision);
+    let keywords = found.into_iter().map(|index| policy.risk.keywords[index].clone()).collect();
+    Risk { score: score.least, keywords, threshold: policy.risk.threshold }
+}
