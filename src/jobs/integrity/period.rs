@@ -1,4 +1,4 @@
-//! All that an auditor asks of a period.
+//! Gathers what an auditor asks about a period: the policies, the decisions, the gaps, and whether the trail verifies.
 
 use super::verify::{self, Anchors, Verification};
 use crate::domain::{
@@ -8,6 +8,7 @@ use crate::domain::{
     time::Time,
     view::Details,
 };
+use crate::encoding::batch::BatchRow;
 use crate::jobs::{
     Progress,
     policies::{self, Version},
@@ -18,7 +19,7 @@ use crate::storage::{keys::Keys, now, trail::Trail};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The most events that a list names. The counts are always whole.
+/// The most events that a list names. The counts always cover every event.
 pub const LISTED_MAX: usize = 500;
 
 #[derive(Serialize)]
@@ -26,131 +27,183 @@ pub struct Period {
     pub since: Option<Time>,
     pub until: Option<Time>,
     pub made_at: Time,
-    /// The changes in the period, and the last one of each chain before it.
+    /// The policy changes in the period, and each chain's last change before it.
     pub versions: Vec<Version>,
-    /// How many decisions each version made.
+    /// How many decisions each version made, by the version's hash.
     pub decided_by: BTreeMap<String, u64>,
+    /// How many decisions each tenant had with each outcome.
     pub outcomes: BTreeMap<Tenant, BTreeMap<Outcome, u64>>,
+    /// How many events there were of each kind.
     pub kinds: BTreeMap<String, u64>,
+    /// The grants, denials and erasures.
     pub human_decisions: Vec<Entry>,
+    /// How many events lack an input or a part of one, for each cause.
     pub incomplete_counts: BTreeMap<String, u64>,
+    /// The events that lack an input or a part of one.
     pub incomplete: Vec<Entry>,
+    /// The verification of the whole chains, not only of the period.
     pub chain: Verification,
-    /// Every decision under its own version; `None` if the trail is too damaged to replay.
+    /// The replay of every decision under its own version. It is `None` if the trail is too damaged to replay.
     pub replay: Option<Report>,
 }
 
+/// One event in a list.
 #[derive(Serialize)]
 pub struct Entry {
     pub id: String,
     pub tenant: Tenant,
     pub at: Time,
     pub action: String,
+    /// Why the event is listed, in words.
     pub what: String,
 }
 
-pub fn review(trail: &Trail, keys: &Keys, selection: &Selection, progress: &dyn Progress) -> Result<Period> {
-    let chain = verify::trail(
-        trail,
-        selection.tenant.as_ref(),
-        &Anchors { checkpoints: Vec::new(), keys: keys.trusted()? },
-        progress,
-    )?;
-    // A broken chain is the report's main finding, so what cannot be read past the break must not stop it.
-    let tolerated = |result: Result<()>| result.or_else(|error| if chain.intact { Err(error) } else { Ok(()) });
-    let (mut versions, mut replay) = (Vec::new(), None);
-    tolerated(policies::changes(trail, selection.tenant.as_ref()).map(|all| versions = all))?;
-    let is_replaced = |version: &Version| {
-        versions
-            .iter()
-            .any(|later| later.tenant == version.tenant && later.seq > version.seq && Some(later.at) <= selection.since)
-    };
-    tolerated(
-        Replay { trail, selection, every_line: false, progress }
-            .run(&[Candidate::Recorded], None)
-            .map(|mut reports| replay = reports.pop()),
-    )?;
-    let (mut decided_by, mut outcomes, mut kinds, mut incomplete_counts) =
-        <(BTreeMap<_, u64>, BTreeMap<_, BTreeMap<_, u64>>, BTreeMap<_, u64>, BTreeMap<_, u64>)>::default();
-    let (mut human_decisions, mut incomplete) = (Vec::new(), Vec::new());
-    for tenant in selection.tenants(trail)? {
-        tolerated(
-            trail
-                .rows(&tenant, &selection.query(Column::ALL), |row| {
-                    if !selection.takes(row) {
-                        return Ok(true);
-                    }
-                    let text = |column| row.text(column).unwrap_or_default().to_owned();
-                    let entry = |what: String| Entry {
-                        id: text(Column::Id),
-                        tenant: tenant.clone(),
-                        at: row.at(),
-                        action: text(Column::Action),
-                        what,
-                    };
-                    *kinds.entry(text(Column::Kind)).or_default() += 1;
-                    match (row.kind(), row.outcome()) {
-                        (Some(Kind::Decided | Kind::Escalation), Some(outcome)) => {
-                            *outcomes.entry(tenant.clone()).or_default().entry(outcome).or_default() += 1;
-                            *decided_by
-                                .entry(row.text(Column::PolicyHash).unwrap_or("imported").to_owned())
-                                .or_default() += 1;
-                        }
-                        (Some(kind @ (Kind::Granted | Kind::Denied | Kind::Erased)), _)
-                            if human_decisions.len() < LISTED_MAX =>
-                        {
-                            let about =
-                                row.text(Column::Ref).or(row.text(Column::Reason)).unwrap_or("a standing grant");
-                            human_decisions.push(entry(format!(
-                                "{kind} by {} ({}): {about}",
-                                text(Column::Actor),
-                                row.actor_identified_by().unwrap_or_default()
-                            )));
-                        }
-                        _ => {}
-                    }
-                    let withheld = if let Cell::Map(paths) = row.cell(Column::Withheld) { paths } else { Vec::new() };
-                    let gaps: Vec<_> = withheld
-                        .into_iter()
-                        .chain(
-                            INPUTS
-                                .iter()
-                                .filter(|(input, hash)| row.lacks(*input, *hash))
-                                .map(|(input, _)| (input.name(), Cause::Erased.name())),
-                        )
-                        .collect();
-                    gaps.iter()
-                        .map(|(_, cause)| *cause)
-                        .collect::<BTreeSet<_>>()
-                        .into_iter()
-                        .for_each(|cause| *incomplete_counts.entry(cause.to_owned()).or_default() += 1);
-                    if !gaps.is_empty() && incomplete.len() < LISTED_MAX {
-                        incomplete.push(entry(
-                            gaps.iter().map(|(path, cause)| format!("{path} {cause}")).collect::<Vec<_>>().join(", "),
-                        ));
-                    }
-                    Ok(true)
-                })
-                .map(drop),
-        )?;
+impl Entry {
+    fn new(row: &BatchRow, tenant: &Tenant, what: String) -> Self {
+        Self {
+            id: text_of(row, Column::Id),
+            tenant: tenant.clone(),
+            at: row.at(),
+            action: text_of(row, Column::Action),
+            what,
+        }
     }
-    let in_period = |version: &&Version| {
-        (!is_replaced(version) && selection.until.is_none_or(|until| version.at < until))
-            || decided_by.contains_key(&version.policy_hash)
+}
+
+pub fn review(trail: &Trail, keys: &Keys, selection: &Selection, progress: &dyn Progress) -> Result<Period> {
+    let only = selection.tenant.as_ref();
+    let anchors = Anchors { checkpoints: Vec::new(), keys: keys.trusted()? };
+    let chain = verify::trail(trail, only, &anchors, progress)?;
+
+    let changes = policies::changes(trail, only);
+    let all_versions = tolerate_if_broken(&chain, changes)?.unwrap_or_default();
+
+    let replayed = Replay { trail, selection, every_line: false, progress }.run(&[Candidate::Recorded], None);
+    let mut reports = tolerate_if_broken(&chain, replayed)?.unwrap_or_default();
+
+    let query = selection.query(Column::ALL);
+    let mut summary = EventSummary::default();
+    for tenant in selection.tenants(trail)? {
+        let scanned = trail.rows(&tenant, &query, |row| {
+            if selection.takes(row) {
+                summary.add(row, &tenant);
+            }
+            Ok(true)
+        });
+        tolerate_if_broken(&chain, scanned)?;
+    }
+
+    let is_relevant = |version: &&Version| {
+        was_in_force(version, &all_versions, selection) || summary.decided_by.contains_key(&version.policy_hash)
     };
-    let versions = versions.iter().filter(in_period).cloned().collect();
+    let versions = all_versions.iter().filter(is_relevant).cloned().collect();
     Ok(Period {
         since: selection.since,
         until: selection.until,
         made_at: now(),
         versions,
-        decided_by,
-        outcomes,
-        kinds,
-        human_decisions,
-        incomplete_counts,
-        incomplete,
+        decided_by: summary.decided_by,
+        outcomes: summary.outcomes,
+        kinds: summary.kinds,
+        human_decisions: summary.human_decisions,
+        incomplete_counts: summary.incomplete_counts,
+        incomplete: summary.incomplete,
         chain,
-        replay,
+        replay: reports.pop(),
     })
+}
+
+/// Turns an error into `None` if a chain is broken. The break is then the report's main finding, so a failure to read
+/// past it must not stop the report.
+fn tolerate_if_broken<T>(chain: &Verification, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(value) => Ok(Some(value)),
+        Err(error) if chain.intact => Err(error),
+        Err(_) => Ok(None),
+    }
+}
+
+/// Whether a version was activated before the period ended, and not replaced before the period began.
+fn was_in_force(version: &Version, all_versions: &[Version], period: &Selection) -> bool {
+    let replaced_it_before_period = |other: &Version| {
+        other.tenant == version.tenant && other.seq > version.seq && period.since.is_some_and(|since| other.at <= since)
+    };
+    let is_before_end = period.until.is_none_or(|until| version.at < until);
+    is_before_end && !all_versions.iter().any(replaced_it_before_period)
+}
+
+/// The fields of `Period` that come from reading the period's events.
+#[derive(Default)]
+struct EventSummary {
+    decided_by: BTreeMap<String, u64>,
+    outcomes: BTreeMap<Tenant, BTreeMap<Outcome, u64>>,
+    kinds: BTreeMap<String, u64>,
+    human_decisions: Vec<Entry>,
+    incomplete_counts: BTreeMap<String, u64>,
+    incomplete: Vec<Entry>,
+}
+
+impl EventSummary {
+    fn add(&mut self, row: &BatchRow, tenant: &Tenant) {
+        *self.kinds.entry(text_of(row, Column::Kind)).or_default() += 1;
+        match row.kind() {
+            Some(Kind::Decided | Kind::Escalation) => self.add_decision(row, tenant),
+            Some(kind @ (Kind::Granted | Kind::Denied | Kind::Erased)) => self.add_human_decision(row, tenant, kind),
+            _ => {}
+        }
+        self.add_if_incomplete(row, tenant);
+    }
+
+    fn add_decision(&mut self, row: &BatchRow, tenant: &Tenant) {
+        let Some(outcome) = row.outcome() else { return };
+        let outcomes = self.outcomes.entry(tenant.clone()).or_default();
+        *outcomes.entry(outcome).or_default() += 1;
+        // A decision that was imported from another tool names no version.
+        let version = row.text(Column::PolicyHash).unwrap_or("imported");
+        *self.decided_by.entry(version.to_owned()).or_default() += 1;
+    }
+
+    fn add_human_decision(&mut self, row: &BatchRow, tenant: &Tenant, kind: Kind) {
+        if self.human_decisions.len() >= LISTED_MAX {
+            return;
+        }
+        let actor = row.text(Column::Actor).unwrap_or_default();
+        let identified_by = row.actor_identified_by().unwrap_or_default();
+        let subject = row.text(Column::Ref).or(row.text(Column::Reason)).unwrap_or("a standing grant");
+        let what = format!("{kind} by {actor} ({identified_by}): {subject}");
+        self.human_decisions.push(Entry::new(row, tenant, what));
+    }
+
+    fn add_if_incomplete(&mut self, row: &BatchRow, tenant: &Tenant) {
+        let lacking = lacking_inputs(row);
+        if lacking.is_empty() {
+            return;
+        }
+        let causes: BTreeSet<&str> = lacking.iter().map(|(_, cause)| *cause).collect();
+        for cause in causes {
+            *self.incomplete_counts.entry(cause.to_owned()).or_default() += 1;
+        }
+        if self.incomplete.len() < LISTED_MAX {
+            let phrases: Vec<String> = lacking.iter().map(|(path, cause)| format!("{path} {cause}")).collect();
+            self.incomplete.push(Entry::new(row, tenant, phrases.join(", ")));
+        }
+    }
+}
+
+/// The path of each value that was withheld or erased, with the cause.
+fn lacking_inputs<'a>(row: &'a BatchRow) -> Vec<(&'a str, &'a str)> {
+    let mut lacking = match row.cell(Column::Withheld) {
+        Cell::Map(withheld) => withheld,
+        _ => Vec::new(),
+    };
+    for (input, hash) in INPUTS {
+        if row.lacks(input, hash) {
+            lacking.push((input.name(), Cause::Erased.name()));
+        }
+    }
+    lacking
+}
+
+fn text_of(row: &BatchRow, column: Column) -> String {
+    row.text(column).unwrap_or_default().to_owned()
 }

@@ -1,7 +1,13 @@
-//! Checks a bundle's outline: that its events lie in the trees which the reader's checkpoints sign, and that no decision
-//! of its range lies outside it.
+//! Checks a bundle's outlines, which stand for the parts of each chain that the bundle leaves out.
+//!
+//! An outline consists of the roots of subtrees, and of the envelopes of single events. With the bundle's own events it
+//! rebuilds the chain's whole tree. That shows that those events lie in the trees which the given checkpoints
+//! sign, and that no decision in the bundle's time range is left out.
 
-use super::Walk;
+use super::{
+    findings::BundleRange,
+    verifier::{ChainVerifier, ROOT_MISMATCH, Verifiers, describe_truncation, verifier_of},
+};
 use crate::domain::{
     Error, Result, Tenant,
     event::{Event, Kind, Row, Seq},
@@ -14,176 +20,234 @@ use crate::encoding::{
     checkpoint::Checkpoint,
     event_json,
 };
-use serde::Serialize;
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::RangeInclusive,
 };
 
-#[derive(Debug, Serialize)]
-pub(crate) struct BundleRange {
-    pub since: Option<Time>,
-    pub until: Option<Time>,
-    pub tenant: Option<Tenant>,
-    pub made_at: Option<Time>,
-    /// False for a bundle from before ranges were signed: anyone could have edited its range.
-    pub signed: bool,
-    /// Whether the events on each side show that no decision of the range is left out.
-    pub complete: bool,
-}
-
 pub(super) struct RangeCheck<'a> {
     header: &'a Header,
-    given: Vec<&'a Checkpoint>,
-    /// The chains that have shown a decision from before the range, and from after it.
-    bounded_below: BTreeSet<Tenant>,
-    bounded_above: BTreeSet<Tenant>,
+    /// The given checkpoints that have not been compared with a tree yet.
+    unchecked: Vec<&'a Checkpoint>,
+    /// The chains that have shown a decision from before the range.
+    seen_before_range: BTreeSet<Tenant>,
+    /// The chains that have shown a decision from after the range.
+    seen_after_range: BTreeSet<Tenant>,
 }
 
 /// Where an outline fails, and how.
-type Flaw = (Seq, Fault, String);
+struct OutlineFault {
+    seq: Seq,
+    fault: Fault,
+    detail: String,
+}
+
+impl OutlineFault {
+    fn new(seq: Seq, fault: Fault, detail: impl ToString) -> Self {
+        Self { seq, fault, detail: detail.to_string() }
+    }
+}
 
 impl<'a> RangeCheck<'a> {
     pub fn new(header: &'a Header, checkpoints: &'a [Checkpoint], only: Option<&Tenant>) -> Self {
-        let given =
-            checkpoints.iter().filter(|checkpoint| only.is_none_or(|only| *only == checkpoint.tenant)).collect();
-        Self { header, given, bounded_below: BTreeSet::new(), bounded_above: BTreeSet::new() }
+        let is_wanted = |checkpoint: &&Checkpoint| only.is_none_or(|only| *only == checkpoint.tenant);
+        Self {
+            header,
+            unchecked: checkpoints.iter().filter(is_wanted).collect(),
+            seen_before_range: BTreeSet::new(),
+            seen_after_range: BTreeSet::new(),
+        }
     }
 
-    /// The checkpoints that the walk over a chain's events must answer for. With no outline, that is all of them.
+    /// The checkpoints that a chain's verifier must check, if the bundle's events take the tree through `sizes`. If the
+    /// bundle has no outlines, nothing else can check a checkpoint, so all are returned.
     pub fn checkpoints_within(&self, sizes: RangeInclusive<u64>) -> Vec<Checkpoint> {
-        let is_within = |size| self.header.coverage.is_none() || sizes.contains(&size);
-        self.given.iter().filter(|checkpoint| is_within(checkpoint.size)).copied().cloned().collect()
+        let has_outlines = self.header.coverage.is_some();
+        let mut checkpoints = Vec::new();
+        for &checkpoint in &self.unchecked {
+            if !has_outlines || sizes.contains(&checkpoint.size) {
+                checkpoints.push(checkpoint.clone());
+            }
+        }
+        checkpoints
     }
 
-    /// Takes note of an event of the bundle, or of an envelope.
-    pub fn see(&mut self, event: &Event) {
-        let manifest = &self.header.manifest;
+    /// Notes whether an event of the bundle, or an envelope of an outline, bounds the range.
+    ///
+    /// Only the kinds of event that move the tenant's clock count, since only their times never fall along a chain.
+    pub fn note_event(&mut self, event: &Event) {
         if !Row::kind(event).is_some_and(Kind::keeps_time) {
             return;
         }
-        if manifest.since.is_some_and(|since| event.at < since) {
-            self.bounded_below.insert(event.tenant.clone());
+        if self.is_before_range(event.at) {
+            self.seen_before_range.insert(event.tenant.clone());
         }
-        if manifest.until.is_some_and(|until| event.at >= until) {
-            self.bounded_above.insert(event.tenant.clone());
+        if self.is_after_range(event.at) {
+            self.seen_after_range.insert(event.tenant.clone());
         }
     }
 
-    /// Follows each outline once the events are walked. A fault breaks that chain's walk.
-    pub fn finish(mut self, walks: &mut BTreeMap<Tenant, Walk>) -> Result<BundleRange> {
+    fn is_before_range(&self, at: Time) -> bool {
+        self.header.manifest.since.is_some_and(|since| at < since)
+    }
+
+    fn is_after_range(&self, at: Time) -> bool {
+        self.header.manifest.until.is_some_and(|until| at >= until)
+    }
+
+    /// Checks each outline, once all of the bundle's events have been verified. A fault in an outline becomes the break
+    /// of its chain.
+    pub fn finish(mut self, verifiers: &mut Verifiers) -> Result<BundleRange> {
         let header = self.header;
-        let (since, until) = (header.manifest.since, header.manifest.until);
+        let since = header.manifest.since;
+        let until = header.manifest.until;
         let Some(coverage) = &header.coverage else {
             return Ok(BundleRange { since, until, tenant: None, made_at: None, signed: false, complete: false });
         };
-        let is_covered = |tenant: &Tenant| coverage.tenant.as_ref().is_none_or(|only| only == tenant);
-        if !self.given.is_empty() && !self.given.iter().any(|checkpoint| is_covered(&checkpoint.tenant)) {
-            return Err(Error::input("none of the checkpoints is of the bundle's tenant; give one that is"));
-        }
-        self.given.retain(|checkpoint| is_covered(&checkpoint.tenant) && checkpoint.size > 0);
+        self.keep_covered_checkpoints(coverage)?;
+
         let mut lengths = BTreeMap::new();
         let mut complete = true;
         for outline in &coverage.chains {
             let tenant = &outline.tenant;
-            match self.follow(outline, walks.get(tenant)) {
-                Ok(length) => _ = lengths.insert(tenant.clone(), length),
-                Err((seq, fault, detail)) => walk_of(walks, tenant).fail(seq, None, fault, detail),
+            match self.rebuild_tree(outline, verifiers.get(tenant)) {
+                Ok(length) => {
+                    lengths.insert(tenant.clone(), length);
+                }
+                Err(OutlineFault { seq, fault, detail }) => {
+                    verifier_of(verifiers, tenant).fail(seq, None, fault, detail)
+                }
             }
-            let hides = |parts: &[Part]| parts.iter().any(|part| matches!(part, Part::Subtree(..)));
-            // With no events of its own in the bundle, a chain's whole outline is in `before`.
-            let ends = if walks.contains_key(tenant) {
-                &outline.after[..]
-            } else {
-                &outline.before[outline.before.len().saturating_sub(1)..]
-            };
-            let is_bounded_below =
-                self.bounded_below.contains(tenant) || !hides(&outline.before[..outline.before.len().min(1)]);
-            let is_bounded_above = self.bounded_above.contains(tenant) || !hides(ends);
-            complete &= tenant.is_defaults() || (is_bounded_below && is_bounded_above);
+            // The chain of the default policy holds no decisions, so none can be left out of it.
+            if !tenant.is_defaults() && !self.is_bounded(outline, verifiers) {
+                complete = false;
+            }
         }
-        if walks.values().all(|walk| walk.broken.is_none() && walk.checkpoints.is_empty()) {
-            self.account_for_the_rest(coverage, &lengths, walks)?;
+
+        // After a fault, some checkpoints may not have been reached, and the fault is the finding that matters.
+        if verifiers.values().all(has_passed) {
+            self.account_for_unchecked(coverage, &lengths, verifiers)?;
         }
-        let made_at = Some(coverage.made_at);
-        Ok(BundleRange { since, until, tenant: coverage.tenant.clone(), made_at, signed: true, complete })
+        let tenant = coverage.tenant.clone();
+        Ok(BundleRange { since, until, tenant, made_at: Some(coverage.made_at), signed: true, complete })
     }
 
-    /// Rebuilds a chain's tree from its outline, and gives its size. Checkpoints that it passes are ticked off.
-    fn follow(&mut self, outline: &Outline, walk: Option<&Walk>) -> Result<u64, Flaw> {
+    /// Drops the checkpoints that are empty or of a tenant that the bundle was not made for. Fails if checkpoints were
+    /// given, and all are of such tenants.
+    fn keep_covered_checkpoints(&mut self, coverage: &Coverage) -> Result<()> {
+        let is_covered =
+            |checkpoint: &Checkpoint| coverage.tenant.as_ref().is_none_or(|only| *only == checkpoint.tenant);
+        if !self.unchecked.is_empty() && !self.unchecked.iter().any(|checkpoint| is_covered(checkpoint)) {
+            return Err(Error::input("none of the checkpoints is of the bundle's tenant; give one that is"));
+        }
+        self.unchecked.retain(|checkpoint| is_covered(checkpoint) && checkpoint.size > 0);
+        Ok(())
+    }
+
+    /// Whether, on each side of the range, the chain has shown a decision or has no events hidden in a subtree.
+    fn is_bounded(&self, outline: &Outline, verifiers: &Verifiers) -> bool {
+        let tenant = &outline.tenant;
+        let is_subtree = |part: &Part| matches!(part, Part::Subtree(..));
+        let hides_start = outline.before.first().is_some_and(is_subtree);
+        let hides_end = if verifiers.contains_key(tenant) {
+            outline.after.iter().any(is_subtree)
+        } else {
+            // A chain with no events in the bundle has its whole outline in `before`.
+            outline.before.last().is_some_and(is_subtree)
+        };
+        let is_bounded_below = !hides_start || self.seen_before_range.contains(tenant);
+        let is_bounded_above = !hides_end || self.seen_after_range.contains(tenant);
+        is_bounded_below && is_bounded_above
+    }
+
+    /// Rebuilds a chain's tree from its outline and its verified events, and returns the tree's size. Each checkpoint
+    /// that is matched on the way is removed from `unchecked`.
+    fn rebuild_tree(&mut self, outline: &Outline, verifier: Option<&ChainVerifier>) -> Result<u64, OutlineFault> {
+        let tenant = &outline.tenant;
         let mut tree = Tree::default();
-        self.grow(&mut tree, &outline.tenant, &outline.before)?;
-        let stretch = self.header.manifest.chains.iter().find(|stretch| stretch.tenant == outline.tenant);
-        if let Some((stretch, walk)) = stretch.zip(walk) {
-            if tree != stretch.tree {
-                return Err((
-                    stretch.before.seq,
-                    Fault::Checkpoint,
-                    "the bundle's outline contradicts its events".to_owned(),
-                ));
+        self.add_parts(&mut tree, tenant, &outline.before)?;
+
+        let bundled = self.header.manifest.chains.iter().find(|chain| chain.tenant == *tenant);
+        if let Some(bundled) = bundled
+            && let Some(verifier) = verifier
+        {
+            if tree != bundled.tree {
+                let detail = "the bundle's outline contradicts its events";
+                return Err(OutlineFault::new(bundled.before.seq, Fault::Checkpoint, detail));
             }
-            // A walk that ends early has a fault of its own to report.
-            if walk.broken.is_some() || !walk.checkpoints.is_empty() {
+            // A verifier that ended early has a fault of its own to report.
+            if !has_passed(verifier) {
                 return Ok(tree.size);
             }
-            let walked = tree.size + 1..=walk.tree.size;
-            self.given.retain(|checkpoint| checkpoint.tenant != outline.tenant || !walked.contains(&checkpoint.size));
-            tree = walk.tree.clone();
+            // The verifier has already checked the checkpoints that end at one of the bundle's events.
+            let verified = tree.size + 1..=verifier.tree.size;
+            self.unchecked.retain(|checkpoint| checkpoint.tenant != *tenant || !verified.contains(&checkpoint.size));
+            tree = verifier.tree.clone();
         }
-        self.grow(&mut tree, &outline.tenant, &outline.after)?;
+
+        self.add_parts(&mut tree, tenant, &outline.after)?;
         Ok(tree.size)
     }
 
-    fn grow(&mut self, tree: &mut Tree, tenant: &Tenant, parts: &[Part]) -> Result<(), Flaw> {
+    fn add_parts(&mut self, tree: &mut Tree, tenant: &Tenant, parts: &[Part]) -> Result<(), OutlineFault> {
         for part in parts {
             let seq = (tree.size as Seq).saturating_add(1);
             match part {
-                Part::Subtree(size, root) if tree.push_subtree(*size, *root) => {}
-                Part::Subtree(..) => {
-                    return Err((seq, Fault::Unreadable, "the bundle's outline is malformed".to_owned()));
+                Part::Subtree(size, root) => {
+                    let fits = tree.push_subtree(*size, *root);
+                    if !fits {
+                        return Err(OutlineFault::new(seq, Fault::Unreadable, "the bundle's outline is malformed"));
+                    }
                 }
-                Part::Envelope(line) => {
-                    self.push_envelope(tree, tenant, line).map_err(|(fault, detail)| (seq, fault, detail))?
-                }
+                Part::Envelope(line) => self.add_envelope(tree, tenant, seq, line)?,
             }
-            let is_here = |checkpoint: &mut &Checkpoint| checkpoint.tenant == *tenant && checkpoint.size == tree.size;
-            if self.given.extract_if(.., is_here).any(|checkpoint| checkpoint.root != tree.root()) {
-                let detail = "the events up to here are not those that the checkpoint signs: history was rewritten";
-                return Err((tree.size as Seq, Fault::Checkpoint, detail.to_owned()));
-            }
+            self.check_reached_checkpoints(tree, tenant)?;
         }
         Ok(())
     }
 
-    fn push_envelope(&mut self, tree: &mut Tree, tenant: &Tenant, line: &str) -> Result<(), (Fault, String)> {
-        let event = event_json::parse(line).map_err(|error| (Fault::Unreadable, error.to_string()))?;
-        let hash = chain::check(&event, tenant, &mut String::new());
-        let hash = hash.map_err(|fault| (fault, "an event of the bundle's outline was changed".to_owned()))?;
-        let manifest = &self.header.manifest;
-        if manifest.since.is_none_or(|since| event.at >= since) && manifest.until.is_none_or(|until| event.at < until) {
-            return Err((Fault::Truncated, "it lies in the bundle's range, but is left out".to_owned()));
+    fn add_envelope(&mut self, tree: &mut Tree, tenant: &Tenant, seq: Seq, line: &str) -> Result<(), OutlineFault> {
+        let event = event_json::parse(line).map_err(|error| OutlineFault::new(seq, Fault::Unreadable, error))?;
+        let hash = chain::check(&event, tenant, &mut String::new())
+            .map_err(|fault| OutlineFault::new(seq, fault, "an event of the bundle's outline was changed"))?;
+        if !self.is_before_range(event.at) && !self.is_after_range(event.at) {
+            return Err(OutlineFault::new(seq, Fault::Truncated, "it lies in the bundle's range, but is left out"));
         }
-        self.see(&event);
+        self.note_event(&event);
         tree.push(&hash.0);
         Ok(())
     }
 
-    /// No checkpoint may go unchecked in silence.
-    fn account_for_the_rest(
+    /// Compares the tree with each of the tenant's checkpoints of the same size, and removes those from `unchecked`.
+    fn check_reached_checkpoints(&mut self, tree: &Tree, tenant: &Tenant) -> Result<(), OutlineFault> {
+        let is_reached = |checkpoint: &mut &Checkpoint| checkpoint.tenant == *tenant && checkpoint.size == tree.size;
+        for checkpoint in self.unchecked.extract_if(.., is_reached) {
+            if checkpoint.root != tree.root() {
+                return Err(OutlineFault::new(tree.size as Seq, Fault::Checkpoint, ROOT_MISMATCH));
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports each checkpoint that could not be compared with a tree, so that none is ignored in silence. `lengths`
+    /// holds the length of each chain when the bundle was made.
+    fn account_for_unchecked(
         &self,
         coverage: &Coverage,
         lengths: &BTreeMap<Tenant, u64>,
-        walks: &mut BTreeMap<Tenant, Walk>,
+        verifiers: &mut Verifiers,
     ) -> Result<()> {
-        let is_open_ended = self.header.manifest.until.is_none_or(|until| until > coverage.made_at);
-        for Checkpoint { tenant, size, .. } in &self.given {
+        // A bundle whose range had not ended when it was made claims to reach the end of each chain.
+        let is_open_ended = !self.is_after_range(coverage.made_at);
+        for Checkpoint { tenant, size, .. } in &self.unchecked {
             let length = lengths.get(tenant).copied().unwrap_or(0);
-            if *size > length && is_open_ended {
-                let detail = format!("a signed checkpoint covers {size} events, but the chain ends at #{length}");
-                walk_of(walks, tenant).fail(length as Seq + 1, None, Fault::Truncated, detail);
+            let is_past_end = *size > length;
+            if is_past_end && is_open_ended {
+                let detail = describe_truncation(*size, length);
+                verifier_of(verifiers, tenant).fail(length as Seq + 1, None, Fault::Truncated, detail);
                 continue;
             }
-            let why = if *size > length {
+            let why = if is_past_end {
                 format!("the chain had {length} when the bundle was made")
             } else {
                 "the bundle was not made for it".to_owned()
@@ -196,6 +260,7 @@ impl<'a> RangeCheck<'a> {
     }
 }
 
-fn walk_of<'a>(walks: &'a mut BTreeMap<Tenant, Walk>, tenant: &Tenant) -> &'a mut Walk {
-    walks.entry(tenant.clone()).or_insert_with(|| Walk::new(tenant, &[], &[]))
+/// Whether a verifier has found no fault, and has reached all of its checkpoints.
+fn has_passed(verifier: &ChainVerifier) -> bool {
+    !verifier.is_broken() && !verifier.has_pending_checkpoints()
 }

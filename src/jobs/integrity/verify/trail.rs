@@ -1,0 +1,231 @@
+//! Verifies the trail: each chain's events, and the policies, erasures and checkpoints that the archive keeps for it.
+
+use super::{
+    anchors::Anchors,
+    findings::{Findings, Verification},
+    verifier::{ChainVerifier, Inspection},
+};
+use crate::domain::{
+    Damage, Error, ErrorKind, Result, Tenant,
+    event::{Column, Row, Seq, SeqRanges},
+    text,
+};
+use crate::encoding::{
+    batch::Batch,
+    chain::{self, Fault},
+    checkpoint::Checkpoint,
+};
+use crate::jobs::{
+    Progress,
+    integrity::checkpoints::{self, Stored},
+    policies::PolicyFile,
+};
+use crate::storage::{
+    archive::Archive,
+    trail::{Query, Trail},
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+/// Verifies every chain of the trail, or `only` one. A fault in a chain is a finding, and not an error.
+pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
+    let findings = examine_trail(trail, only, anchors, progress)?;
+    Ok(findings.chains)
+}
+
+/// Like [`trail()`], but also tells which chains have checkpoints that no trusted key has signed.
+pub(crate) fn examine_trail(
+    trail: &Trail,
+    only: Option<&Tenant>,
+    anchors: &Anchors,
+    progress: &dyn Progress,
+) -> Result<Findings> {
+    // Someone who can cut a chain can also delete the archive's checkpoints. So those checkpoints can show a fault, but
+    // they never prove where the chain ends.
+    let stored_checkpoints = checkpoints::newest_stored(&trail.archive, only, Some(&anchors.keys))?;
+    let archived: Vec<Checkpoint> = stored_checkpoints.values().filter_map(|stored| stored.usable.clone()).collect();
+    let tenants = tenants_to_verify(trail, only, anchors, &stored_checkpoints)?;
+
+    // These lists are all read before the slow scans, so that they hold no erasure which began after the trail was
+    // opened.
+    let erasure_lists: Vec<_> = tenants.iter().map(|tenant| trail.archive.erased(tenant)).collect();
+
+    let mut verification = Verification { intact: true, ..Verification::default() };
+    for (tenant, erasure_list) in tenants.iter().zip(erasure_lists) {
+        let mut verifier = ChainVerifier::with_checkpoints(tenant, &anchors.checkpoints, &archived);
+        match verify_chain(trail, &mut verifier, erasure_list, progress) {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::Damaged => record_damage(&mut verifier, &error),
+            Err(error) => return Err(error),
+        }
+        verifier.check_end();
+        if let Some(stored) = stored_checkpoints.get(tenant) {
+            check_newest_checkpoint(&mut verifier, stored);
+        }
+        verifier.finish(&mut verification);
+    }
+
+    let untrusted = stored_checkpoints.into_iter().filter(|(_, stored)| stored.is_untrusted);
+    let untrusted_checkpoints = untrusted.map(|(tenant, _)| tenant).collect();
+    Ok(Findings { chains: verification, range: None, untrusted_checkpoints })
+}
+
+/// The tenants that have events or checkpoints. A chain that was deleted whole is found by its checkpoints.
+fn tenants_to_verify(
+    trail: &Trail,
+    only: Option<&Tenant>,
+    anchors: &Anchors,
+    stored_checkpoints: &BTreeMap<Tenant, Stored>,
+) -> Result<BTreeSet<Tenant>> {
+    let mut tenants = anchors.checked_tenants()?;
+    tenants.extend(trail.tenants()?);
+    for (tenant, stored) in stored_checkpoints {
+        if stored.usable.is_some() || stored.unreadable.is_some() {
+            tenants.insert(tenant.clone());
+        }
+    }
+    if let Some(only) = only {
+        if !tenants.contains(only) {
+            let known: Vec<&str> = tenants.iter().map(Tenant::as_str).collect();
+            return Err(Error::not_found(text::unknown("tenant", only.as_str(), &known)));
+        }
+        return Ok(BTreeSet::from([only.clone()]));
+    }
+    if tenants.is_empty() {
+        return Err(Error::not_found(format!(
+            "{} holds no events, so nothing was verified; check the path, --data, --kafka and --archive",
+            trail.archive.store.url
+        )));
+    }
+    Ok(tenants)
+}
+
+/// `erasure_list` is the result of reading the chain's `_erased.json`. An error in it counts only if the chain has no
+/// earlier fault.
+fn verify_chain(
+    trail: &Trail,
+    verifier: &mut ChainVerifier,
+    erasure_list: Result<Arc<SeqRanges>>,
+    progress: &dyn Progress,
+) -> Result<()> {
+    check_events(trail, verifier, progress)?;
+    for (hash, seq) in &verifier.policies {
+        check_policy(trail, hash).map_err(|error| error.with_damage(Damage::BadFile { seq: *seq }))?;
+    }
+    if let Some(name) = trail.archive.strays(verifier.tenant())?.first() {
+        return Err(Error::damaged(format!("{name} is no file of this chain, yet other tools would read it")));
+    }
+    if !verifier.is_broken() {
+        let listed = erasure_list?;
+        check_erasures(trail, verifier, &listed)?;
+    }
+    Ok(())
+}
+
+/// Passes the chain's events to the verifier, up to the first break.
+fn check_events(trail: &Trail, verifier: &mut ChainVerifier, progress: &dyn Progress) -> Result<()> {
+    let tenant = verifier.tenant().clone();
+    let log_tip = trail.tail.tips.get(&tenant).copied().unwrap_or_default();
+    let query = Query { thorough: true, ..Query::whole() };
+    let inspect_batch = |batch: &Batch| -> Vec<Inspection> {
+        let hashes = chain::check_batch(batch, &tenant);
+        batch.rows().zip(hashes).map(|(row, hash)| Inspection::new(&row, hash)).collect()
+    };
+    trail.scan(&tenant, &query, inspect_batch, |batch, inspections| {
+        for (row, inspection) in batch.rows().zip(&inspections) {
+            verifier.add(&row, inspection);
+            if verifier.tip.seq == log_tip.seq && verifier.tip != log_tip {
+                let detail = "the log ended this chain with another event: history was rewritten";
+                verifier.fail(log_tip.seq, row.text(Column::Hash), Fault::Checkpoint, detail);
+            }
+            if verifier.is_broken() {
+                return Ok(false);
+            }
+        }
+        progress.advance(batch.len() as u64)?;
+        Ok(true)
+    })?;
+    Ok(())
+}
+
+/// A version's document must be stored. If its source is stored too, the source must compile to that version.
+fn check_policy(trail: &Trail, hash: &str) -> Result<()> {
+    trail.policy(hash)?;
+    let source_name = format!("policies/{hash}.yaml");
+    let Some(source) = trail.archive.store.get(&source_name)? else { return Ok(()) };
+    match PolicyFile::parse("", &String::from_utf8_lossy(&source)) {
+        Ok(file) if file.policy.hash == hash => Ok(()),
+        _ => Err(Error::damaged(format!("{source_name} is not the source of that version"))),
+    }
+}
+
+/// An input that readers hide, although a file of the archive still holds it.
+struct HiddenInput {
+    seq: Seq,
+    file_name: String,
+}
+
+/// Records a break if a file of the archive holds an input that is erased, or that readers hide as if it were.
+/// `listed` is the content of the chain's `_erased.json`.
+fn check_erasures(trail: &Trail, verifier: &mut ChainVerifier, listed: &SeqRanges) -> Result<()> {
+    let mut hidden = listed.clone();
+    hidden.join(&verifier.erased);
+    // An erasure is carried out before its event is archived, so any that is still to be done is in the log.
+    let under_way = trail.tail.erased.get(verifier.tenant()).cloned().unwrap_or_default();
+    let should_be_gone = hidden.without(&under_way);
+
+    let found = find_hidden_input(&trail.archive, verifier.tenant(), &should_be_gone)?;
+    let Some(HiddenInput { seq, file_name }) = found else { return Ok(()) };
+    if verifier.erased.contains(seq) {
+        let detail =
+            format!("its inputs were erased, but {file_name} holds them again; `precedent archive` removes them");
+        verifier.fail(seq, None, Fault::Payload, detail);
+    } else {
+        let detail = "the chain's _erased.json hides its inputs, and no erasure is recorded for it. Unless one has just begun, delete that file and run `precedent archive`";
+        verifier.fail(seq, None, Fault::PayloadMissing, detail);
+    }
+    Ok(())
+}
+
+fn find_hidden_input(archive: &Archive, tenant: &Tenant, hidden: &SeqRanges) -> Result<Option<HiddenInput>> {
+    archive.with_files(tenant, |files| {
+        for file in Archive::files_within(files, hidden) {
+            let open = archive.open(file)?;
+            if let Some(seq) = open.first_with_input(hidden)? {
+                return Ok(Some(HiddenInput { seq, file_name: open.name() }));
+            }
+        }
+        Ok(None)
+    })
+}
+
+/// Records an error of the kind `Damaged` as the chain's break.
+fn record_damage(verifier: &mut ChainVerifier, error: &Error) {
+    let detail = error.description();
+    match error.damage() {
+        Some(Damage::Gap { seq } | Damage::OutOfOrder { seq }) => verifier.fail(seq, None, Fault::Sequence, detail),
+        Some(Damage::BadFile { seq }) => verifier.fail(seq, None, Fault::Unreadable, detail),
+        // An error that names no event lies just past the events that were read.
+        None => verifier.fail(verifier.next_seq(), None, Fault::Unreadable, detail),
+    }
+}
+
+/// Records a break if the archive's newest checkpoint is unreadable, since that may hide that the chain was cut short.
+fn check_newest_checkpoint(verifier: &mut ChainVerifier, stored: &Stored) {
+    let Some(name) = &stored.unreadable else { return };
+    let last_seq = verifier.tip.seq;
+    if stored.size > last_seq as u64 {
+        let detail = format!(
+            "{name} is unreadable, and its name says that the chain had {} events, but it ends at #{last_seq}",
+            stored.size
+        );
+        verifier.fail(last_seq + 1, None, Fault::Truncated, detail);
+    } else {
+        let detail = format!(
+            "{name} is unreadable, or was changed; restore it from a backup, or delete it and run `precedent audit checkpoint`"
+        );
+        verifier.fail(stored.size as Seq, None, Fault::Unreadable, detail);
+    }
+}
