@@ -1,19 +1,10 @@
 //! The released names of renamed methods.
 
-use crate::domain::{
-    Result, Tenant,
-    approval::{ApprovalStatus, Hold},
-    event::Event,
-    message::Submission,
-    time::Time,
-};
+use crate::domain::{Result, Tenant, approval::{ApprovalStatus, Hold}, event::Event, message::Submission, time::Time};
 use crate::encoding::chain::Tip;
-use crate::jobs::{pipeline::chainer::Chainer, query::backfill::Backfill};
-use crate::storage::{
-    archive::OpenFile,
-    log::{StateStore, Tail},
-};
-use std::collections::BTreeMap;
+use crate::jobs::{decide::batcher::Batcher, pipeline::chainer::Chainer, query::backfill::Backfill};
+use crate::storage::{archive::OpenFile, log::{StateStore, Tail}};
+use std::{collections::BTreeMap, panic::{RefUnwindSafe, UnwindSafe}};
 
 impl Tenant {
     #[deprecated(note = "use `Tenant::parse_unreserved`")]
@@ -56,3 +47,7 @@ impl Chainer<'_> {
         self.backfill(state_store, submission)
     }
 }
+
+// The released `Batcher` had these auto traits. It holds only queues, which a panic leaves whole.
+impl UnwindSafe for Batcher {}
+impl RefUnwindSafe for Batcher {}

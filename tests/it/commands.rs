@@ -314,7 +314,7 @@ fn starters_and_the_demo_work_as_they_come() {
 }
 
 #[test]
-fn kafka_properties_read_as_a_saved_file_and_are_never_echoed() {
+fn on_kafka_properties_read_as_a_saved_file_and_are_never_echoed() {
     let site = Site::new(On::Kafka);
     let run =
         |properties: &str| site.command("tenant list").env("PRECEDENT_KAFKA_PROPERTY", properties).output().unwrap();

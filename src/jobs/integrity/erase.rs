@@ -107,7 +107,7 @@ pub fn record(stores: &Stores, plan: &Plan, reason: &str, by: &Person) -> Result
 
 fn submissions(plan: &Plan, reason: &str, by: &Person) -> Result<Vec<Submission>> {
     if reason.trim().is_empty() || reason.len() > REASON_BYTES_MAX {
-        return Err(Error::input("an erasure needs a reason of up to 2,000 characters, such as a ticket's number"));
+        return Err(Error::input("an erasure needs a reason of up to 2,000 bytes, such as a ticket's number"));
     }
     let mut batch = Vec::new();
     for (tenant, SeqRanges(all_ranges)) in plan {
