@@ -1,9 +1,12 @@
-//! A report, with what it was compared with and what it cannot show.
+//! A report, extended with what the candidate was compared with and which rules it weakens or never fires.
 
-use super::{Change, Report};
+use super::report::{Change, Report};
 use crate::domain::{decision::Cause, policy::weakening::Weakening};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, iter, ops::Deref};
+
+/// The id by which a `Weakening` names the policy's default outcome.
+const DEFAULT_ID: &str = "(default)";
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Assessment {
@@ -11,7 +14,7 @@ pub(crate) struct Assessment {
     pub report: Report,
     /// The rules that fired on no decision, and could have fired on none that was left undecided.
     pub never_fired: Vec<String>,
-    /// The rules that fired on no compared decision, but may have on one whose inputs are lacking.
+    /// The rules that fired on no compared decision, but may have on a decision whose inputs are lacking.
     pub undecided_rules: Vec<String>,
     /// The hash of the policy whose outcomes are "before", or `current` if tenants differ in it. `None` for the record.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +35,7 @@ pub(crate) struct WeakenedRule {
     pub loosened: u64,
 }
 
-impl std::ops::Deref for Assessment {
+impl Deref for Assessment {
     type Target = Report;
 
     fn deref(&self) -> &Report {
@@ -41,26 +44,27 @@ impl std::ops::Deref for Assessment {
 }
 
 impl Assessment {
+    /// `undecided` holds the rules that may have fired uncounted. `against_hashes` holds the hash of each policy that
+    /// the candidate was compared with.
     pub(super) fn new(
         report: Report,
         undecided: &BTreeSet<String>,
-        against: BTreeSet<String>,
+        mut against_hashes: BTreeSet<String>,
         weakenings: Vec<Weakening>,
     ) -> Self {
-        let idle = report.rules.iter().filter(|rule| rule.fired == 0).map(|rule| rule.id.clone());
-        let (undecided_rules, never_fired) = idle.partition(|id| undecided.contains(id));
-        let with_count = |weakening: Weakening| {
-            let is_named = |rule: &Option<String>| rule.as_deref().unwrap_or("(default)") == weakening.id;
-            let loosened = report.groups.iter().filter(|group| group.change == Change::Loosened);
-            let loosened = loosened.filter(|group| is_named(&group.original_rule) || is_named(&group.rule));
-            WeakenedRule { loosened: loosened.map(|group| group.count).sum(), weakening }
+        let unfired = report.rules.iter().filter(|rule| rule.fired == 0).map(|rule| rule.id.clone());
+        let (undecided_rules, never_fired) = unfired.partition(|id| undecided.contains(id));
+        let weakened_rules = if against_hashes.is_empty() {
+            None
+        } else {
+            Some(weakenings.into_iter().map(|weakening| WeakenedRule::new(weakening, &report)).collect())
         };
-        let weakened_rules = (!against.is_empty()).then(|| weakenings.into_iter().map(with_count).collect());
-        let against = if against.len() > 1 { Some("current".to_owned()) } else { against.into_iter().next() };
+        let against = if against_hashes.len() > 1 { Some("current".to_owned()) } else { against_hashes.pop_first() };
         Self { report, never_fired, undecided_rules, against, weakened_rules, against_current: None }
     }
 
-    /// For a bare report, which does not say which rules its undecided decisions reached. Any idle one may be among them.
+    /// Assesses a bare report. A report does not say which rules its not replayed decisions reached, so if any of
+    /// those lacked inputs, every rule that did not fire is taken to be undecided.
     pub(crate) fn of_report(report: &Report) -> Self {
         let lacks_inputs = report.not_replayed.reasons.keys().any(|cause| *cause != Cause::Imported);
         let undecided =
@@ -68,20 +72,32 @@ impl Assessment {
         Self::new(report.clone(), &undecided, BTreeSet::new(), Vec::new())
     }
 
-    /// Adds the comparison with the policy in force to one with the record.
-    pub(super) fn and_against_current(mut self, other: Self) -> Self {
+    /// Attaches the comparison with the policy in force to this comparison with the record.
+    pub(super) fn set_against_current(&mut self, against_current: Self) {
         self.against = None;
-        self.weakened_rules = other.weakened_rules.clone();
-        self.against_current = Some(Box::new(other));
-        self
+        self.weakened_rules = against_current.weakened_rules.clone();
+        self.against_current = Some(Box::new(against_current));
     }
 
-    /// This assessment, and the one against the policy in force.
+    /// This assessment, and then the one against the policy in force if there is one.
     pub(crate) fn comparisons(&self) -> impl Iterator<Item = &Self> {
-        [self].into_iter().chain(self.against_current.as_deref())
+        iter::once(self).chain(self.against_current.as_deref())
     }
 
     pub(crate) fn weakened(&self) -> &[WeakenedRule] {
         self.weakened_rules.as_deref().unwrap_or_default()
+    }
+}
+
+impl WeakenedRule {
+    fn new(weakening: Weakening, report: &Report) -> Self {
+        let is_this_rule = |rule: &Option<String>| rule.as_deref().unwrap_or(DEFAULT_ID) == weakening.id;
+        let mut loosened = 0;
+        for group in &report.groups {
+            if group.change == Change::Loosened && (is_this_rule(&group.original_rule) || is_this_rule(&group.rule)) {
+                loosened += group.count;
+            }
+        }
+        Self { weakening, loosened }
     }
 }

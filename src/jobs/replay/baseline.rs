@@ -1,4 +1,4 @@
-//! Comparing a candidate with another policy's verdict on the same decision, in place of the recorded one.
+//! Puts a baseline policy's verdict in the place of the recorded one, so that a candidate is compared with it.
 
 use super::judge::{Comparison, Judgement};
 use crate::domain::event::{Cell, Column, Row};
@@ -17,7 +17,7 @@ impl<R: Row> Row for Rebased<'_, R> {
             Column::Outcome => Cell::Text(baseline.verdict.outcome.name()),
             Column::Enforced => Cell::Bool(baseline.enforced),
             Column::Rule => baseline.rule().map_or(Cell::Null, Cell::Text),
-            Column::Route => baseline.route.map_or(Cell::Null, |(route, _)| Cell::Text(route.name())),
+            Column::Route => baseline.routing.map_or(Cell::Null, |routing| Cell::Text(routing.route.name())),
             Column::Quorum => terms.map_or(Cell::Null, |terms| Cell::Int(terms.quorum)),
             Column::Approvers => terms.map_or(Cell::Null, |terms| Cell::List(terms.approvers.clone())),
             _ => self.row.cell(column),
@@ -25,14 +25,12 @@ impl<R: Row> Row for Rebased<'_, R> {
     }
 }
 
-/// What is reported of a candidate's judgement. A decision that the baseline cannot make again is not compared.
-pub(super) fn reported<'a>(own: Judgement<'a>, baseline: Option<&Judgement<'a>>) -> Judgement<'a> {
-    match (own, baseline) {
-        (Judgement::Compared(own), Some(&Judgement::NotReplayed { cause, rule, field, .. })) => {
-            let Comparison { policy, verdict, mut undecided, .. } = own;
-            undecided.extend(verdict.fired.iter().map(|rule| &*policy.rule(*rule).id));
-            Judgement::NotReplayed { cause, rule, field, undecided }
-        }
-        (own, _) => own,
-    }
+/// Gives the judgement to report. A decision that the baseline cannot make again has no "before", so it is reported
+/// as not replayed even if the candidate can make it.
+pub(super) fn reconcile<'a>(candidate: Judgement<'a>, baseline: Option<&Judgement<'a>>) -> Judgement<'a> {
+    let Some(&Judgement::NotReplayed { cause, rule, field, .. }) = baseline else { return candidate };
+    let Judgement::Compared(Comparison { policy, verdict, mut undecided, .. }) = candidate else { return candidate };
+    // The rules that fired are not counted, so they must not be reported as never firing either.
+    undecided.extend(verdict.fired.iter().map(|fired| &*policy.rule(*fired).id));
+    Judgement::NotReplayed { cause, rule, field, undecided }
 }

@@ -1,42 +1,71 @@
-//! Compares one recorded decision with what a policy makes of it.
+//! Compares one recorded decision with the verdict that a policy gives it.
 
-use super::owned;
+use super::report::Change;
 use crate::domain::{
-    Result, Tenant,
+    Result,
     decision::{self, Alternatives, Cause, CounterStore, ENGINE, Finding, Outcome, Route, Terms, Truth, Verdict},
-    event::{Cell, Column, Kind, Row, Seq},
-    named_enum,
-    policy::Policy,
-    time::Time,
+    event::{Cell, Column, Kind, Row},
+    policy::{Policy, Rule},
     view::Details,
 };
-use serde::Serialize;
+use std::cmp::Ordering;
 
-named_enum! {
-    /// In the order in which people should hear of them.
-    Change, "change" { Loosened = "loosened", Tightened = "tightened", Rerouted = "rerouted" }
-}
+/// The field that holds an escalation's category.
+const CATEGORY_FIELD: &str = "args.category";
 
 pub(super) enum Judgement<'a> {
     Compared(Comparison<'a>),
-    NotReplayed { cause: Cause, rule: Option<&'a str>, field: Option<&'a str>, undecided: Vec<&'a str> },
+    /// The record does not hold enough to tell the outcome.
+    NotReplayed {
+        cause: Cause,
+        /// The rule that the outcome depends on.
+        rule: Option<&'a str>,
+        /// The field that this rule lacked.
+        field: Option<&'a str>,
+        /// The rules that may have fired.
+        undecided: Vec<&'a str>,
+    },
 }
 
+/// A decision that was made again, beside what it was before.
 pub(super) struct Comparison<'a> {
     pub policy: &'a Policy,
     pub before: Outcome,
     pub verdict: Verdict,
+    /// Whether the new verdict is enforced.
     pub enforced: bool,
     /// Set for a hold.
     pub terms: Option<Terms<'a>>,
-    /// Set for a hold or an escalation, with the reason.
-    pub route: Option<(Route, &'static str)>,
+    /// Set for a hold or an escalation.
+    pub routing: Option<Routing>,
     pub change: Option<Change>,
     /// The rules that may or may not have fired, though the outcome is the same either way.
     pub undecided: Vec<&'a str>,
 }
 
+/// How people hear of a hold or an escalation, and why.
+#[derive(Clone, Copy)]
+pub(super) struct Routing {
+    pub route: Route,
+    pub reason: &'static str,
+}
+
+/// An outcome, and whether it is enforced.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Effect {
+    pub outcome: Outcome,
+    pub enforced: bool,
+}
+
+/// The words for the two sides of a comparison: outcomes, or routes for an escalation.
+pub(super) struct Sides<'r> {
+    pub before: &'r str,
+    pub after: &'static str,
+}
+
 impl<'a> Judgement<'a> {
+    /// Judges a row under `policy`, which is `None` if another tool made the decision. `is_own_version` says that
+    /// `policy` is the version that the row was recorded with.
     pub fn of(
         row: &impl Row,
         policy: Option<&'a Policy>,
@@ -44,53 +73,56 @@ impl<'a> Judgement<'a> {
         is_own_version: bool,
         counters: &mut dyn CounterStore,
     ) -> Result<Self> {
-        let (Some(policy), Some(before)) = (policy, row.outcome()) else {
-            return Ok(Self::NotReplayed { cause: Cause::Imported, rule: None, field: None, undecided: Vec::new() });
-        };
+        let Some(policy) = policy else { return Ok(Self::imported()) };
+        let Some(before) = row.outcome() else { return Ok(Self::imported()) };
         let is_escalation = row.kind() == Some(Kind::Escalation);
-        let is_hidden = is_escalation
-            && row.text(Column::Category).is_none()
-            && matches!(row.cell(Column::Withheld), Cell::Map(paths) if paths.contains(&("args.category", "masked")));
-        if is_hidden
-            && row.text(Column::PolicyHash) != Some(&policy.hash)
-            && !policy.escalate_always.is_empty()
-            && !row.is_urgent()
-        {
+        if is_escalation && route_needs_masked_category(row, policy) {
             return Ok(Self::NotReplayed {
                 cause: Cause::Masked,
                 rule: Some("escalate.always"),
-                field: Some("args.category"),
+                field: Some(CATEGORY_FIELD),
                 undecided: Vec::new(),
             });
         }
+
         let truths = decision::resolve(policy, finding, row.at(), counters)?;
-        let id = |(rule, _): &(u32, Truth)| &*policy.rule(*rule).id;
-        let reached = || truths.iter().map(id).collect();
+        let rule_id = |(rule, _): &(u32, Truth)| &*policy.rule(*rule).id;
         let verdict = match Alternatives::of(policy, &truths, row.text(Column::Rule)) {
             Alternatives::Agree(verdict) if is_escalation => Verdict { outcome: Outcome::Allow, ..verdict },
             Alternatives::Agree(verdict) => verdict,
             Alternatives::Differ { rule, cause, field } => {
                 let rule = policy.rule(rule);
-                let field = if field == Truth::EARLIER {
-                    Some("(an earlier action)")
-                } else {
-                    rule.scope.fields.get(field as usize).map(|field| &*field.name)
-                };
-                return Ok(Self::NotReplayed { cause, rule: Some(&rule.id), field, undecided: reached() });
+                let undecided = truths.iter().map(rule_id).collect();
+                return Ok(Self::NotReplayed {
+                    cause,
+                    rule: Some(&rule.id),
+                    field: field_name(rule, field),
+                    undecided,
+                });
             }
         };
-        let terms = (verdict.outcome == Outcome::RequireApproval).then(|| verdict.terms(policy));
-        let category =
-            if is_escalation { Some(row.text(Column::Category)) } else { terms.as_ref().map(|terms| terms.category) };
-        let route = category.map(|category| decision::routing(policy, category, row.is_urgent()));
-        let undecided = truths.iter().filter(|(_, truth)| truth.cause.is_some()).map(id).collect();
+
+        let terms = if verdict.outcome == Outcome::RequireApproval { Some(verdict.terms(policy)) } else { None };
+        let routing = if is_escalation {
+            Some(Routing::of(policy, row.text(Column::Category), row))
+        } else {
+            terms.as_ref().map(|terms| Routing::of(policy, terms.category, row))
+        };
+        let undecided = truths.iter().filter(|(_, truth)| truth.cause.is_some()).map(rule_id).collect();
         let mut comparison =
-            Comparison { policy, before, verdict, enforced: policy.enforced, terms, route, change: None, undecided };
+            Comparison { policy, before, verdict, enforced: policy.enforced, terms, routing, change: None, undecided };
         comparison.change = comparison.change_from(row);
+
+        // Another engine version may rightly have decided otherwise, so its difference is not reported as a change.
         if is_own_version && comparison.change.is_some() && row.int(Column::Engine) != Some(ENGINE) {
-            return Ok(Self::NotReplayed { cause: Cause::Engine, rule: None, field: None, undecided: reached() });
+            let undecided = truths.iter().map(rule_id).collect();
+            return Ok(Self::NotReplayed { cause: Cause::Engine, rule: None, field: None, undecided });
         }
         Ok(Self::Compared(comparison))
+    }
+
+    fn imported() -> Self {
+        Self::NotReplayed { cause: Cause::Imported, rule: None, field: None, undecided: Vec::new() }
     }
 
     /// The rules of which this judgement does not tell whether they fired.
@@ -101,161 +133,124 @@ impl<'a> Judgement<'a> {
         }
     }
 
-    /// The new outcome, and whether it is enforced.
-    pub fn outcome(&self) -> Option<(Outcome, bool)> {
-        if let Self::Compared(comparison) = self {
-            Some((comparison.verdict.outcome, comparison.enforced))
-        } else {
-            None
+    /// The effect of the new verdict. `None` if the decision was not replayed.
+    pub fn effect(&self) -> Option<Effect> {
+        match self {
+            Self::Compared(Comparison { verdict, enforced, .. }) => {
+                Some(Effect { outcome: verdict.outcome, enforced: *enforced })
+            }
+            Self::NotReplayed { .. } => None,
         }
     }
 
+    /// Whether the decision changed, or was not replayed.
     pub fn is_notable(&self) -> bool {
-        !matches!(self, Self::Compared(Comparison { change: None, .. }))
+        match self {
+            Self::Compared(comparison) => comparison.change.is_some(),
+            Self::NotReplayed { .. } => true,
+        }
+    }
+}
+
+/// Whether this policy's route for an escalation depends on a category that was masked in the record.
+fn route_needs_masked_category(row: &impl Row, policy: &Policy) -> bool {
+    let is_masked = row.text(Column::Category).is_none()
+        && matches!(row.cell(Column::Withheld), Cell::Map(paths) if paths.contains(&(CATEGORY_FIELD, "masked")));
+    is_masked
+        && row.text(Column::PolicyHash) != Some(&policy.hash)
+        && !policy.escalate_always.is_empty()
+        && !row.is_urgent()
+}
+
+/// The name of the rule's field at this index, as a report shows it.
+fn field_name(rule: &Rule, index: u32) -> Option<&str> {
+    if index == Truth::EARLIER {
+        return Some("(an earlier action)");
+    }
+    rule.scope.fields.get(index as usize).map(|field| &*field.name)
+}
+
+impl Routing {
+    fn of(policy: &Policy, category: Option<&str>, row: &impl Row) -> Self {
+        let (route, reason) = decision::routing(policy, category, row.is_urgent());
+        Self { route, reason }
     }
 }
 
 impl Comparison<'_> {
+    /// The id of the rule that decides now. `None` if the default does.
     pub fn rule(&self) -> Option<&str> {
         self.verdict.rule.map(|rule| &*self.policy.rule(rule).id)
     }
 
+    /// The routing of an escalation. `None` for every other decision, a hold included.
+    pub fn escalation_routing(&self) -> Option<Routing> {
+        if self.terms.is_some() { None } else { self.routing }
+    }
+
     fn change_from(&self, row: &impl Row) -> Option<Change> {
-        let (before, after) = (self.before, self.verdict.outcome);
-        let (went, goes) = (before.goes_ahead(row.enforced()), after.goes_ahead(self.enforced));
-        let quorums = self
-            .terms
-            .as_ref()
-            .filter(|_| before == after)
-            .and_then(|terms| Some(terms.quorum.cmp(&row.int(Column::Quorum)?)));
-        if after < before || (goes && !went) || quorums.is_some_and(|order| order.is_lt()) {
-            return Some(Change::Loosened);
-        }
-        if after > before || (went && !goes) || quorums.is_some_and(|order| order.is_gt()) {
-            return Some(Change::Tightened);
-        }
-        // History from another tool has no route to compare with.
-        let ((route, _), recorded) = self.route.zip(row.text(Column::Route))?;
-        let other_approvers = self.terms.as_ref().is_some_and(|terms| {
-            let recorded = row.list(Column::Approvers);
-            recorded.len() != terms.approvers.len()
-                || recorded.iter().any(|approver| !terms.approvers.contains(approver))
-        });
-        (route.name() != recorded || other_approvers).then_some(Change::Rerouted)
-    }
-
-    /// How the two sides read: outcomes, or routes for an escalation.
-    pub fn sides<'r>(&self, row: &'r impl Row) -> (&'r str, &'static str) {
-        match self.route.filter(|_| self.terms.is_none()) {
-            Some((route, _)) => (row.text(Column::Route).unwrap_or_default(), route.name()),
-            None => (self.before.name(), self.verdict.outcome.name()),
-        }
-    }
-
-    /// What differs when the outcome does not say it all.
-    pub fn nuance(&self, row: &impl Row) -> Option<String> {
-        let stops = |outcome: Outcome| outcome >= Outcome::RequireApproval;
-        if self.change.is_none() || (self.route.is_some() && self.terms.is_none()) {
-            None
-        } else if row.enforced() != self.enforced && (stops(self.before) || stops(self.verdict.outcome)) {
-            Some(if self.enforced { "now enforced" } else { "not enforced" }.to_owned())
+        let after = self.verdict.outcome;
+        let went_ahead = self.before.goes_ahead(row.enforced());
+        let goes_ahead = after.goes_ahead(self.enforced);
+        let quorum = self.compare_quorum(row);
+        if after < self.before || (goes_ahead && !went_ahead) || quorum == Some(Ordering::Less) {
+            Some(Change::Loosened)
+        } else if after > self.before || (went_ahead && !goes_ahead) || quorum == Some(Ordering::Greater) {
+            Some(Change::Tightened)
+        } else if self.is_rerouted(row) {
+            Some(Change::Rerouted)
         } else {
-            let (terms, (route, _)) =
-                self.terms.as_ref().zip(self.route).filter(|_| self.before == self.verdict.outcome)?;
-            let approvers = if terms.approvers.is_empty() { "anyone".to_owned() } else { terms.approvers.join(", ") };
-            Some(format!("now {} of {approvers}, by {route}", terms.quorum))
+            None
         }
     }
-}
 
-/// One event of a replay, as every door shows it.
-#[derive(Clone, Debug, Serialize)]
-pub struct Line {
-    pub audit_event_id: String,
-    pub request_id: Option<String>,
-    pub tenant: Tenant,
-    pub seq: Seq,
-    pub at: Time,
-    pub kind: String,
-    pub agent: Option<String>,
-    pub session: Option<String>,
-    pub action: Option<String>,
-    pub target: Option<String>,
-    pub category: Option<String>,
-    pub original: Option<String>,
-    /// `None` if it was not replayed.
-    pub replayed: Option<String>,
-    pub changed: bool,
-    pub change: Option<Change>,
-    pub original_rule: Option<String>,
-    /// The rule that decides now, or that could not be decided.
-    pub rule: Option<String>,
-    pub not_replayed: Option<Cause>,
-    /// The field that the rule lacked.
-    pub field: Option<String>,
-    pub detail: String,
-}
-
-impl Line {
-    /// With no judgement, the event is context, which comes back as it was.
-    pub(super) fn new(tenant: &Tenant, row: &impl Row, judgement: Option<&Judgement>) -> Self {
-        let kind = row.text(Column::Kind).unwrap_or_default();
-        let word = row.stated_outcome().or_else(|| row.receipt_status());
-        let original =
-            owned(row, Column::Outcome).or(word.map(Into::into)).or_else(|| Some(kind.rsplit('.').next()?.to_owned()));
-        let mut line = Self {
-            audit_event_id: owned(row, Column::Id).unwrap_or_default(),
-            request_id: owned(row, Column::RequestId),
-            tenant: tenant.clone(),
-            seq: row.seq(),
-            at: row.at(),
-            kind: kind.to_owned(),
-            agent: owned(row, Column::Agent),
-            session: owned(row, Column::Session),
-            action: owned(row, Column::Action),
-            target: owned(row, Column::Target),
-            category: owned(row, Column::Category),
-            replayed: original.clone(),
-            original,
-            changed: false,
-            change: None,
-            original_rule: owned(row, Column::Rule),
-            rule: None,
-            not_replayed: None,
-            field: None,
-            detail: row.text(Column::Actor).map_or("context, kept as recorded".to_owned(), |actor| {
-                format!("by {actor}; context, kept as recorded")
-            }),
-        };
-        match judgement {
-            None => {}
-            Some(Judgement::NotReplayed { cause, rule, field, .. }) => {
-                (line.replayed, line.not_replayed) = (None, Some(*cause));
-                (line.rule, line.field) = (rule.map(str::to_owned), field.map(str::to_owned));
-                line.detail = match rule.zip(*field) {
-                    Some((rule, field)) => format!("not replayed: the rule {rule} needs {field}, which is {cause}"),
-                    None if *cause == Cause::Imported => {
-                        "not replayed: imported, so no version of ours decided it".to_owned()
-                    }
-                    None => "not replayed: it was decided by another engine version".to_owned(),
-                };
-            }
-            Some(Judgement::Compared(comparison)) => {
-                let (original, replayed) = comparison.sides(row);
-                (line.original, line.replayed) = (Some(original.to_owned()), Some(replayed.to_owned()));
-                (line.changed, line.change, line.rule) =
-                    (comparison.change.is_some(), comparison.change, comparison.rule().map(str::to_owned));
-                let reason = comparison.verdict.rule.and_then(|rule| comparison.policy.rule(rule).reason.as_deref());
-                let why = comparison
-                    .route
-                    .filter(|_| comparison.terms.is_none())
-                    .map(|(_, why)| why)
-                    .or(reason)
-                    .or(comparison.rule())
-                    .unwrap_or("no_rule_fired");
-                line.detail = comparison.nuance(row).map_or(why.to_owned(), |nuance| format!("{why} ({nuance})"));
-            }
+    /// How the new quorum compares with the recorded one. `None` unless both sides are holds with a quorum.
+    fn compare_quorum(&self, row: &impl Row) -> Option<Ordering> {
+        let terms = self.terms.as_ref()?;
+        if self.before != self.verdict.outcome {
+            return None;
         }
-        line
+        let recorded = row.int(Column::Quorum)?;
+        Some(terms.quorum.cmp(&recorded))
+    }
+
+    /// Whether the route or the approvers differ from the recorded ones.
+    fn is_rerouted(&self, row: &impl Row) -> bool {
+        let Some(routing) = self.routing else { return false };
+        // History from another tool has no route to compare with.
+        let Some(recorded_route) = row.text(Column::Route) else { return false };
+        if routing.route.name() != recorded_route {
+            return true;
+        }
+        let Some(terms) = &self.terms else { return false };
+        let recorded = row.list(Column::Approvers);
+        recorded.len() != terms.approvers.len() || recorded.iter().any(|approver| !terms.approvers.contains(approver))
+    }
+
+    pub fn sides<'r>(&self, row: &'r impl Row) -> Sides<'r> {
+        match self.escalation_routing() {
+            Some(routing) => Sides { before: row.text(Column::Route).unwrap_or_default(), after: routing.route.name() },
+            None => Sides { before: self.before.name(), after: self.verdict.outcome.name() },
+        }
+    }
+
+    /// Describes the part of a change that its two sides do not show: enforcement, or the terms of a hold.
+    pub fn nuance(&self, row: &impl Row) -> Option<String> {
+        if self.change.is_none() || self.escalation_routing().is_some() {
+            return None;
+        }
+        let after = self.verdict.outcome;
+        let either_stops = self.before >= Outcome::RequireApproval || after >= Outcome::RequireApproval;
+        if row.enforced() != self.enforced && either_stops {
+            let enforcement = if self.enforced { "now enforced" } else { "not enforced" };
+            return Some(enforcement.to_owned());
+        }
+        if self.before != after {
+            return None;
+        }
+        let terms = self.terms.as_ref()?;
+        let route = self.routing?.route;
+        let approvers = if terms.approvers.is_empty() { "anyone".to_owned() } else { terms.approvers.join(", ") };
+        Some(format!("now {} of {approvers}, by {route}", terms.quorum))
     }
 }

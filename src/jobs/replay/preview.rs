@@ -1,8 +1,12 @@
-//! Shows what a change of policy would have changed lately, before it is made.
+//! Shows what a change of policy would have done to recent decisions, before the change is made.
 
-use super::{Against, Assessment, Baseline, Candidate, Replay};
+use super::{
+    assessment::Assessment,
+    candidate::{Against, Baseline, Candidate},
+    run::Replay,
+};
 use crate::domain::{
-    Error, Result, Tenant,
+    Result, Tenant,
     policy::Policy,
     time::{DAY, Time},
 };
@@ -11,45 +15,81 @@ use crate::jobs::{
     policies::{Tenants, current},
     query::selection::Selection,
 };
-use crate::storage::now;
+use crate::storage::{now, trail::Trail};
 use std::sync::Arc;
 
-/// A policy that is about to govern one tenant, or with none every tenant that follows the default.
+/// How many days of history a preview replays.
+const PREVIEW_DAYS: i64 = 7;
+
+/// A policy that is about to come into force.
 pub(crate) struct PolicyChange<'a> {
     pub stores: &'a Stores,
+    /// The tenant that the policy is for. `None` makes it the default policy.
     pub tenant: Option<&'a Tenant>,
     pub policy: &'a Arc<Policy>,
 }
 
 impl PolicyChange<'_> {
-    /// The policy that it replaces.
+    /// The policy that this change replaces.
     pub(crate) fn in_force(&self) -> Result<Arc<Policy>> {
         let chain = self.tenant.cloned().unwrap_or_else(Tenant::defaults);
-        current(&self.stores.trail()?, &chain, &self.stores.compiled)
+        let trail = self.stores.trail()?;
+        current(&trail, &chain, &self.stores.compiled)
     }
 
-    /// Compares it with `in_force` on the last week of the tenants that it will govern; if that was quiet, on the last
-    /// week that was archived.
+    /// Compares the new policy with `in_force` on the last week of the tenants that it will govern. If that week has
+    /// no decisions, the last week in the archive is used.
     pub(crate) fn preview(&self, in_force: &Arc<Policy>, progress: &dyn Progress) -> Result<Assessment> {
         let trail = self.stores.trail()?;
-        let mut governed = Tenants::of(&trail, self.tenant)?.whole()?;
-        governed.retain(|state| self.tenant.is_some() || !state.own_policy);
-        let mut except = trail.tenants()?;
-        except.retain(|name| governed.iter().all(|state| state.tenant != *name));
-        let baseline = Baseline { against: Against::Policy(in_force.clone()), in_force: None };
-        let replay_since = |since: Time| {
-            let selection = Selection { since: Some(since), except: except.clone(), ..Selection::default() };
-            let replay = Replay { trail: &trail, selection: &selection, every_line: false, progress };
-            Ok::<_, Error>(replay.assess(&[Candidate::Policy(self.policy.clone())], &baseline, None)?.remove(0))
-        };
-        let recent = replay_since(now().minus(7 * DAY))?;
+        let governed = self.governed_tenants(&trail)?;
+        let mut others = trail.tenants()?;
+        others.retain(|tenant| !governed.contains(tenant));
+
+        let since = now().minus(PREVIEW_DAYS * DAY);
+        let mut selection = Selection { since: Some(since), except: others, ..Selection::default() };
+        let recent = self.compare(&trail, &selection, in_force, progress)?;
         if recent.total > 0 {
             return Ok(recent);
         }
-        let files = governed.iter().map(|state| trail.archive.files(&state.tenant)).collect::<Result<Vec<_>>>()?;
-        match files.iter().flatten().map(|file| file.day).filter(|day| *day < now().day() - 6).max() {
-            Some(day) => replay_since(Time((day - 6) * DAY)),
-            None => Ok(recent),
-        }
+        let Some(last_day) = last_archived_day_before_this_week(&trail, &governed)? else { return Ok(recent) };
+        selection.since = Some(Time(first_day_of_week_ending(last_day) * DAY));
+        self.compare(&trail, &selection, in_force, progress)
     }
+
+    /// The one tenant that the policy is for, or every tenant that follows the default.
+    fn governed_tenants(&self, trail: &Trail) -> Result<Vec<Tenant>> {
+        let mut states = Tenants::of(trail, self.tenant)?.whole()?;
+        if self.tenant.is_none() {
+            states.retain(|state| !state.own_policy);
+        }
+        Ok(states.into_iter().map(|state| state.tenant).collect())
+    }
+
+    fn compare(
+        &self,
+        trail: &Trail,
+        selection: &Selection,
+        in_force: &Arc<Policy>,
+        progress: &dyn Progress,
+    ) -> Result<Assessment> {
+        let replay = Replay { trail, selection, every_line: false, progress };
+        let baseline = Baseline { against: Against::Policy(in_force.clone()), in_force: None };
+        let mut assessments = replay.assess(&[Candidate::Policy(self.policy.clone())], &baseline, None)?;
+        Ok(assessments.remove(0))
+    }
+}
+
+/// The last day before this week on which any of the tenants has an archive file.
+fn last_archived_day_before_this_week(trail: &Trail, tenants: &[Tenant]) -> Result<Option<i64>> {
+    let mut days = Vec::new();
+    for tenant in tenants {
+        let files = trail.archive.files(tenant)?;
+        days.extend(files.iter().map(|file| file.day));
+    }
+    let start_of_this_week = first_day_of_week_ending(now().day());
+    Ok(days.into_iter().filter(|day| *day < start_of_this_week).max())
+}
+
+fn first_day_of_week_ending(last_day: i64) -> i64 {
+    last_day - (PREVIEW_DAYS - 1)
 }

@@ -1,130 +1,190 @@
-//! A shard's result: one zstd frame of records, each a length and postcard. First the plan and the shard's number, then
-//! each part's pending rows and a `None`, then the sums.
+//! Writes and reads a shard's result.
+//!
+//! A result is one zstd frame of records. Each record is its length, in eight little-endian bytes, and then a value in
+//! postcard. The values are, in order:
+//!
+//! 1. a `Header`;
+//! 2. for each of the shard's parts, a `Some(StoredRow)` for each pending row, and then a `None`;
+//! 3. a list with a `StoredSums` for each comparison.
 
+use super::plan::Plan;
 use crate::domain::{
     Context, Error, Result,
     digest::Digest,
     event::{Cell, Column, Event, Row},
 };
 use crate::jobs::replay::{
-    JUDGED, SHOWN,
-    chain_replay::Pending,
     field_coverage::StoredCoverage,
-    report::Builder,
-    sums::{EXAMPLE_CHARS_MAX, Sums},
+    groups::EXAMPLE_CHARS_MAX,
+    pending::Pending,
+    report_builder::ReportBuilder,
+    scan_query::{JUDGED_COLUMNS, LINE_COLUMNS},
+    sums::Sums,
 };
 use crate::storage::archive::Store;
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, buf};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::{
+    fmt::Display,
+    io::{self, BufReader, BufWriter, Read, Write},
+    mem,
+};
 
-/// A row that the ordered pass must see, cut down to what that reads.
+const UNWRITABLE: &str = "cannot write a shard's result";
+const ZSTD_LEVEL: i32 = 1;
+const BUFFER_BYTES: usize = 128 << 10;
+
+/// Says which shard of which plan a result belongs to.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Header {
+    plan: Digest,
+    shard: usize,
+}
+
+/// A row that the ordered step must see. `P` lets the writer borrow what the reader owns.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Item<P = Pending> {
-    pub candidate: usize,
+pub(super) struct StoredRow<P = Pending> {
+    /// The index of the comparison that the row is pending for.
+    pub comparison: usize,
+    /// Only the columns that the ordered step reads are set.
     pub row: Event,
     pub pending: P,
 }
 
-const UNWRITABLE: &str = "cannot write a shard's result";
-
-pub(super) struct Writer {
-    out: BufWriter<zstd::Encoder<'static, Vec<u8>>>,
-    record: Vec<u8>,
+/// What a shard summed up for one comparison. `S` lets the writer borrow what the reader owns.
+#[derive(Serialize, Deserialize)]
+struct StoredSums<S = Sums> {
+    sums: S,
+    field_coverage: StoredCoverage,
 }
 
-impl Writer {
-    pub fn new(plan: Digest, shard: usize) -> Result<Self> {
-        let mut encoder = zstd::Encoder::new(Vec::new(), 1).or_failed(UNWRITABLE)?;
+pub(super) struct ResultWriter {
+    out: BufWriter<zstd::Encoder<'static, Vec<u8>>>,
+    /// A buffer that is reused for each record.
+    record: Vec<u8>,
+    keeps_lines: bool,
+}
+
+impl ResultWriter {
+    pub fn new(plan: &Plan, shard: usize) -> Result<Self> {
+        let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL).or_failed(UNWRITABLE)?;
         encoder.include_checksum(true).or_failed(UNWRITABLE)?;
-        let mut writer = Self { out: BufWriter::with_capacity(1 << 17, encoder), record: Vec::new() };
-        writer.put(&(plan, shard)).map(|()| writer)
+        let out = BufWriter::with_capacity(BUFFER_BYTES, encoder);
+        let mut writer = Self { out, record: Vec::new(), keeps_lines: plan.keeps_lines };
+        writer.write_record(&Header { plan: plan.id(), shard })?;
+        Ok(writer)
     }
 
-    fn put(&mut self, record: &impl Serialize) -> Result<()> {
-        self.record.clear();
-        self.record = postcard::to_extend(record, std::mem::take(&mut self.record)).or_failed(UNWRITABLE)?;
-        let length = (self.record.len() as u64).to_le_bytes();
-        self.out.write_all(&length).and_then(|()| self.out.write_all(&self.record)).or_failed(UNWRITABLE)
-    }
-
-    pub fn pending(&mut self, candidate: usize, whole: &impl Row, pending: &Pending, is_shown: bool) -> Result<()> {
+    pub fn write_row(&mut self, comparison: usize, source: &impl Row, pending: &Pending) -> Result<()> {
         let mut row = Event::default();
-        for column in JUDGED.iter().chain(&[Column::Seq, Column::Engine]).chain(SHOWN.iter().filter(|_| is_shown)) {
-            if let Some(cell) = Some(whole.cell(*column)).filter(|cell| *cell != Cell::Null) {
-                row.set(*column, cell)?;
-            }
+        copy_columns(source, &JUDGED_COLUMNS, &mut row)?;
+        copy_columns(source, &[Column::Seq, Column::Engine], &mut row)?;
+        if self.keeps_lines {
+            copy_columns(source, &LINE_COLUMNS, &mut row)?;
         }
-        // One character more than an example shows, so that it is known to be cut.
-        let start = |args: &str| {
-            args[..args.char_indices().nth(EXAMPLE_CHARS_MAX + 1).map_or(args.len(), |(end, _)| end)].to_owned()
-        };
-        row.args = whole.text(Column::Args).map(start);
-        self.put(&Some(Item { candidate, row, pending }))
+        row.args = source.text(Column::Args).map(args_for_example);
+        self.write_record(&Some(StoredRow { comparison, row, pending }))
     }
 
     pub fn end_part(&mut self) -> Result<()> {
-        self.put(&None::<Item>)
+        self.write_record(&None::<StoredRow>)
     }
 
-    pub fn finish(mut self, reports: Vec<Builder>) -> Result<Vec<u8>> {
-        self.put(&reports.iter().map(|report| (&report.sums, report.field_coverage.hand_on())).collect::<Vec<_>>())?;
-        self.out
-            .into_inner()
-            .map_err(io::IntoInnerError::into_error)
-            .and_then(zstd::Encoder::finish)
-            .or_failed(UNWRITABLE)
+    /// Writes the builders' sums, and gives the bytes of the whole result.
+    pub fn finish(mut self, builders: Vec<ReportBuilder>) -> Result<Vec<u8>> {
+        let all_sums: Vec<_> = builders
+            .iter()
+            .map(|builder| StoredSums { sums: &builder.sums, field_coverage: builder.field_coverage.to_stored() })
+            .collect();
+        self.write_record(&all_sums)?;
+        let encoder = self.out.into_inner().map_err(io::IntoInnerError::into_error).or_failed(UNWRITABLE)?;
+        encoder.finish().or_failed(UNWRITABLE)
+    }
+
+    fn write_record(&mut self, value: &impl Serialize) -> Result<()> {
+        self.record.clear();
+        self.record = postcard::to_extend(value, mem::take(&mut self.record)).or_failed(UNWRITABLE)?;
+        let length = self.record.len() as u64;
+        self.out.write_all(&length.to_le_bytes()).or_failed(UNWRITABLE)?;
+        self.out.write_all(&self.record).or_failed(UNWRITABLE)
     }
 }
 
-pub(super) struct Reader {
-    name: String,
-    input: BufReader<zstd::Decoder<'static, bytes::buf::Reader<Bytes>>>,
+fn copy_columns(source: &impl Row, columns: &[Column], target: &mut Event) -> Result<()> {
+    for &column in columns {
+        let cell = source.cell(column);
+        if cell != Cell::Null {
+            target.set(column, cell)?;
+        }
+    }
+    Ok(())
+}
+
+/// The start of `args`. It keeps one character more than an example shows, so that the merge knows when to mark the
+/// example as cut.
+fn args_for_example(args: &str) -> String {
+    match args.char_indices().nth(EXAMPLE_CHARS_MAX + 1) {
+        Some((end, _)) => args[..end].to_owned(),
+        None => args.to_owned(),
+    }
+}
+
+pub(super) struct ResultReader {
+    pub shard: usize,
+    /// The result's full name, for messages.
+    url: String,
+    input: BufReader<zstd::Decoder<'static, buf::Reader<Bytes>>>,
+    /// A buffer that is reused for each record.
     record: Vec<u8>,
 }
 
-impl Reader {
-    pub fn open(place: &Store, name: &str, plan: Digest, shard: usize) -> Result<Self> {
-        let (bytes, name) = (place.get(name)?.unwrap_or_default(), format!("{}/{name}", place.url));
-        // The checksum stands at the end, and nothing may be believed before it.
-        zstd::stream::copy_decode(&bytes[..], io::sink()).map_err(|error| unreadable(&name, error))?;
-        let input = BufReader::with_capacity(
-            1 << 17,
-            zstd::Decoder::with_buffer(bytes.reader()).map_err(|error| unreadable(&name, error))?,
-        );
-        let mut reader = Self { name, input, record: Vec::new() };
-        if reader.take::<(Digest, usize)>()? == (plan, shard) {
-            Ok(reader)
-        } else {
-            Err(unreadable(&reader.name, "it is of another shard or plan"))
+impl ResultReader {
+    pub fn open(store: &Store, plan: &Plan, shard: usize) -> Result<Self> {
+        let name = plan.result_name(shard);
+        let bytes = store.get(&name)?.unwrap_or_default();
+        let url = format!("{}/{name}", store.url);
+        // The checksum is at the end of the frame, so the whole frame is decoded once before any record is trusted.
+        zstd::stream::copy_decode(&bytes[..], io::sink()).map_err(|error| unreadable(&url, error))?;
+
+        let decoder = zstd::Decoder::with_buffer(bytes.reader()).map_err(|error| unreadable(&url, error))?;
+        let input = BufReader::with_capacity(BUFFER_BYTES, decoder);
+        let mut reader = Self { shard, url, input, record: Vec::new() };
+        let header: Header = reader.read_record()?;
+        if header != (Header { plan: plan.id(), shard }) {
+            return Err(unreadable(&reader.url, "it is of another shard or plan"));
         }
+        Ok(reader)
     }
 
-    fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let mut length = [0; 8];
+    /// Gives `None` at the end of each part.
+    pub fn next_row(&mut self) -> Result<Option<StoredRow>> {
+        self.read_record()
+    }
+
+    /// Reads the sums that follow the last part, and adds them to the builders.
+    pub fn finish(mut self, builders: &mut [ReportBuilder]) -> Result<()> {
+        let all_sums: Vec<StoredSums> = self.read_record()?;
+        for (builder, stored) in builders.iter_mut().zip(all_sums) {
+            builder.sums.merge(stored.sums);
+            builder.field_coverage.merge(stored.field_coverage);
+        }
+        Ok(())
+    }
+
+    fn read_record<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.fill_record().map_err(|error| unreadable(&self.url, error))?;
+        postcard::from_bytes(&self.record).map_err(|error| unreadable(&self.url, error))
+    }
+
+    fn fill_record(&mut self) -> io::Result<()> {
+        let mut length = [0; size_of::<u64>()];
+        self.input.read_exact(&mut length)?;
         self.record.clear();
-        let read = self
-            .input
-            .read_exact(&mut length)
-            .and_then(|()| (&mut self.input).take(u64::from_le_bytes(length)).read_to_end(&mut self.record));
-        read.map_err(|error| unreadable(&self.name, error))?;
-        postcard::from_bytes(&self.record).map_err(|error| unreadable(&self.name, error))
-    }
-
-    /// `None` at the end of each part.
-    pub fn next(&mut self) -> Result<Option<Item>> {
-        self.take()
-    }
-
-    pub fn finish(mut self, reports: &mut [Builder]) -> Result<()> {
-        for (report, (sums, stored_coverage)) in reports.iter_mut().zip(self.take::<Vec<(Sums, StoredCoverage)>>()?) {
-            report.sums.merge(sums);
-            report.field_coverage.merge(stored_coverage);
-        }
+        self.input.by_ref().take(u64::from_le_bytes(length)).read_to_end(&mut self.record)?;
         Ok(())
     }
 }
 
-fn unreadable(name: &str, why: impl std::fmt::Display) -> Error {
-    Error::damaged(format!("{name} is unreadable: {why}; delete it, and run that shard again"))
+fn unreadable(url: &str, cause: impl Display) -> Error {
+    Error::damaged(format!("{url} is unreadable: {cause}; delete it, and run that shard again"))
 }

@@ -1,0 +1,314 @@
+//! The first step of a replay: evaluates one batch of rows, and sums up every decision that needs no state.
+//!
+//! This is replay's hot loop. It runs on every core, on batches in any order.
+
+use super::{
+    chain_replay::{ChainReplay, Lines},
+    field_coverage::{FieldCoverage, WatchedField},
+    pending::{Pending, PendingRow, Role, uses_counters},
+    policy_set::PolicySet,
+    sums::{Sums, TimeRange},
+};
+use crate::domain::{
+    Result, Tenant,
+    decision::{self, Count, Finding, MemoryCounterStore, Outcome},
+    event::{Column, Kind, Row},
+    policy::{Plan, Policy, tracker::Tracker},
+    time::Time,
+};
+use crate::encoding::batch::{Batch, BatchRow};
+use crate::jobs::query::selection::Selection;
+use std::{iter, sync::Arc};
+
+/// Evaluates batches of one chain for one comparison.
+#[derive(Clone, Copy)]
+pub(super) struct BatchEvaluator<'a> {
+    pub tenant: &'a Tenant,
+    pub selection: &'a Selection,
+    pub set: &'a PolicySet,
+    pub field_coverage: &'a FieldCoverage,
+    /// Whether every selected row is left for the ordered step.
+    pub every_line: bool,
+    /// Whether changed and not replayed decisions are left for the ordered step, which makes their lines.
+    pub wants_lines: bool,
+}
+
+/// The result of the first step for one batch.
+#[derive(Default)]
+pub(super) struct Evaluated {
+    /// The decisions that needed no state.
+    pub sums: Sums,
+    /// The rows that are left for the ordered step.
+    pub pending: Vec<PendingRow>,
+}
+
+/// What one policy does with every action of one name.
+struct ActionPlan {
+    plan: Plan,
+    /// The fields that the plan reads, and that no record has had so far.
+    unseen_fields: Vec<Arc<WatchedField>>,
+    /// Whether no rule and no tracker applies, so that the action gets the default outcome.
+    is_idle: bool,
+}
+
+/// A tracker, with its index in the policy set.
+struct IndexedTracker<'a> {
+    index: u32,
+    tracker: &'a Tracker,
+}
+
+impl<'a> BatchEvaluator<'a> {
+    pub fn evaluate(&self, batch: &Batch) -> Result<Evaluated> {
+        match &self.set.baseline {
+            Some(baseline) => self.evaluate_with_baseline(baseline, batch),
+            None => self.evaluate_alone(batch),
+        }
+    }
+
+    /// Evaluates every row under both policies, and judges at once the decisions that need no state under either.
+    fn evaluate_with_baseline(&self, baseline: &PolicySet, batch: &Batch) -> Result<Evaluated> {
+        // Neither side may sum up a decision alone, since that would compare it with the record.
+        let candidate_side = BatchEvaluator { every_line: true, ..*self };
+        let under_candidate = candidate_side.evaluate_alone(batch)?;
+        // The report names the candidate's unknown fields only, so the baseline's coverage is thrown away.
+        let unreported_coverage = FieldCoverage::default();
+        let baseline_side = BatchEvaluator { set: baseline, field_coverage: &unreported_coverage, ..candidate_side };
+        let under_baseline = baseline_side.evaluate_alone(batch)?;
+        let rows = pair_by_row(batch.len(), under_candidate.pending, under_baseline.pending);
+
+        let mut evaluated = Evaluated { sums: under_candidate.sums, pending: Vec::new() };
+        let mut stateless = ChainReplay::new(self.tenant, self.set, Lines::None);
+        for (index, pending) in rows.into_iter().enumerate() {
+            let Some(pending) = pending else { continue };
+            if pending.needs_order() || self.wants_lines || self.every_line {
+                evaluated.pending.push(PendingRow { index, pending });
+            } else {
+                stateless.settle(&batch.row(index), &pending)?;
+            }
+        }
+        evaluated.sums.merge(stateless.sums);
+        Ok(evaluated)
+    }
+
+    /// Evaluates every row under this set's own policies, whatever its baseline is.
+    fn evaluate_alone(&self, batch: &Batch) -> Result<Evaluated> {
+        let Self { selection, set, every_line, .. } = *self;
+        let is_narrow = selection.is_narrow();
+        let has_trackers = !set.trackers.is_empty();
+        // Within the range, limits follow the candidate's outcomes, so even unselected actions are decided again.
+        let decides_unselected = has_trackers && !set.is_recorded;
+
+        // Each memo computes its answer once for each distinct value of a column.
+        let mut kinds = batch.memo(Column::Kind, |kind| Kind::named(kind.unwrap_or_default()));
+        let mut outcomes = batch.memo(Column::Outcome, |outcome| Outcome::named(outcome?));
+        let mut versions = batch.memo(Column::PolicyHash, |hash| self.version_with_hash(hash));
+        let mut trackers = batch.memo(Column::Action, |action| self.trackers_of(action));
+        // Each version gets its memo of plans when its first decision is met.
+        let mut plans_by_version: Vec<_> = set.policies.iter().map(|_| None).collect();
+
+        let mut evaluated = Evaluated::default();
+        let mut no_counters = MemoryCounterStore::default();
+        let is_summed = self.sum_idle_decisions(batch, &mut evaluated.sums);
+        for (index, row) in batch.rows().enumerate() {
+            if is_summed.get(index) == Some(&true) {
+                continue;
+            }
+            let at = row.at();
+            if selection.until.is_some_and(|until| at >= until) {
+                continue;
+            }
+            let in_range = selection.in_range(at);
+            let selected = in_range && (!is_narrow || selection.takes(&row));
+            let Some(kind) = *kinds.get(&row) else {
+                if selected {
+                    evaluated.sums.add_unsupported_kind(&row);
+                }
+                continue;
+            };
+
+            let mut finding = Finding::default();
+            let is_decided_again = kind.is_decision() && (selected || (in_range && decides_unselected));
+            if !is_decided_again {
+                let counts_as_recorded = matches!(kind, Kind::Decided | Kind::Released);
+                if counts_as_recorded && has_trackers {
+                    finding.counts = recorded_counts(trackers.get(&row), &row);
+                }
+                if !finding.counts.is_empty() || (selected && every_line) {
+                    let role = if counts_as_recorded { Role::Count } else { Role::Context };
+                    evaluated.pending.push(PendingRow { index, pending: Pending::new(role, finding, selected) });
+                }
+                continue;
+            }
+
+            let recorded_version = *versions.get(&row);
+            let version = if set.is_recorded { recorded_version } else { Some(0) };
+            // No rule applies to an escalation, so its finding stays empty.
+            if kind == Kind::Decided {
+                if let Some(version) = version {
+                    let policy = &*set.policies[version];
+                    let plans = plans_by_version[version]
+                        .get_or_insert_with(|| batch.memo(Column::Action, move |action| self.plan(policy, action)));
+                    let ActionPlan { plan, unseen_fields, is_idle } = plans.get(&row);
+                    if !is_idle && (selected || !plan.trackers.is_empty()) {
+                        let is_candidate = recorded_version.is_none();
+                        finding = decision::evaluate_planned(policy, plan, &row, is_candidate);
+                        self.field_coverage.look_for(unseen_fields, &row);
+                    }
+                }
+                if set.is_recorded && has_trackers {
+                    finding.counts = recorded_counts(trackers.get(&row), &row);
+                }
+            }
+
+            if selected {
+                evaluated.sums.add_times(TimeRange { first: at, last: at });
+                if let Some(outcome) = self.outcome_by_default(kind, version, &finding)
+                    && *outcomes.get(&row) == Some(outcome)
+                {
+                    evaluated.sums.add_unchanged(outcome, 1);
+                    continue;
+                }
+                if self.sum_if_stateless(&row, version, &finding, &mut no_counters, &mut evaluated.sums)? {
+                    continue;
+                }
+            } else if finding.counts.is_empty() {
+                continue;
+            }
+            let pending = Pending::new(Role::Decide(version), finding, selected);
+            evaluated.pending.push(PendingRow { index, pending });
+        }
+        Ok(evaluated)
+    }
+
+    fn version_with_hash(&self, hash: Option<&str>) -> Option<usize> {
+        self.set.policies.iter().position(|policy| Some(&*policy.hash) == hash)
+    }
+
+    /// The set's trackers that may count an action of this name.
+    fn trackers_of(&self, action: Option<&str>) -> Vec<IndexedTracker<'a>> {
+        let action = action.unwrap_or_default();
+        let mut found = Vec::new();
+        for (index, tracker) in (0..).zip(&self.set.trackers) {
+            if tracker.scope.takes(action) {
+                found.push(IndexedTracker { index, tracker });
+            }
+        }
+        found
+    }
+
+    fn plan(&self, policy: &Policy, action: Option<&str>) -> ActionPlan {
+        let mut plan = policy.plan(action.unwrap_or_default());
+        if self.set.is_recorded {
+            // A recorded version's own trackers are among those of the set, which are counted instead.
+            plan.trackers.clear();
+        }
+        let is_idle = plan.rules.is_empty() && plan.trackers.is_empty();
+        let unseen_fields = self.field_coverage.watch(policy, &plan, action);
+        ActionPlan { plan, unseen_fields, is_idle }
+    }
+
+    /// The version's default outcome, if the decision gets it and needs neither a judgement nor a line. A default
+    /// that holds or blocks does not qualify, because its enforcement, quorum or route may have changed.
+    #[inline]
+    fn outcome_by_default(&self, kind: Kind, version: Option<usize>, finding: &Finding) -> Option<Outcome> {
+        let nothing_applies = finding.hits.is_empty() && finding.counts.is_empty();
+        if !nothing_applies || kind != Kind::Decided || self.every_line {
+            return None;
+        }
+        let default = self.set.policies[version?].default_outcome();
+        (default <= Outcome::Warn).then_some(default)
+    }
+
+    /// Judges a selected decision and adds it to the sums. Gives false, and adds nothing, if the ordered step must see
+    /// the decision: because it uses counters, or because it gets a line.
+    #[inline]
+    fn sum_if_stateless(
+        &self,
+        row: &BatchRow,
+        version: Option<usize>,
+        finding: &Finding,
+        no_counters: &mut MemoryCounterStore,
+        sums: &mut Sums,
+    ) -> Result<bool> {
+        if self.every_line || uses_counters(finding) {
+            return Ok(false);
+        }
+        let judgement = self.set.judge(row, version, finding, no_counters)?;
+        if self.wants_lines && judgement.is_notable() {
+            return Ok(false);
+        }
+        sums.add(self.tenant, row, &judgement);
+        Ok(true)
+    }
+
+    /// A fast path. Most decisions are of actions that no rule names, and stay as they were. This counts them column
+    /// by column, and gives a flag for each row that says whether it was counted. The list is empty if the fast path
+    /// does not apply.
+    fn sum_idle_decisions(&self, batch: &Batch, sums: &mut Sums) -> Vec<bool> {
+        let [policy] = &self.set.policies[..] else { return Vec::new() };
+        let Some(times) = batch.times() else { return Vec::new() };
+        let default = policy.default_outcome();
+        if self.every_line || self.selection.is_narrow() || default > Outcome::Warn {
+            return Vec::new();
+        }
+
+        let mut flags: Vec<_> = times.iter().map(|at| self.selection.in_range(Time(*at))).collect();
+        batch.sift(&mut flags, Column::Kind, |kind| kind == Some(Kind::Decided.name()));
+        batch.sift(&mut flags, Column::Outcome, |recorded| recorded == Some(default.name()));
+        if self.set.is_recorded {
+            batch.sift(&mut flags, Column::PolicyHash, |hash| hash == Some(&policy.hash));
+        }
+        batch.sift(&mut flags, Column::Action, |action| self.is_idle(policy, action));
+
+        // Every row takes the same steps, whatever its flag, so that the compiler can vectorise the loop.
+        let mut count = 0;
+        let mut first = i64::MAX;
+        let mut last = i64::MIN;
+        for (flag, at) in flags.iter().zip(times) {
+            count += u64::from(*flag);
+            first = first.min(if *flag { *at } else { i64::MAX });
+            last = last.max(if *flag { *at } else { i64::MIN });
+        }
+        if count > 0 {
+            sums.add_unchanged(default, count);
+            sums.add_times(TimeRange { first: Time(first), last: Time(last) });
+        }
+        flags
+    }
+
+    /// Whether no rule of the policy and no tracker of the set applies to an action of this name.
+    fn is_idle(&self, policy: &Policy, action: Option<&str>) -> bool {
+        let name = action.unwrap_or_default();
+        // The plan of a recorded version lists no trackers, so those of the set are asked.
+        if self.set.is_recorded && self.set.trackers.iter().any(|tracker| tracker.scope.takes(name)) {
+            return false;
+        }
+        self.plan(policy, action).is_idle
+    }
+}
+
+/// What the row adds to each of these trackers, as it really happened.
+#[inline]
+fn recorded_counts(trackers: &[IndexedTracker], row: &BatchRow) -> Vec<Count> {
+    let is_candidate = false;
+    let mut counts = Vec::new();
+    for IndexedTracker { index, tracker } in trackers {
+        if let Some(share) = tracker.share(row, is_candidate) {
+            counts.push(Count { tracker: *index, share });
+        }
+    }
+    counts
+}
+
+/// Joins the two sides' work into one entry for each row of the batch. A row that neither side needs has `None`.
+fn pair_by_row(row_count: usize, candidate: Vec<PendingRow>, baseline: Vec<PendingRow>) -> Vec<Option<Pending>> {
+    let mut rows: Vec<Option<Pending>> = iter::repeat_with(|| None).take(row_count).collect();
+    for PendingRow { index, pending } in candidate {
+        rows[index] = Some(pending);
+    }
+    for PendingRow { index, pending } in baseline {
+        let paired = rows[index].get_or_insert_with(Pending::nothing);
+        paired.baseline = Some(Box::new(pending));
+    }
+    rows
+}

@@ -1,0 +1,57 @@
+//! The work that the parallel step of a replay leaves for the ordered step.
+//!
+//! Shard results hold these types in postcard, so the order of their fields and variants is part of that format.
+
+use crate::domain::decision::Finding;
+use serde::{Deserialize, Serialize};
+
+/// What is left to do for one row.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Pending {
+    pub role: Role,
+    pub finding: Finding,
+    /// Whether the row is reported. A row that is not selected may still count towards limits.
+    pub selected: bool,
+    /// What is left to do for the same row under the baseline policy.
+    pub baseline: Option<Box<Pending>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Role {
+    /// The row is a decision to make again under this version. `None` if another tool made the decision.
+    Decide(Option<usize>),
+    /// The row counts towards limits as it really happened.
+    Count,
+    /// The row is only shown, as it was recorded.
+    Context,
+}
+
+/// A `Pending`, with the index of its row in the batch.
+pub(super) struct PendingRow {
+    pub index: usize,
+    pub pending: Pending,
+}
+
+impl Pending {
+    #[inline]
+    pub fn new(role: Role, finding: Finding, selected: bool) -> Self {
+        Self { role, finding, selected, baseline: None }
+    }
+
+    /// Stands in for the candidate's side of a row that only the baseline has work for.
+    pub fn nothing() -> Self {
+        Self { role: Role::Context, finding: Finding::default(), selected: false, baseline: None }
+    }
+
+    /// Whether the row must be settled in the chain's order, for the candidate or for the baseline.
+    #[inline]
+    pub fn needs_order(&self) -> bool {
+        uses_counters(&self.finding) || self.baseline.as_ref().is_some_and(|baseline| uses_counters(&baseline.finding))
+    }
+}
+
+/// Whether the action adds to a counter, or has a rule that reads one.
+#[inline]
+pub(super) fn uses_counters(finding: &Finding) -> bool {
+    !finding.counts.is_empty() || finding.hits.iter().any(|hit| hit.session.is_some() || hit.probe.is_some())
+}

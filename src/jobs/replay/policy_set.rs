@@ -1,0 +1,77 @@
+//! The policies that one comparison uses on one chain.
+
+use super::judge::Judgement;
+use crate::domain::{
+    Result,
+    decision::{Finding, MemoryCounterStore},
+    event::Row,
+    policy::{Policy, tracker::Tracker},
+};
+use std::{collections::HashSet, iter, sync::Arc};
+
+/// A candidate and its baseline, resolved to compiled policies for one tenant.
+pub(super) struct PolicySet {
+    /// The candidate alone, or each version that was recorded in the range. A "version" is an index into this list.
+    pub policies: Vec<Arc<Policy>>,
+    /// The trackers of all those policies, so that a version which comes into force finds its counts ready.
+    pub trackers: Vec<Arc<Tracker>>,
+    /// Whether each decision is replayed under the version that it was recorded with.
+    pub is_recorded: bool,
+    /// The policy that the candidate is compared with. `None` if it is compared with the record.
+    pub against: Option<Arc<Policy>>,
+    /// The set that decides under `against`. It is left out where that policy made every recorded decision.
+    pub baseline: Option<Box<PolicySet>>,
+}
+
+impl PolicySet {
+    /// A candidate that is compared with the record.
+    pub fn candidate(policy: Arc<Policy>) -> Self {
+        Self {
+            trackers: policy.trackers.clone(),
+            policies: vec![policy],
+            is_recorded: false,
+            against: None,
+            baseline: None,
+        }
+    }
+
+    /// A candidate that is compared with another policy.
+    pub fn compared(policy: Arc<Policy>, against: Arc<Policy>) -> Self {
+        let baseline = Self::candidate(against.clone());
+        Self { against: Some(against), baseline: Some(Box::new(baseline)), ..Self::candidate(policy) }
+    }
+
+    /// The recorded versions, each of which is compared with its own decisions.
+    pub fn recorded(policies: Vec<Arc<Policy>>) -> Self {
+        let mut seen = HashSet::new();
+        let mut trackers = Vec::new();
+        for tracker in policies.iter().flat_map(|policy| &policy.trackers) {
+            if seen.insert(tracker.id) {
+                trackers.push(tracker.clone());
+            }
+        }
+        Self { policies, trackers, is_recorded: true, against: None, baseline: None }
+    }
+
+    /// This set, and then its baseline if it has one.
+    pub fn and_baseline(&self) -> impl Iterator<Item = &Self> {
+        iter::once(self).chain(self.baseline.as_deref())
+    }
+
+    /// Judges a decision under one version. `version` is `None` if none of the set's policies made the decision.
+    pub fn judge(
+        &self,
+        row: &impl Row,
+        version: Option<usize>,
+        finding: &Finding,
+        counters: &mut MemoryCounterStore,
+    ) -> Result<Judgement<'_>> {
+        let policy = version.map(|version| &*self.policies[version]);
+        Judgement::of(row, policy, finding, self.is_recorded, counters)
+    }
+}
+
+/// The trackers of these sets and of their baselines.
+pub(super) fn all_trackers(sets: &[PolicySet]) -> impl Iterator<Item = &Arc<Tracker>> {
+    sets.iter().flat_map(PolicySet::and_baseline).flat_map(|set| &set.trackers)
+}

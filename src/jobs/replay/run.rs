@@ -1,0 +1,210 @@
+//! Runs a replay on one machine, chain by chain.
+
+use super::{
+    assessment::Assessment,
+    candidate::{Baseline, Candidate},
+    chain_replay::{ChainReplay, Lines},
+    evaluate::{BatchEvaluator, Evaluated},
+    field_coverage::FieldCoverage,
+    line::Sink,
+    pending::PendingRow,
+    policy_loader::PolicyLoader,
+    policy_set::{PolicySet, all_trackers},
+    report::Report,
+    report_builder::{ReportBuilder, assess_all},
+    scan_query::{LINE_COLUMNS, scan_query},
+};
+use crate::domain::{Error, Result, Tenant};
+use crate::encoding::batch::Batch;
+use crate::jobs::{PolicyCache, Progress, query::selection::Selection};
+use crate::storage::trail::{Query, Trail};
+use std::sync::Arc;
+
+/// Decides recorded proposals again under another policy, and reports what would change. It writes nothing.
+pub struct Replay<'a> {
+    /// The history to replay.
+    pub trail: &'a Trail,
+    /// The events to report on. Limits still count the actions that it leaves out.
+    pub selection: &'a Selection,
+    /// Whether the sink gets every selected event. Otherwise it gets only changed and not replayed decisions.
+    #[doc(hidden)]
+    pub every_line: bool,
+    #[doc(hidden)]
+    pub progress: &'a dyn Progress,
+}
+
+/// A scan of one chain, or of a stretch of it.
+pub(super) struct ChainScan<'a> {
+    pub tenant: &'a Tenant,
+    /// One set for each comparison.
+    pub policy_sets: &'a [PolicySet],
+    pub query: Query,
+    /// Whether lines will be made of the rows, which takes more columns.
+    pub wants_lines: bool,
+}
+
+impl Replay<'_> {
+    /// Compares every candidate with the record, in one pass over the trail.
+    #[doc(hidden)]
+    pub fn run(&self, candidates: &[Candidate], sink: Option<Sink>) -> Result<Vec<Report>> {
+        let assessments = self.assess(candidates, &Baseline::RECORD, sink)?;
+        Ok(assessments.into_iter().map(|assessment| assessment.report).collect())
+    }
+
+    /// Compares every candidate with a baseline. The sink gets the lines of each candidate's first comparison only.
+    pub(crate) fn assess(
+        &self,
+        candidates: &[Candidate],
+        baseline: &Baseline,
+        mut sink: Option<Sink>,
+    ) -> Result<Vec<Assessment>> {
+        let loader = self.policy_loader(candidates, baseline);
+        let mut builders: Vec<_> = candidates.iter().map(ReportBuilder::new).collect();
+        if baseline.compares_twice() {
+            builders.extend(candidates.iter().map(ReportBuilder::new));
+        }
+
+        let tenants = self.tenants()?;
+        // Even with no history, a comparison of two policies can name the rules that the candidate weakens.
+        if tenants.is_empty() && !baseline.includes_record() {
+            let policy_sets = loader.load(&Tenant::defaults())?;
+            for (builder, set) in builders.iter_mut().zip(&policy_sets) {
+                builder.add_policies(set);
+            }
+        }
+        for tenant in &tenants {
+            let policy_sets = loader.load(tenant)?;
+            self.replay_chain(tenant, &policy_sets, candidates.len(), &mut builders, &mut sink)?;
+        }
+        Ok(assess_all(builders, candidates.len()))
+    }
+
+    pub(super) fn policy_loader<'a>(
+        &'a self,
+        candidates: &'a [Candidate],
+        baseline: &'a Baseline<'a>,
+    ) -> PolicyLoader<'a> {
+        PolicyLoader {
+            trail: self.trail,
+            selection: self.selection,
+            candidates,
+            baseline,
+            cache: PolicyCache::default(),
+        }
+    }
+
+    /// The selected tenants. The default policy's chain is left out, since it holds no decisions.
+    pub(super) fn tenants(&self) -> Result<Vec<Tenant>> {
+        let mut tenants = self.selection.tenants(self.trail)?;
+        tenants.retain(|tenant| !tenant.is_defaults());
+        Ok(tenants)
+    }
+
+    /// Runs both steps over one chain, and adds the results to the builders.
+    fn replay_chain(
+        &self,
+        tenant: &Tenant,
+        policy_sets: &[PolicySet],
+        candidate_count: usize,
+        builders: &mut [ReportBuilder],
+        sink: &mut Option<Sink>,
+    ) -> Result<()> {
+        let wants_lines = sink.is_some();
+        let mut chain_replays = Vec::with_capacity(policy_sets.len());
+        for (comparison, set) in policy_sets.iter().enumerate() {
+            let lines = if !wants_lines || comparison >= candidate_count {
+                Lines::None
+            } else if self.every_line {
+                Lines::All
+            } else {
+                Lines::Notable
+            };
+            chain_replays.push(ChainReplay::new(tenant, set, lines));
+        }
+
+        let query = scan_query(self.selection, policy_sets);
+        let scan = ChainScan { tenant, policy_sets, query, wants_lines };
+        self.scan_chain(scan, builders, |comparison, batch, rows| {
+            for PendingRow { index, pending } in rows {
+                if let Some(line) = chain_replays[comparison].settle(&batch.row(*index), pending)?
+                    && let Some(sink) = sink
+                {
+                    sink(comparison, line)?;
+                }
+            }
+            Ok(())
+        })?;
+
+        for (builder, chain_replay) in builders.iter_mut().zip(chain_replays) {
+            builder.sums.merge(chain_replay.sums);
+        }
+        Ok(())
+    }
+
+    /// Runs the first step, on every core. Decisions that need no state go into the builders. `on_pending` gets the
+    /// other rows in the chain's order, with the index of their comparison.
+    pub(super) fn scan_chain(
+        &self,
+        mut scan: ChainScan,
+        builders: &mut [ReportBuilder],
+        mut on_pending: impl FnMut(usize, &Batch, &[PendingRow]) -> Result<()>,
+    ) -> Result<()> {
+        self.check_lookback(&scan)?;
+        if scan.wants_lines {
+            scan.query.columns.extend(LINE_COLUMNS);
+        }
+        for (builder, set) in builders.iter_mut().zip(scan.policy_sets) {
+            builder.add_policies(set);
+        }
+
+        let coverages: Vec<_> = builders.iter().map(|builder| builder.field_coverage.clone()).collect();
+        let evaluate = |batch: &Batch| self.evaluate_batch(&scan, &coverages, batch);
+        self.trail.scan(scan.tenant, &scan.query, evaluate, |batch, evaluated| {
+            for (comparison, Evaluated { sums, pending }) in evaluated?.into_iter().enumerate() {
+                builders[comparison].sums.merge(sums);
+                on_pending(comparison, batch, &pending)?;
+            }
+            self.progress.advance(batch.len() as u64)?;
+            Ok(true)
+        })?;
+        Ok(())
+    }
+
+    /// Evaluates one batch for each comparison.
+    fn evaluate_batch(
+        &self,
+        scan: &ChainScan,
+        coverages: &[Arc<FieldCoverage>],
+        batch: &Batch,
+    ) -> Result<Vec<Evaluated>> {
+        let mut evaluated = Vec::with_capacity(coverages.len());
+        for (set, field_coverage) in scan.policy_sets.iter().zip(coverages) {
+            let evaluator = BatchEvaluator {
+                tenant: scan.tenant,
+                selection: self.selection,
+                set,
+                field_coverage,
+                every_line: self.every_line,
+                wants_lines: scan.wants_lines,
+            };
+            evaluated.push(evaluator.evaluate(batch)?);
+        }
+        Ok(evaluated)
+    }
+
+    /// Refuses a bundle that lacks earlier actions which a limit would count, since the totals would be too low.
+    fn check_lookback(&self, scan: &ChainScan) -> Result<()> {
+        let tenant = scan.tenant;
+        let lacks_actions = self.trail.whole_after.get(tenant).is_some_and(|start| scan.query.since < *start);
+        if !lacks_actions {
+            return Ok(());
+        }
+        let lookback = match all_trackers(scan.policy_sets).map(|tracker| tracker.window).max() {
+            Some(window) => window.to_string(),
+            None => "7d".to_owned(),
+        };
+        Err(Error::input(format!(
+            "the candidate counts earlier actions of {tenant} than this bundle holds; make it again with --lookback {lookback}"
+        )))
+    }
+}

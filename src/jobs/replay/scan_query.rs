@@ -1,0 +1,84 @@
+//! Works out which columns and rows of the trail a replay must read.
+
+use super::policy_set::{PolicySet, all_trackers};
+use crate::domain::{
+    decimal::Decimal,
+    event::Column,
+    policy::{
+        columns::{columns_of, scope_columns},
+        tracker::Tracker,
+    },
+};
+use crate::jobs::query::selection::Selection;
+use crate::storage::trail::Query;
+
+/// The columns that judging a decision reads, whatever the policy.
+pub(super) const JUDGED_COLUMNS: [Column; 14] = [
+    Column::Kind,
+    Column::At,
+    Column::Action,
+    Column::Agent,
+    Column::Outcome,
+    Column::Enforced,
+    Column::Rule,
+    Column::Route,
+    Column::Category,
+    Column::Quorum,
+    Column::Approvers,
+    Column::PolicyHash,
+    Column::Detail,
+    Column::Withheld,
+];
+
+/// The further columns that a `Line` shows.
+pub(super) const LINE_COLUMNS: [Column; 6] =
+    [Column::Id, Column::RequestId, Column::Session, Column::Target, Column::Actor, Column::Ref];
+
+/// The query for the selected events, and for the other events that the sets' limits and session rules count.
+pub(super) fn scan_query(selection: &Selection, sets: &[PolicySet]) -> Query {
+    let mut query = selection.query(&JUDGED_COLUMNS);
+    for set in sets.iter().flat_map(PolicySet::and_baseline) {
+        add_columns_read_by(set, &mut query.columns);
+    }
+    query.columns.sort();
+    query.columns.dedup();
+
+    // Filters choose what is reported, never what is counted. The probe skips the events of other sessions, so it
+    // may stay only if no count spans sessions.
+    if !all_trackers(sets).all(|tracker| counts_within_session(tracker, selection)) {
+        query.probe = None;
+    }
+
+    let longest_window = all_trackers(sets).map(|tracker| tracker.window.0).max().unwrap_or(0);
+    query.since = query.since.minus(longest_window);
+    query
+}
+
+fn add_columns_read_by(set: &PolicySet, columns: &mut Vec<Column>) {
+    for policy in &set.policies {
+        for rule in &policy.rules {
+            columns.extend(scope_columns(&rule.scope));
+        }
+        columns.extend(columns_of(&policy.trackers));
+        if !policy.risk.keywords.is_empty() {
+            columns.extend([Column::Args, Column::Target]);
+        }
+    }
+    if set.is_recorded {
+        columns.push(Column::Engine);
+    }
+}
+
+/// Whether the tracker's counts for the selected session depend on that session's events alone.
+fn counts_within_session(tracker: &Tracker, selection: &Selection) -> bool {
+    if tracker.is_mark {
+        return true;
+    }
+    let is_per_session = tracker.per.iter().any(|field| field.column == Some(Column::Session));
+    is_per_session && !session_is_number(selection)
+}
+
+/// A limit's `per` reads a name such as `7` as a number, so a session called `7.0` shares its counts.
+fn session_is_number(selection: &Selection) -> bool {
+    selection.session.as_deref().is_some_and(|session| Decimal::parse(session.trim()).is_some())
+}
