@@ -1,6 +1,10 @@
-//! Memnox policies, in all three of its vocabularies.
+//! Translates a Memnox policy, in any of the three vocabularies that Memnox has had.
 
-use super::{Notes, all_of, glob_regex, scalar, tidy};
+use super::{
+    build::{QuestionMark, all_of, glob_regex, without_empty},
+    source::scalar,
+    warnings::Warnings,
+};
 use crate::domain::{
     decision::Outcome,
     policy::{
@@ -12,8 +16,8 @@ use crate::domain::{
 use crate::jobs::transfer::import::peers;
 use serde_json::{Value, json};
 
-/// Each key of its `match` that takes globs, and the fields that hold the value here.
-const GLOBBED: [(&str, &str); 12] = [
+/// Each key of Memnox's `match` that takes globs, with the fields of a proposal that hold the value.
+const GLOB_KEYS: [(&str, &str); 12] = [
     ("actions", "action"),
     ("targets", "target"),
     ("environments", "environment"),
@@ -27,181 +31,279 @@ const GLOBBED: [(&str, &str); 12] = [
     ("branches", "context.branch"),
     ("roles", "context.role"),
 ];
-const OTHER_KEYS: [&str; 6] = ["arguments", "aboveAmount", "windows", "scope", "state", "unless"];
-const DAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+/// The keys among those whose values Memnox matches as they are. It trims all the others first.
+const UNTRIMMED_KEYS: [&str; 2] = ["agents", "roles"];
+const OTHER_MATCH_KEYS: [&str; 6] = ["arguments", "aboveAmount", "windows", "scope", "state", "unless"];
+const DECISION_KEYS: [&str; 7] = ["effect", "reason", "approvers", "minApprovals", "mode", "rateLimit", "alternative"];
 
+/// Memnox numbers the days from Sunday.
+const DAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
+const HOURS_PER_DAY: i64 = 24;
+const UTC_OFFSET_MINUTES_MAX: i64 = 18 * 60;
+const QUORUM_MAX: i64 = 100;
+
+/// One of Memnox's rules, with its conditions translated.
 struct Rule<'a> {
     id: &'a str,
-    /// They are tested in `when`, since Memnox trims the action first.
+    description: Option<String>,
+    /// The globs of the rule's actions. They are tested in `when` and not in `match`, since Memnox trims the action.
     actions: Vec<String>,
     when: Vec<Value>,
     during: Vec<Value>,
+    /// The rule's `decision`, as Memnox has it.
     decision: &'a Node,
     outcome: Outcome,
     observe: bool,
-    description: Option<String>,
 }
 
-pub(super) fn translate(root: &Node, notes: &mut Notes) -> Checked<Value> {
-    root.keys("a Memnox policy", &["version", "policies", "project"])?.need("policies", "[]")?;
-    notes.0.push("Memnox's default is not in its file, so `allow` is assumed; its advisors and agent registry have no counterpart".to_owned());
-    let rules = root
-        .each("policies")
-        .iter()
-        .map(|node| rule(node, root.text_at("project")?, notes))
-        .collect::<Checked<Vec<_>>>()?;
-    let mut out = Vec::new();
+pub(super) fn translate(root: &Node, warnings: &mut Warnings) -> Checked<Value> {
+    root.keys("a Memnox policy", &["version", "policies", "project"])?;
+    root.need("policies", "[]")?;
+    warnings.about_policy(
+        "Memnox's default is not in its file, so `allow` is assumed; its advisors and agent registry have no counterpart",
+    );
+    let mut rules = Vec::new();
+    for node in root.each("policies") {
+        let project = root.text_at("project")?;
+        rules.push(Rule::parse(node, project, warnings)?);
+    }
+
+    let mut translated = Vec::new();
     for rule in &rules {
-        let base = |id: &str, outcome: Outcome| {
-            json!({"id": id, "description": rule.description, "when": all_of(rule.when.clone()),
-                "during": rule.during, "outcome": outcome, "mode": rule.observe.then_some("observe")})
-        };
-        let mut own = base(rule.id, rule.outcome);
-        own["reason"] = json!(rule.decision.text_at("reason")?);
-        if rule.outcome == Outcome::RequireApproval {
-            own["approvers"] = json!(rule.decision.texts("approvers")?);
-            own["quorum"] = json!(rule.decision.get("minApprovals").map(|quorum| quorum.whole(1, 100)).transpose()?);
-            own["expires"] = json!("7d");
-        }
-        out.push(tidy(own));
-        if let Some(limit) = rule.decision.get("rateLimit").filter(|_| rule.outcome <= Outcome::Warn && !rule.observe) {
-            notes.rule(rule.id, "its fixed rate window becomes a sliding one, which never admits more");
-            let mut limiter = base(&format!("{}-rate-limit", rule.id), Outcome::Block);
-            let (max, seconds) = (
-                limit.need("max", "10")?.whole(0, i64::MAX)?,
-                limit.need("windowSeconds", "3600")?.whole(1, i32::MAX.into())?,
-            );
-            limiter["limit"] = json!({"max": max, "per": ["agent"], "window": format!("{seconds}s")});
-            // Memnox counts and limits only what would otherwise go ahead.
-            let holds = rules.iter().filter(|other| {
-                other.outcome == Outcome::RequireApproval && !other.observe && may_overlap(rule, other)
-            });
-            let (timed, holds): (Vec<_>, Vec<_>) = holds.partition(|other| !other.during.is_empty());
-            timed.iter().for_each(|other| {
-                notes.rule(rule.id, &format!("past its rate limit it blocks what {} would only hold", quote(other.id)))
-            });
-            let held = |other: &&Rule| all_of(other.when.clone());
-            limiter["unless"] = tidy(json!({"any": holds.iter().map(held).collect::<Vec<_>>()}));
-            out.push(tidy(limiter));
+        translated.push(rule.translate()?);
+        // Memnox counts and limits only what would otherwise go ahead.
+        let lets_go_ahead = rule.outcome <= Outcome::Warn && !rule.observe;
+        if lets_go_ahead && let Some(limit) = rule.decision.get("rateLimit") {
+            translated.push(rule.translate_rate_limit(limit, &rules, warnings)?);
         }
     }
-    Ok(json!({"version": 1, "default": "allow", "approvers": "all-rules", "rules": out}))
+    Ok(json!({"version": 1, "default": "allow", "approvers": "all-rules", "rules": translated}))
 }
 
-/// False only if the two rules' actions start differently.
-fn may_overlap(a: &Rule, b: &Rule) -> bool {
-    let starts = |rule: &Rule| {
-        rule.actions
-            .iter()
-            .map(|glob| glob.split(['*', '?']).next().unwrap_or_default().to_lowercase())
-            .chain(rule.actions.is_empty().then(String::new))
-            .collect::<Vec<_>>()
+impl<'a> Rule<'a> {
+    /// `project` is the project that the whole file is for.
+    fn parse(node: &'a Node, project: Option<String>, warnings: &mut Warnings) -> Checked<Self> {
+        let id = node.need("name", "no-deletes")?.text()?;
+        let matcher = node.need("match", "{actions: [\"*\"]}")?;
+        let decision = node.need("decision", "{effect: block}")?;
+        // Memnox drops a misspelt key, which widens the rule. Here it is an error.
+        let match_keys = [&GLOB_KEYS.map(|(key, _)| key)[..], &OTHER_MATCH_KEYS].concat();
+        matcher.keys(&format!("the `match` of {}", quote(id)), &match_keys)?;
+        decision.keys(&format!("the `decision` of {}", quote(id)), &DECISION_KEYS)?;
+
+        let outcome = outcome(id, decision, warnings)?;
+        if decision.get("alternative").is_some() {
+            warnings.about_rule(id, "its `alternative` is advice for the agent, and is left out");
+        }
+        let targets = matcher.texts("targets")?;
+        let directories = matcher.texts("workingDirectories")?;
+        if targets.iter().chain(&directories).any(|glob| glob.contains('/')) {
+            warnings
+                .about_rule(id, "paths are matched as text, as in Memnox, so `..` gets round them; consider `under`");
+        }
+
+        let when = conditions(id, matcher, project, warnings)?;
+        let mut during = Vec::new();
+        for window in matcher.each("windows") {
+            during.extend(time_windows(window)?);
+        }
+        let observe = decision.text_at("mode")?.is_some_and(|mode| mode != "enforce");
+        let actions = matcher.texts("actions")?;
+        let description = node.text_at("description")?;
+        Ok(Self { id, description, actions, when, during, decision, outcome, observe })
+    }
+
+    fn translate(&self) -> Checked<Value> {
+        let mut rule = self.with_same_conditions(self.id, self.outcome);
+        rule["reason"] = json!(self.decision.text_at("reason")?);
+        if self.outcome == Outcome::RequireApproval {
+            rule["approvers"] = json!(self.decision.texts("approvers")?);
+            if let Some(quorum) = self.decision.get("minApprovals") {
+                rule["quorum"] = json!(quorum.whole(1, QUORUM_MAX)?);
+            }
+            rule["expires"] = json!("7d");
+        }
+        Ok(without_empty(rule))
+    }
+
+    /// Gives a second rule, which blocks what this one matches once the limit is passed.
+    fn translate_rate_limit(&self, limit: &Node, all_rules: &[Rule], warnings: &mut Warnings) -> Checked<Value> {
+        warnings.about_rule(self.id, "its fixed rate window becomes a sliding one, which never admits more");
+        let max = limit.need("max", "10")?.whole(0, i64::MAX)?;
+        let seconds = limit.need("windowSeconds", "3600")?.whole(1, i32::MAX.into())?;
+
+        // Memnox does not limit an action that another rule holds, so such actions are excepted.
+        let mut exceptions = Vec::new();
+        for other in all_rules {
+            let holds = other.outcome == Outcome::RequireApproval && !other.observe;
+            if !holds || !self.may_overlap(other) {
+                continue;
+            }
+            if other.during.is_empty() {
+                exceptions.push(all_of(&other.when));
+            } else {
+                // `unless` cannot test the time, so a hold with a time window cannot be excepted.
+                let warning = format!("past its rate limit it blocks what {} would only hold", quote(other.id));
+                warnings.about_rule(self.id, &warning);
+            }
+        }
+
+        let mut rule = self.with_same_conditions(&format!("{}-rate-limit", self.id), Outcome::Block);
+        rule["limit"] = json!({"max": max, "per": ["agent"], "window": format!("{seconds}s")});
+        rule["unless"] = without_empty(json!({"any": exceptions}));
+        Ok(without_empty(rule))
+    }
+
+    /// A translated rule with this rule's description, conditions and mode.
+    fn with_same_conditions(&self, id: &str, outcome: Outcome) -> Value {
+        json!({
+            "id": id,
+            "description": self.description,
+            "when": all_of(&self.when),
+            "during": self.during,
+            "outcome": outcome,
+            "mode": self.observe.then_some("observe"),
+        })
+    }
+
+    /// Whether one action might match both rules. It is false only if their globs start differently.
+    fn may_overlap(&self, other: &Rule) -> bool {
+        let other_prefixes = other.action_prefixes();
+        let overlaps =
+            |own: &String| other_prefixes.iter().any(|other| own.starts_with(other) || other.starts_with(own));
+        self.action_prefixes().iter().any(overlaps)
+    }
+
+    /// The start of each action glob up to its first wildcard, in lower case.
+    fn action_prefixes(&self) -> Vec<String> {
+        // A rule that names no action matches every action.
+        if self.actions.is_empty() {
+            return vec![String::new()];
+        }
+        self.actions.iter().map(|glob| glob.split(['*', '?']).next().unwrap_or_default().to_lowercase()).collect()
+    }
+}
+
+fn outcome(id: &str, decision: &Node, warnings: &mut Warnings) -> Checked<Outcome> {
+    let effect = decision.need("effect", "block")?;
+    let word = effect.text()?;
+    let Some(outcome) = peers::outcome(word) else {
+        return Err(effect.expected(&format!(
+            "allow, redact, require_approval, escalate, ask, block, withhold or deny as the effect of {}",
+            quote(id)
+        )));
     };
-    starts(a).iter().any(|a| starts(b).iter().any(|b| a.starts_with(b) || b.starts_with(a)))
-}
-
-/// The test for a list of Memnox's globs, in which `?` is literal. `None` if the list matches even an absent value.
-fn globs(patterns: &[String]) -> Option<Value> {
-    if patterns.is_empty() || patterns.iter().any(|glob| glob == "*") {
-        return None;
+    if word == "redact" {
+        warnings
+            .about_rule(id, "`redact` becomes `warn`: the call goes ahead, and nothing in it is masked for the tool");
     }
-    Some(match patterns.iter().any(|glob| glob.contains('?')) {
-        true => {
-            json!({"regex": patterns.iter().map(|glob| format!("(?is){}", glob_regex(glob, false))).collect::<Vec<_>>()})
-        }
-        false => json!({"glob": patterns}),
-    })
+    Ok(outcome)
 }
 
-fn conditions(keys: &Node) -> Checked<Vec<Value>> {
+/// Translates all of a rule's `match`, except its time windows.
+fn conditions(id: &str, matcher: &Node, project: Option<String>, warnings: &mut Warnings) -> Checked<Vec<Value>> {
+    let mut when = field_conditions(matcher)?;
+    if let Some(project) = project {
+        when.push(json!({"project": project}));
+    }
+    if let Some(arguments) = matcher.get("arguments") {
+        for entry in arguments.entries("a map from argument to globs")? {
+            if let Some(test) = glob_test(&arguments.texts(&entry.key)?) {
+                let field = field::join("args", &entry.key);
+                when.push(json!({field: test}));
+            }
+        }
+    }
+    if let Some(amount) = matcher.get("aboveAmount") {
+        when.push(json!({"args.amount": {"any": [{"gt": scalar(amount)?}, {"exists": false}]}}));
+    }
+    for key in ["scope", "state"] {
+        if matcher.each(key).is_empty() {
+            continue;
+        }
+        let field = format!("context.{key}");
+        warnings.about_rule(id, &format!("`{key}` is read from {field}, which the caller must send"));
+        when.push(json!({field: {"exists": true, "some": matcher.texts(key)?}}));
+    }
+    for exception in matcher.each("unless") {
+        exception.keys("`unless`", &["project", "agents", "workingDirectories"])?;
+        let excepted = field_conditions(exception)?;
+        if !excepted.is_empty() {
+            when.push(json!({"not": all_of(&excepted)}));
+        }
+    }
+    Ok(when)
+}
+
+/// Translates the keys that each test one field, in a `match` or in an entry of its `unless`.
+fn field_conditions(node: &Node) -> Checked<Vec<Value>> {
     let mut when = Vec::new();
-    for (key, field) in GLOBBED {
-        let Some(test) = globs(&keys.texts(key)?) else { continue };
-        let mut test = if ["agents", "roles"].contains(&key) { test } else { json!({"trimmed": test}) };
+    for (key, field) in GLOB_KEYS {
+        let Some(mut test) = glob_test(&node.texts(key)?) else { continue };
+        if !UNTRIMMED_KEYS.contains(&key) {
+            test = json!({"trimmed": test});
+        }
         if field.contains("context.") {
             test["exists"] = json!(true);
         }
         when.push(json!({field: test}));
     }
-    when.extend(keys.text_at("project")?.map(|project| json!({"project": project})));
+    if let Some(project) = node.text_at("project")? {
+        when.push(json!({"project": project}));
+    }
     Ok(when)
 }
 
-fn rule<'a>(node: &'a Node, project: Option<String>, notes: &mut Notes) -> Checked<Rule<'a>> {
-    let (id, keys, decision) = (
-        node.need("name", "no-deletes")?.text()?,
-        node.need("match", "{actions: [\"*\"]}")?,
-        node.need("decision", "{effect: block}")?,
-    );
-    // Memnox drops a misspelt key, which widens the rule.
-    keys.keys(&format!("the `match` of {}", quote(id)), &[&GLOBBED.map(|(key, _)| key)[..], &OTHER_KEYS].concat())?;
-    decision.keys(
-        &format!("the `decision` of {}", quote(id)),
-        &["effect", "reason", "approvers", "minApprovals", "mode", "rateLimit", "alternative"],
-    )?;
-    let effect = decision.need("effect", "block")?;
-    let outcome = peers::outcome(effect.text()?).ok_or_else(|| {
-        effect.expected(&format!(
-            "allow, redact, require_approval, escalate, ask, block, withhold or deny as the effect of {}",
-            quote(id)
-        ))
-    })?;
-    if effect.text()? == "redact" {
-        notes.rule(id, "`redact` becomes `warn`: the call goes ahead, and nothing in it is masked for the tool");
+/// The test for a list of Memnox's globs. `None` if the list matches even an absent value.
+fn glob_test(globs: &[String]) -> Option<Value> {
+    if globs.is_empty() || globs.iter().any(|glob| glob == "*") {
+        return None;
     }
-    if decision.get("alternative").is_some() {
-        notes.rule(id, "its `alternative` is advice for the agent, and is left out");
+    if !globs.iter().any(|glob| glob.contains('?')) {
+        return Some(json!({"glob": globs}));
     }
-    if keys.texts("targets")?.iter().chain(&keys.texts("workingDirectories")?).any(|glob| glob.contains('/')) {
-        notes.rule(id, "paths are matched as text, as in Memnox, so `..` gets round them; consider `under`");
-    }
-    let mut when = conditions(keys)?;
-    when.extend(project.map(|project| json!({"project": project})));
-    for entry in
-        keys.get("arguments").map_or(Ok(Vec::new()), |arguments| arguments.entries("a map from argument to globs"))?
-    {
-        when.extend(
-            globs(&keys.need("arguments", "")?.texts(&entry.key)?)
-                .map(|test| json!({field::join("args", &entry.key): test})),
-        );
-    }
-    if let Some(amount) = keys.get("aboveAmount") {
-        when.push(json!({"args.amount": {"any": [{"gt": scalar(amount)?}, {"exists": false}]}}));
-    }
-    for key in ["scope", "state"].into_iter().filter(|key| !keys.each(key).is_empty()) {
-        notes.rule(id, &format!("`{key}` is read from context.{key}, which the caller must send"));
-        when.push(json!({format!("context.{key}"): {"exists": true, "some": keys.texts(key)?}}));
-    }
-    for excuse in keys.each("unless") {
-        let excuse = conditions(excuse.keys("`unless`", &["project", "agents", "workingDirectories"])?)?;
-        when.extend((!excuse.is_empty()).then(|| json!({"not": all_of(excuse)})));
-    }
-    let during = keys.each("windows").iter().map(windows).collect::<Checked<Vec<_>>>()?.concat();
-    let observe = decision.text_at("mode")?.is_some_and(|mode| mode != "enforce");
-    Ok(Rule {
-        id,
-        actions: keys.texts("actions")?,
-        when,
-        during,
-        decision,
-        outcome,
-        observe,
-        description: node.text_at("description")?,
-    })
+    // Memnox takes `?` literally, which only a regex can express.
+    let regexes: Vec<_> =
+        globs.iter().map(|glob| format!("(?is){}", glob_regex(glob, QuestionMark::Literal))).collect();
+    Some(json!({"regex": regexes}))
 }
 
-/// A window that runs past midnight belongs to the day it began, so its two parts are written apart.
-fn windows(node: &Node) -> Checked<Vec<Value>> {
+/// Translates one of Memnox's time windows into entries of `during`.
+fn time_windows(node: &Node) -> Checked<Vec<Value>> {
     node.keys("a window", &["days", "startHour", "endHour", "utcOffsetMinutes"])?;
-    let (start, end) = (node.need("startHour", "9")?.whole(0, 23)?, node.need("endHour", "17")?.whole(0, 24)?);
-    let offset = node.get("utcOffsetMinutes").map_or(Ok(0), |offset| offset.whole(-1080, 1080))?;
-    let days = node.each("days").iter().map(|day| day.whole(0, 6)).collect::<Checked<Vec<_>>>()?;
-    let zone = (offset != 0)
-        .then(|| format!("{}{:02}:{:02}", if offset < 0 { '-' } else { '+' }, offset.abs() / 60, offset.abs() % 60));
-    let window = |(from, to, later): (i64, i64, i64)| {
-        let days: Vec<_> = days.iter().map(|day| DAYS[(day + later) as usize % 7]).collect();
-        tidy(json!({"days": days, "hours": format!("{from:02}:00-{to:02}:00"), "zone": zone}))
+    let start = node.need("startHour", "9")?.whole(0, HOURS_PER_DAY - 1)?;
+    let end = node.need("endHour", "17")?.whole(0, HOURS_PER_DAY)?;
+    let zone = zone(node)?;
+    let mut days = Vec::new();
+    for day in node.each("days") {
+        days.push(day.whole(0, DAYS.len() as i64 - 1)? as usize);
+    }
+
+    let window = |days: &[usize], from: i64, to: i64| {
+        let names: Vec<_> = days.iter().map(|day| DAYS[*day]).collect();
+        without_empty(json!({"days": names, "hours": format!("{from:02}:00-{to:02}:00"), "zone": zone}))
     };
-    let parts = if start < end { vec![(start, end, 0)] } else { vec![(start, 24, 0), (0, end, 1)] };
-    Ok(parts.into_iter().filter(|(from, to, _)| from != to).map(window).collect())
+    if start < end {
+        return Ok(vec![window(&days, start, end)]);
+    }
+    // In Memnox, a window that runs past midnight belongs to the day on which it began, so it is written in two parts.
+    let mut windows = vec![window(&days, start, HOURS_PER_DAY)];
+    if end > 0 {
+        let next_days: Vec<_> = days.iter().map(|day| (day + 1) % DAYS.len()).collect();
+        windows.push(window(&next_days, 0, end));
+    }
+    Ok(windows)
+}
+
+/// A window's offset, written as `+05:30`. `None` for UTC.
+fn zone(window: &Node) -> Checked<Option<String>> {
+    let Some(node) = window.get("utcOffsetMinutes") else { return Ok(None) };
+    let offset = node.whole(-UTC_OFFSET_MINUTES_MAX, UTC_OFFSET_MINUTES_MAX)?;
+    if offset == 0 {
+        return Ok(None);
+    }
+    let sign = if offset < 0 { '-' } else { '+' };
+    let hours = offset.abs() / 60;
+    let minutes = offset.abs() % 60;
+    Ok(Some(format!("{sign}{hours:02}:{minutes:02}")))
 }
