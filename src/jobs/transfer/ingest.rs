@@ -2,7 +2,7 @@
 
 use super::import::Imported;
 use crate::domain::{
-    Error, Result, Tenant,
+    Context, Error, Result, Tenant,
     digest::{Digest, Key, RequestKey},
     event::{Column, Row},
     message::{Intent, Status, Submission},
@@ -18,7 +18,7 @@ use crate::jobs::{
     pipeline::{archiver::Archiver, chainer},
 };
 use crate::storage::{now, sort::Sorter, trail::Query};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, HashMap, btree_map::Entry},
     sync::Arc,
@@ -60,36 +60,63 @@ pub struct Ingest<'a> {
     report: &'a mut dyn FnMut(Line, &Error),
 }
 
-/// What stands before a record's submission in the sorter.
+const UNREADABLE: &str = "cannot read a temporary file";
+
+/// What stands between a record's sort key and its submission. Digests are plain arrays, since `Digest` and `Key`
+/// serialize as hex.
+#[derive(Serialize, Deserialize)]
 struct Header {
-    line: Line,
+    file: u32,
+    line: u64,
     /// A digest of the tenant and the id; of the content if there is no id.
-    name: Key,
+    name: [u8; 16],
     has_id: bool,
-    request_hash: Digest,
+    request_hash: [u8; 32],
     /// The request hash as it would be if withholding had been the other way.
-    other_hash: Digest,
-    tenant: Key,
+    other_hash: [u8; 32],
+    tenant: [u8; 16],
 }
 
-const HEADER_BYTES: usize = 8 + 8 + 4 + 8 + 1 + 16 + 16 + 32 + 32;
+/// Splits a record into its time and what follows the sort key. That key is the time, and then the record's number in
+/// the input, each in eight big-endian bytes.
+fn split_sort_key(record: &[u8]) -> Option<(Time, &[u8])> {
+    let (at, rest) = record.split_first_chunk()?;
+    let (_input_order, rest) = rest.split_first_chunk::<8>()?;
+    Some((Time(i64::from_be_bytes(*at)), rest))
+}
 
-impl Header {
-    fn read(record: &[u8]) -> (Time, Self) {
-        fn part<const N: usize>(record: &[u8], at: usize) -> [u8; N] {
-            std::array::from_fn(|index| record[at + index])
-        }
-        let line = Line(u32::from_be_bytes(part(record, 16)), u64::from_be_bytes(part(record, 20)));
-        let (name, tenant) = (Key(part(record, 29)), Key(part(record, 45)));
-        let header = Self {
-            line,
-            has_id: record[28] == 1,
-            name,
-            tenant,
-            request_hash: Digest(part(record, 61)),
-            other_hash: Digest(part(record, 93)),
-        };
-        (Time(i64::from_be_bytes(part(record, 0))), header)
+/// Where an id was used. The trail sorts first.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    Trail = 0,
+    Input = 1,
+}
+
+/// One use of an id. The sorter holds the fields in this order, at fixed widths and big-endian.
+struct IdEntry {
+    id: Key,
+    source: Source,
+    /// The event's `seq` in the trail, or the record's index in order of time.
+    number: u64,
+    request_hash: Digest,
+}
+
+impl IdEntry {
+    fn push_to(&self, sorter: &mut Sorter) -> Result<()> {
+        sorter.push(&[&self.id.0, &[self.source as u8], &self.number.to_be_bytes(), &self.request_hash.0])
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (id, rest) = bytes.split_first_chunk()?;
+        let (source, rest) = rest.split_first()?;
+        let (number, rest) = rest.split_first_chunk()?;
+        let request_hash = rest.first_chunk()?;
+        Some(Self {
+            id: Key(*id),
+            source: if *source == Source::Trail as u8 { Source::Trail } else { Source::Input },
+            number: u64::from_be_bytes(*number),
+            request_hash: Digest(*request_hash),
+        })
     }
 }
 
@@ -153,19 +180,17 @@ impl<'a> Ingest<'a> {
         let hash: Digest = draft.request_hash.as_deref().unwrap_or_default().parse()?;
         let name = draft.request_id.as_ref().map_or(hash.key(), |id| id_key(tenant, id));
         let other = plain.map(|plain| if plain == hash { self.key.seal(&plain) } else { plain }).unwrap_or_default();
-        let (order, has_id) = (self.summary.read.to_be_bytes(), [u8::from(plain.is_none())]);
-        let place = [&line.0.to_be_bytes()[..], &line.1.to_be_bytes()].concat();
-        self.records.push(&[
-            &at.0.to_be_bytes(),
-            &order,
-            &place,
-            &has_id,
-            &name.0,
-            &tenant.0,
-            &hash.0,
-            &other.0,
-            &submission.encode()?,
-        ])
+        let header = Header {
+            file: line.0,
+            line: line.1,
+            name: name.0,
+            has_id: plain.is_none(),
+            request_hash: hash.0,
+            other_hash: other.0,
+            tenant: tenant.0,
+        };
+        let header = postcard::to_allocvec(&header).or_failed("cannot write a temporary file")?;
+        self.records.push(&[&at.0.to_be_bytes(), &self.summary.read.to_be_bytes(), &header, &submission.encode()?])
     }
 
     /// Gives the records in order of time, each with its number in that order and its occurrence.
@@ -175,17 +200,18 @@ impl<'a> Ingest<'a> {
     ) -> Result<()> {
         let (mut number, mut instant, mut seen) = (0, Time(-1), HashMap::new());
         records.for_each(|record| {
-            let (at, header) = Header::read(record);
+            let (at, rest) = split_sort_key(record).ok_or_else(|| Error::failed(UNREADABLE))?;
+            let (header, submission) = postcard::take_from_bytes::<Header>(rest).or_failed(UNREADABLE)?;
             if std::mem::replace(&mut instant, at) != at && !seen.is_empty() {
                 seen = HashMap::new();
             }
             let occurrence = if header.has_id {
                 0
             } else {
-                *seen.entry((header.line.0, header.name)).and_modify(|count| *count += 1).or_insert(0)
+                *seen.entry((header.file, header.name)).and_modify(|count| *count += 1).or_insert(0)
             };
             number += 1;
-            each(number - 1, at, header, occurrence, &record[HEADER_BYTES..])
+            each(number - 1, at, header, occurrence, submission)
         })
     }
 
@@ -195,13 +221,14 @@ impl<'a> Ingest<'a> {
         progress.begin("finding repeats", None);
         Self::in_order(&mut self.records, |number, at, header, occurrence, _| {
             seen.push(Seen::New);
+            let request_hash = Digest(header.request_hash);
             let mut push =
-                |name: Key| ids.push(&[&name.0, &[1], &(number as u64).to_be_bytes(), &header.request_hash.0]);
+                |id: Key| IdEntry { id, source: Source::Input, number: number as u64, request_hash }.push_to(&mut ids);
             match header.has_id {
-                true => push(header.name),
-                false => [header.request_hash, header.other_hash]
+                true => push(Key(header.name)),
+                false => [request_hash, Digest(header.other_hash)]
                     .iter()
-                    .try_for_each(|hash| push(id_key(header.tenant, &derived_id(hash, at, occurrence)))),
+                    .try_for_each(|hash| push(id_key(Key(header.tenant), &derived_id(hash, at, occurrence)))),
             }
         })?;
         let trail = self.stores.trail()?;
@@ -210,25 +237,26 @@ impl<'a> Ingest<'a> {
             trail.rows(tenant, &Query::of(&[Column::Kind, Column::RequestId, Column::RequestHash]), |row| {
                 let hash = row.text(Column::RequestHash).filter(|_| row.kind().is_some_and(|kind| kind.is_decision()));
                 if let (Some(id), Some(hash)) = (row.text(Column::RequestId), hash) {
-                    ids.push(&[&id_key(tenant_key, id).0, &[0], &row.seq().to_be_bytes(), &hash.parse::<Digest>()?.0])?;
+                    let id = id_key(tenant_key, id);
+                    let number = row.seq() as u64;
+                    IdEntry { id, source: Source::Trail, number, request_hash: hash.parse()? }.push_to(&mut ids)?;
                 }
                 progress.advance(1).map(|()| true)
             })?;
         }
         // The entries of one id stand together, the trail's first. An id may be there twice, from past the live horizon.
-        let mut firsts: Vec<Vec<u8>> = Vec::new();
-        ids.for_each(|entry| {
-            let number = |entry: &[u8]| u64::from_be_bytes(std::array::from_fn(|index| entry[17 + index])) as usize;
-            let hash = |entry: &[u8]| Digest(std::array::from_fn(|index| entry[25 + index]));
-            firsts.retain(|first| first[..16] == entry[..16]);
-            if firsts.is_empty() || entry[16] == 0 {
-                firsts.push(entry.to_vec());
-            } else if firsts.iter().any(|first| self.key.same_request(&hash(first), &hash(entry))) {
-                seen[number(entry)] = Seen::Repeat;
+        let mut firsts: Vec<IdEntry> = Vec::new();
+        ids.for_each(|bytes| {
+            let entry = IdEntry::decode(bytes).ok_or_else(|| Error::failed(UNREADABLE))?;
+            firsts.retain(|first| first.id == entry.id);
+            if firsts.is_empty() || entry.source == Source::Trail {
+                firsts.push(entry);
+            } else if firsts.iter().any(|first| self.key.same_request(&first.request_hash, &entry.request_hash)) {
+                seen[entry.number as usize] = Seen::Repeat;
             } else {
-                seen[number(entry)] = Seen::Conflict;
-                if firsts[0][16] == 0 && earlier.len() < 10_000 {
-                    earlier.insert(number(entry), format!("event #{}", number(&firsts[0])));
+                seen[entry.number as usize] = Seen::Conflict;
+                if firsts[0].source == Source::Trail && earlier.len() < 10_000 {
+                    earlier.insert(entry.number as usize, format!("event #{}", firsts[0].number));
                 }
             }
             Ok(())
@@ -248,14 +276,15 @@ impl<'a> Ingest<'a> {
                 return Ok(());
             }
             let mut submission = Submission::decode(encoded)?;
-            let id =
-                submission.draft.request_id.get_or_insert_with(|| derived_id(&header.request_hash, at, occurrence));
+            let line = Line(header.file, header.line);
+            let request_hash = Digest(header.request_hash);
+            let id = submission.draft.request_id.get_or_insert_with(|| derived_id(&request_hash, at, occurrence));
             if seen[number] == Seen::Conflict {
                 let place = earlier.get(&number).map_or("an earlier record", String::as_str);
-                self.reject(header.line, &Error::input(chainer::conflict(id, place)));
+                self.reject(line, &Error::input(chainer::conflict(id, place)));
                 return Ok(());
             }
-            batch.push((header.line, submission));
+            batch.push((line, submission));
             bytes += encoded.len();
             if batch.len() == BATCH_RECORDS_MAX || bytes >= BATCH_BYTES_MAX {
                 bytes = 0;
