@@ -45,7 +45,7 @@ impl<'a> Emitter<'a> {
         self.emitted
     }
 
-    /// Makes the source's id unique: the second call to use it gets `id#2`, and so on. A call that the source sent twice
+    /// Makes the source's id unique: the second call to use it gets `id#2`, and so on. A call that was sent twice
     /// has the same `fingerprint` both times, and so keeps one id.
     pub fn unique_id(&mut self, id: &str, fingerprint: &str) -> String {
         let fingerprints = self.fingerprints_by_id.entry(id.to_owned()).or_default();

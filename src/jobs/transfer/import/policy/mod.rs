@@ -1,4 +1,4 @@
-//! Translates other tools' policies into ours. Whatever does not carry over exactly gives a warning that names its rule.
+//! Translates other tools' policies into ours. What does not carry over exactly gives a warning that names its rule.
 
 mod build;
 mod memnox;

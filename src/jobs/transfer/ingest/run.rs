@@ -1,0 +1,233 @@
+//! Runs one ingest: takes its records, and hands those that are new to the chainer.
+
+use super::{
+    line::Line,
+    repeats::{IdStatus, RepeatFinder, Repeats},
+    spool::Spool,
+};
+use crate::domain::{
+    Error, Result, Tenant,
+    decision::Outcome,
+    digest::RequestKey,
+    message::{Answer, Intent, Status, Submission},
+    policy::{self, Policy},
+    proposal::Proposal,
+    submission,
+    time::{SECOND, Time},
+    view::Note,
+};
+use crate::jobs::{
+    Progress, Stores,
+    decide::gate::Gate,
+    pipeline::{archiver::Archiver, chainer},
+    transfer::import::Imported,
+};
+use crate::storage::now;
+use serde::Serialize;
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    mem,
+    sync::Arc,
+};
+
+const BATCH_RECORDS_MAX: usize = 8192;
+const BATCH_BYTES_MAX: usize = 16 << 20;
+/// The embedded log is archived whenever it holds this many events.
+const BACKLOG_MAX: u64 = 400_000;
+/// A record may be this far in the future, since clocks differ a little.
+const CLOCK_SKEW_MAX: i64 = 5 * SECOND;
+
+/// What became of an ingest's records.
+#[derive(Debug, Default, Serialize)]
+pub struct Summary {
+    pub read: u64,
+    pub ingested: u64,
+    /// The records that were already in the trail, or earlier in the input.
+    pub duplicates: u64,
+    pub rejected: u64,
+    /// The ingested records, by outcome.
+    pub outcomes: BTreeMap<Outcome, u64>,
+    /// Whether some records were blocked because their tenant had no policy.
+    #[serde(skip)]
+    pub without_policy: bool,
+}
+
+/// One ingest. Call `add` for each record, in any order, and then `finish`. No record is written before `finish`.
+pub struct Ingest<'a> {
+    stores: &'a Stores,
+    gate: Gate,
+    allow_future: bool,
+    request_key: RequestKey,
+    /// The policy of each tenant that has a record.
+    policies: BTreeMap<Tenant, Arc<Policy>>,
+    spool: Spool,
+    summary: Summary,
+    report: &'a mut dyn FnMut(Line, &Error),
+}
+
+/// The submissions that go to the chainer together.
+#[derive(Default)]
+struct Batch {
+    submissions: Vec<Submission>,
+    /// The line of each submission.
+    lines: Vec<Line>,
+    bytes: usize,
+}
+
+impl<'a> Ingest<'a> {
+    /// `report` is called for each record that is rejected.
+    pub fn new(stores: &'a Stores, allow_future: bool, report: &'a mut dyn FnMut(Line, &Error)) -> Result<Self> {
+        let gate = Gate::new(stores);
+        gate.prepare()?;
+        let request_key = gate.request_key()?;
+        Ok(Self {
+            stores,
+            gate,
+            allow_future,
+            request_key,
+            policies: BTreeMap::new(),
+            spool: Spool::new(request_key),
+            summary: Summary::default(),
+            report,
+        })
+    }
+
+    /// Takes one record, or the error that reading it gave. A bad record is reported, and does not fail the ingest.
+    pub fn add(&mut self, line: Line, record: Result<Imported>) -> Result<()> {
+        self.summary.read += 1;
+        let started = now();
+        let timed = record.and_then(|record| Ok((self.checked_time(&record, started)?, record.proposal)));
+        match timed {
+            Ok((at, proposal)) => self.evaluate_and_spool(line, proposal, at, started),
+            Err(error) => {
+                self.reject(line, &error);
+                Ok(())
+            }
+        }
+    }
+
+    /// The time at which a record is decided.
+    fn checked_time(&self, record: &Imported, now: Time) -> Result<Time> {
+        let Some(at) = record.time(now) else {
+            return Err(Error::input(
+                "`time` is missing, and history is decided at its own time; add it, or use `precedent decide` for a live request",
+            ));
+        };
+        if at > now.plus(CLOCK_SKEW_MAX) && !self.allow_future {
+            return Err(Error::input(format!(
+                "its time, {at}, is in the future (it is now {now}), and would pin the tenant's clock; correct it, or give --allow-future"
+            )));
+        }
+        Ok(at)
+    }
+
+    fn evaluate_and_spool(&mut self, line: Line, mut proposal: Proposal, at: Time, started: Time) -> Result<()> {
+        let Proposal(draft) = &mut proposal;
+        let policy = match self.policies.entry(draft.tenant.clone()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(slot) => slot.insert(self.gate.policy(&draft.tenant)?),
+        };
+        // A record that brings its own outcome does not need a policy.
+        if draft.outcome.is_none() && policy.document == policy::EMPTY {
+            self.summary.without_policy = true;
+        }
+        draft.note(Note::History);
+        let unsealed_hash = if draft.request_id.is_none() { Some(proposal.digest()) } else { None };
+
+        let mut submission = submission::prepare(policy, proposal, &self.request_key, started);
+        submission.intent = Intent::Ingest;
+        submission.wants_event = false;
+        submission.draft.at = at;
+        submission.known_tenant_only = self.stores.settings.refuse_unknown_tenants;
+        self.spool.push(line, &submission, unsealed_hash)
+    }
+
+    fn reject(&mut self, line: Line, error: &Error) {
+        self.summary.rejected += 1;
+        (self.report)(line, error);
+    }
+
+    /// Hands the records that are new to the chainer, in order of time, and archives them.
+    pub fn finish(mut self, progress: &dyn Progress) -> Result<Summary> {
+        let repeats = self.find_repeats(progress)?;
+        self.submit_new(&repeats, progress)?;
+        progress.begin("archiving", None);
+        Archiver::new(self.stores).archive_even_unsigned(progress)?;
+        Ok(self.summary)
+    }
+
+    fn find_repeats(&mut self, progress: &dyn Progress) -> Result<Repeats> {
+        progress.begin("finding repeats", None);
+        let mut finder = RepeatFinder::new(&mut self.spool)?;
+        let trail = self.stores.trail()?;
+        for tenant in self.policies.keys() {
+            finder.add_chain(&trail, tenant, progress)?;
+        }
+        finder.finish(&self.request_key)
+    }
+
+    fn submit_new(&mut self, repeats: &Repeats, progress: &dyn Progress) -> Result<()> {
+        // The spool is taken out, so that `self` can be changed while the spool is read.
+        let mut spool = mem::replace(&mut self.spool, Spool::new(self.request_key));
+        let mut batch = Batch::default();
+        progress.begin("deciding", Some(repeats.statuses.len() as u64));
+        spool.for_each(|record| {
+            progress.advance(1)?;
+            match repeats.statuses[record.index] {
+                IdStatus::Repeat => self.summary.duplicates += 1,
+                IdStatus::Conflict => {
+                    let id = record.submission()?.draft.request_id.unwrap_or_default();
+                    let earlier_use = repeats.describe_earlier_use(record.index);
+                    self.reject(record.line(), &Error::input(chainer::conflict(&id, &earlier_use)));
+                }
+                IdStatus::New => {
+                    batch.submissions.push(record.submission()?);
+                    batch.lines.push(record.line());
+                    batch.bytes += record.size();
+                    if batch.submissions.len() == BATCH_RECORDS_MAX || batch.bytes >= BATCH_BYTES_MAX {
+                        self.submit(mem::take(&mut batch))?;
+                    }
+                }
+            }
+            Ok(())
+        })?;
+        // The spool's memory is freed first, since the last batch may start the archiver.
+        drop(spool);
+        self.submit(batch)
+    }
+
+    fn submit(&mut self, batch: Batch) -> Result<()> {
+        let answers = self.gate.submit(batch.submissions)?;
+        for (line, answer) in batch.lines.into_iter().zip(answers) {
+            self.count_answer(line, answer)?;
+        }
+        if self.stores.event_log.writers_backlog()? < BACKLOG_MAX {
+            return Ok(());
+        }
+        let (_, _, failures) = Archiver::new(self.stores).archive_tail(&())?;
+        match failures.into_iter().next() {
+            Some(failure) => Err(failure),
+            None => Ok(()),
+        }
+    }
+
+    fn count_answer(&mut self, line: Line, answer: Answer) -> Result<()> {
+        match (answer.status, answer.decision) {
+            (Status::Decided, Some(decision)) => {
+                self.summary.ingested += 1;
+                *self.summary.outcomes.entry(decision.outcome).or_default() += 1;
+            }
+            (Status::Duplicate, _) => self.summary.duplicates += 1,
+            // Going on would move the tenant's clock past this record, which could then never be loaded.
+            (Status::Retry, _) => {
+                let Line(_, number) = line;
+                let cause = answer.error.unwrap_or_default();
+                return Err(Error::failed(format!(
+                    "stopped at line {number}: {cause}. Run the same ingest again; it adds nothing twice"
+                )));
+            }
+            _ => self.reject(line, &Error::input(answer.error.unwrap_or_default())),
+        }
+        Ok(())
+    }
+}
