@@ -62,7 +62,7 @@ class KafkaClients:
     def receive(self, records: list[bytes]) -> None:
         with self.lock:
             for answer in map(ANSWER.decode, records):
-                place, row = answer["request"], (answer["decision"] or {}) | {"door": "kafka"}
+                place, row = answer["request"], (answer["decision"] or {}) | {"interface": "kafka"}
                 row |= {"status": answer["status"], "error": answer["error"]}
                 row |= {"topic": place["topic"], "part": place["partition"], "position": place["offset"]}
                 if answer["correlation"].startswith(b"client "):
@@ -154,7 +154,7 @@ class RestClients:
                 assert told["goes_ahead"] == (told["outcome"] == "allow"), told
                 if told["status"] == "decided":
                     self.seconds_behind = time.time() - datetime.fromisoformat(told["recorded_at"]).timestamp()
-            self.book.add("answers", row | {"door": "rest", "name": body["target"]})
+            self.book.add("answers", row | {"interface": "rest", "name": body["target"]})
             self.book.count(f"rest {row['status']}")
             statuses.append(row["status"])
         return statuses
@@ -182,7 +182,7 @@ class RestClients:
         with ThreadPoolExecutor() as pool:
             while not over.wait(rng.uniform(2, 6)):
                 if kafka.decided:
-                    self.book.count("retry: through the other door")
+                    self.book.count("retry: through the other interface")
                     self.decide([kafka.decided.pop()], rng)
                 if not kafka.held:
                     continue

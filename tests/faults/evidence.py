@@ -45,7 +45,7 @@ TABLES = {
     # Each record that the Kafka clients wrote, by the number in its correlation.
     "requests": {"request": NUMBER},
     "hostile": PLACE | {"what": TEXT, "expected": TEXT, "proposal": TEXT},
-    "answers": {"door": TEXT, "request": NUMBER, "name": TEXT, "status": TEXT, "error": TEXT} | PLACE | DECISION,
+    "answers": {"interface": TEXT, "request": NUMBER, "name": TEXT, "status": TEXT, "error": TEXT} | PLACE | DECISION,
     # The hold's id, for each release that said to go ahead.
     "releases": {"hold": TEXT},
     # Each proposal whose inputs an operator asked to have erased.

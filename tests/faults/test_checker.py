@@ -26,7 +26,7 @@ def change(table, where, to):
 
 
 ALLOWED = "kind = 'action.decided' AND outcome = 'allow' AND target LIKE 'kafka%'"
-ANSWER, RELEASED = "door = 'kafka' AND status = 'decided' AND name IS NOT NULL", "kind = 'action.released'"
+ANSWER, RELEASED = "interface = 'kafka' AND status = 'decided' AND name IS NOT NULL", "kind = 'action.released'"
 DOCTORED = {
     "recorded once, as answered": [
         (lose("trail", ALLOWED), "0 times"),
@@ -34,13 +34,13 @@ DOCTORED = {
         (lose("proposals", "awaited"), "never proposed"),
         (change("trail", ALLOWED, """args = '{"amount":0}'"""), "other content"),
         (change("trail", ALLOWED, "outcome = 'block'"), "does not hold"),
-        (change("answers", "door = 'rest' AND outcome = 'block'", "outcome = 'allow'"), "does not hold"),
+        (change("answers", "interface = 'rest' AND outcome = 'block'", "outcome = 'allow'"), "does not hold"),
         (change("answers", "status = 'duplicate'", "seq = seq + 1"), "does not hold"),
     ],
     "answered once": [
         (lose("answers", ANSWER), "0 answers"),
         (repeat("answers", ANSWER), "2 answers"),
-        (repeat("answers", "door = 'rest' AND status = 'decided'"), "decided 2 times"),
+        (repeat("answers", "interface = 'rest' AND status = 'decided'"), "decided 2 times"),
         (change("answers", ANSWER, "status = 'refused'"), "a valid proposal"),
         (change("answers", "status = 'refused'", "status = 'decided'"), "the hostile record"),
         (change("answers", "status = 'refused'", "status = 'retry'"), "the hostile record"),

@@ -24,13 +24,13 @@ def test_every_kind_of_fault_struck(trial):
     assert all(trial.figures["removed from Kafka"][topic] > 0 for topic in EXPIRING + COMPACTED)
 
 
-@pytest.mark.parametrize("door", ["kafka", "rest"])
-def test_the_door_met_limits_retries_and_a_slow_clock(trial, door):
+@pytest.mark.parametrize("interface", ["kafka", "rest"])
+def test_each_interface_met_limits_retries_and_a_slow_clock(trial, interface):
     for rows in (
-        f"answers WHERE door = '{door}' AND outcome = 'allow'",
-        f"answers WHERE door = '{door}' AND outcome = 'block'",
-        f"answers WHERE door = '{door}' AND status = 'duplicate'",
-        f"""decisions WHERE target LIKE '{door}%' AND recorded_at < "at" - INTERVAL 30 MINUTE""",
+        f"answers WHERE interface = '{interface}' AND outcome = 'allow'",
+        f"answers WHERE interface = '{interface}' AND outcome = 'block'",
+        f"answers WHERE interface = '{interface}' AND status = 'duplicate'",
+        f"""decisions WHERE target LIKE '{interface}%' AND recorded_at < "at" - INTERVAL 30 MINUTE""",
     ):
         assert count(trial.evidence, rows), rows
 

@@ -112,7 +112,7 @@ class Trial:
             "faults by kind": dict(sorted(faults.injected.items())),
             "events": tally("kind", "trail"),
             "outcomes": tally("outcome", "decisions"),
-            "answers": tally("door || ' ' || status", "answers"),
+            "answers": tally("interface || ' ' || status", "answers"),
             "retries": {name.removeprefix("retry: "): count for name, count in counts if name.startswith("retry: ")},
             "hostile records": checker.count(evidence, "hostile"),
             "removed from Kafka": dict(faults.removed),

@@ -5,8 +5,8 @@ import struct
 
 from brokers import proxied
 from confluent_kafka import Producer, TopicCollection
-from doors import decisions
 from gate import until
+from gating import decisions
 from test_doctor import admin, examine, named
 from test_kafka_agent import records
 

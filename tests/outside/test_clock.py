@@ -6,8 +6,8 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from doors import decisions
 from gate import BINARY, PATIENCE, ROOT, until
+from gating import decisions
 from served import Served
 from test_kafka_agent import as_json, connect
 

@@ -289,7 +289,7 @@ async def replay_over_mcp(server, candidate):
         return result.structured_content
 
 
-def test_every_door_gives_the_same_diff_and_leaves_the_trail_unchanged(browser, recorded):
+def test_every_interface_gives_the_same_diff_and_leaves_the_trail_unchanged(browser, recorded):
     with console(browser, recorded) as (page, server):
         before = recorded.run("audit", "export").stdout
 

@@ -6,8 +6,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from doors import DEADLINE, FAULTS, IN_TIME, POLICY, broken_gate, decisions, held, reaching, receipts, review
 from gate import PATIENCE, as_line, free_port
+from gating import DEADLINE, FAULTS, IN_TIME, POLICY, broken_gate, decisions, held, reaching, receipts, review
 from served import Served
 
 EVENTS = ["PreToolUse", "PostToolUse", "PostToolUseFailure"]

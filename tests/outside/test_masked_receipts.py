@@ -5,8 +5,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from doors import receipts
 from gate import PATIENCE, until
+from gating import receipts
 from test_kafka_agent import records
 
 OPEN = "version: 1\ndefault: allow\n"

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 import httpx2
 import pytest
-from doors import POLICY
 from gate import BINARY, Gate
+from gating import POLICY
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import MCPError

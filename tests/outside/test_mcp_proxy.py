@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from doors import FAULTS, IN_TIME, POLICY, broken_gate, decisions, held, reaching, receipts, review
 from gate import BINARY, as_line, until
+from gating import FAULTS, IN_TIME, POLICY, broken_gate, decisions, held, reaching, receipts, review
 from mcp import Client, StdioServerParameters
 
 SERVER = Path(__file__).with_name("echo_server.py")
