@@ -2,7 +2,7 @@
 
 use crate::cli::{
     args::{self, Filters, Global, Who},
-    output,
+    output::{self, Bar},
 };
 use crate::domain::{
     Error, Result,
@@ -72,7 +72,8 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
         (false, _) => {}
     }
     let records = erase::record(&stores, &plan, &args.reason, &args.who.person())?;
-    // It also finishes an erasure that was recorded and then cut Archiver::new(&short.workspace).archive_even_unsigned(&Bar::new("erasing", None))?;
+    // It also finishes an erasure that was recorded and then cut short.
+    Archiver::new(&stores).archive_even_unsigned(&Bar::new("erasing", None))?;
     Archiver::new(&stores).finish_erasures(selection.tenant.as_ref())?;
     let store = &stores.archive.store;
     if store.keeps_versions() {

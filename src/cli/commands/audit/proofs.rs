@@ -14,6 +14,7 @@ use crate::jobs::{
         checkpoints,
         verify::{self, Anchors},
     },
+    pipeline::archiver::Archiver,
     query::{audit, selection::Selection},
     transfer::export,
 };
@@ -129,7 +130,8 @@ pub struct Sign {
 
 pub fn sign(global: &Global, args: Sign) -> Result<()> {
     let stores = global.stores()?;
-    // What a checkpoint in the archive covers must be in the archive Archiver::new(&too.workspace).archive_all(&())?;
+    // What a checkpoint in the archive covers must be in the archive too.
+    Archiver::new(&stores).archive_all(&())?;
     let trail = Trail::of_archive(stores.archive.clone());
     let tenants = Selection { tenant: args.tenant, ..Selection::default() }.tenants(&trail)?;
     if tenants.is_empty() {
