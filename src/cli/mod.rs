@@ -60,7 +60,7 @@ pub fn main() -> ExitCode {
         Err(_) if output::is_closed() => Exit::Failed,
         Err(error) => {
             drop(output::flush());
-            output::complain("error", &error.to_string());
+            output::print_diagnostic("error", &error.to_string());
             if matches!(error.kind(), ErrorKind::Input | ErrorKind::Conflict) { Exit::BadInput } else { Exit::Failed }
         }
     } as u8)

@@ -1,7 +1,7 @@
 use super::decide;
 use crate::cli::{
     Exit,
-    args::{self, Filters, Global, Who},
+    args::{self, Filters, Global, PersonArgs},
     output::{self, row},
 };
 use crate::domain::{
@@ -68,7 +68,7 @@ pub enum Command {
         #[arg(long)]
         comment: Option<String>,
         #[command(flatten)]
-        who: Who,
+        who: PersonArgs,
     },
     /// Record a notice for each approval that has lapsed; the notifier does this too
     Expire,
@@ -84,7 +84,7 @@ pub struct Vote {
     #[arg(long)]
     tenant: Option<Tenant>,
     #[command(flatten)]
-    who: Who,
+    who: PersonArgs,
 }
 
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
@@ -124,13 +124,14 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
         }
         Command::Expire => {
             let count = Approvals::new(&stores).notice_expiries(&stores.trail()?)?;
-            return output::tell(global.json, &serde_json::json!({"expired": count}), || {
+            return output::print_result(global.json, &serde_json::json!({"expired": count}), || {
                 format!("Recorded {count} as expired.")
             })
             .map(|()| Exit::Done);
         }
     };
-    output::tell(global.json, &event_json::raw(&event), || format!("{text} ({})", event.id)).map(|()| Exit::Done)
+    output::print_result(global.json, &event_json::raw(&event), || format!("{text} ({})", event.id))
+        .map(|()| Exit::Done)
 }
 
 fn cast(stores: &Stores, vote: &Vote, grants: bool) -> Result<(Event, String)> {
@@ -177,7 +178,7 @@ fn list(global: &Global, stores: &Stores, filters: &Filters, all: bool) -> Resul
             shown(&decision.args, 70)
         ]
     };
-    output::tell(global.json, &listing, || {
+    output::print_result(global.json, &listing, || {
         let rows: Vec<_> = [row!["ID", "STATUS", "TENANT", "AGENT", "ACTION", "APPROVERS", "EXPIRES", "ARGS"]]
             .into_iter()
             .chain(found.iter().map(line))

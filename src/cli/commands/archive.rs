@@ -34,5 +34,5 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
             if args.merge { format!("; merged {} away", counted(merged, "file")) } else { String::new() }
         )
     };
-    output::tell(global.json, &json!({"archived": events, "files_merged": merged}), text).map(|()| Exit::Done)
+    output::print_result(global.json, &json!({"archived": events, "files_merged": merged}), text).map(|()| Exit::Done)
 }

@@ -41,7 +41,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         .decide(Gate::new(&stores).admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?)?;
     let (decision, event) =
         answer.decision.zip(answer.event).ok_or_else(|| Error::failed("the chainer answered with no decision"))?;
-    output::tell(global.json, &event_json::raw(&event), || match answer.status {
+    output::print_result(global.json, &event_json::raw(&event), || match answer.status {
         Status::Duplicate => format!(
             "{}\nThis is a retry, so it gets the first answer again; `precedent explain {}` shows what came of it.",
             views::events::verdict(&event),
@@ -54,7 +54,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         drop(
             Archiver::new(&stores)
                 .archive_all(&())
-                .inspect_err(|error| output::complain("warning", &error.to_string())),
+                .inspect_err(|error| output::print_diagnostic("warning", &error.to_string())),
         );
     }
     Ok(match decision.outcome {

@@ -1,7 +1,7 @@
 use crate::cli::{
     Exit,
     args::Global,
-    output::{self, Bar, Tone, paint},
+    output::{self, Bar, Style, paint},
     views,
 };
 use crate::domain::{
@@ -49,7 +49,8 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         address.create_topics(&TopicPlan { partitions: 6, replicas: None, tenants: Vec::new() })?;
     }
     let stores = global.stores()?;
-    let step = |text: String| if global.json { Ok(()) } else { output::say(text).and_then(|()| output::flush()) };
+    let step =
+        |text: String| if global.json { Ok(()) } else { output::print_line(text).and_then(|()| output::flush()) };
     let (policy, candidate) =
         (PolicyFile::parse("policy.yaml", demo::POLICY)?, PolicyFile::parse("candidate.yaml", demo::CANDIDATE)?);
     let trail = stores.trail()?;
@@ -72,7 +73,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     }
     drop(trail);
     let (trail, folder) = (stores.trail()?, global.data.join("demo"));
-    let verification = verify::trail(&trail, None, &Anchors::default(), &Bar::over("verifying", &trail))?;
+    let verification = verify::trail(&trail, None, &Anchors::default(), &Bar::for_trail("verifying", &trail))?;
     step(format!(
         "2. Archived it as Parquet in {}.\n3. {}",
         stores.archive.store.url,
@@ -109,14 +110,14 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         "approvals list".to_owned(),
     ]
     .map(|rest| format!("{command} {rest}"));
-    output::tell(
+    output::print_result(
         global.json,
         &json!({"verify": verification, "recorded": reports[0], "replay": reports[1], "next": next}),
         || {
             format!(
                 "5. Replayed it under a changed policy:\n\n{}\n{}\n  {}",
                 views::replay::report(&file, &reports[1]),
-                paint("What to try next", Tone::Strong),
+                paint("What to try next", Style::Strong),
                 next.join("\n  ") + &format!("\n  {command} demo --serve")
             )
         },
@@ -137,7 +138,7 @@ fn record(stores: &Stores, policy: &PolicyFile, sessions: usize) -> Result<u64> 
     };
     Policies::new(&stores)
         .activate(None, &policy.policy, &person(AUTHOR), |draft| draft.note(Note::PolicySource(&policy.source())))?;
-    let mut report = |_, error: &Error| output::complain("error", &error.to_string());
+    let mut report = |_, error: &Error| output::print_diagnostic("error", &error.to_string());
     let mut ingest = Ingest::new(stores, false, &mut report)?;
     for (text, line) in demo::traffic(7, sessions, Time(now().day() * DAY)).zip(1..) {
         ingest.add(Line(0, line), Proposal::parse(text.as_bytes(), &ParseOptions::default()).map(Imported::from))?;

@@ -6,7 +6,7 @@ use serde_json::json;
 pub fn run(global: &Global) -> Result<Exit> {
     let checks = doctor::examine(&global.settings())?;
     let healthy = checks.iter().all(|check| check.status != Health::Failed);
-    output::tell(global.json, &json!({"healthy": healthy, "checks": checks}), || {
+    output::print_result(global.json, &json!({"healthy": healthy, "checks": checks}), || {
         checks.iter().flat_map(lines).collect::<Vec<_>>().join("\n")
     })?;
     Ok(Exit::passed(healthy))

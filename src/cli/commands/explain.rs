@@ -46,8 +46,10 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         } else {
             String::new()
         };
-        return output::tell(global.json, &listed, || format!("{heading}\n{}{more}", views::events::table(&events)))
-            .map(|()| Exit::Done);
+        return output::print_result(global.json, &listed, || {
+            format!("{heading}\n{}{more}", views::events::table(&events))
+        })
+        .map(|()| Exit::Done);
     }
     let event = events.remove(0);
     let candidate = match args.policy.as_deref().map(|name| args::candidate(name, || stores.trail())).transpose()? {
@@ -56,5 +58,5 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         None => None,
     };
     let explanation = explain::explain(&trail, event, candidate.as_deref())?;
-    output::tell(global.json, &explanation, || views::explain::text(&explanation)).map(|()| Exit::Done)
+    output::print_result(global.json, &explanation, || views::explain::text(&explanation)).map(|()| Exit::Done)
 }

@@ -75,7 +75,7 @@ pub(super) fn load(
         (Bar::new("reading", files.iter().map(|path| path.metadata().ok().map(|file| file.len())).sum()), Vec::new());
     let mut report = |Line(file, line): Line, error: &Error| {
         let file = files[file as usize].display().to_string();
-        bar.suspend(|| output::complain("error", &format!("{file}: line {line}: {error}")));
+        bar.suspend(|| output::print_diagnostic("error", &format!("{file}: line {line}: {error}")));
         faults.extend(
             (faults.len() < LISTED_MAX).then(|| json!({"file": file, "line": line, "error": error.to_string()})),
         );
@@ -97,7 +97,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let (summary, faults) = load(&stores, &args.files, &options, args.allow_future)?;
     let mut value = json!(summary);
     value["errors"] = faults.into();
-    output::tell(global.json, &value, || {
+    output::print_result(global.json, &value, || {
         let outcomes: Vec<_> =
             summary.outcomes.iter().map(|(outcome, count)| format!("{} {outcome}", grouped(*count))).collect();
         let outcomes = if outcomes.is_empty() { String::new() } else { format!(" ({})", outcomes.join(", ")) };
@@ -109,10 +109,10 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         )
     })?;
     if summary.read == 0 {
-        output::complain("warning", "the input holds no records");
+        output::print_diagnostic("warning", "the input holds no records");
     }
     if summary.without_policy {
-        output::complain(
+        output::print_diagnostic(
             "note",
             "a tenant with no policy blocks everything; `precedent policy apply FILE` sets one for what comes next",
         );

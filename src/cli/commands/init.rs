@@ -36,7 +36,7 @@ pub fn run(global: &Global, Args { starter, out, force }: Args) -> Result<Exit> 
         let text = || {
             format!("Wrote {name}. Edit it, then:\n  precedent policy check {name}\n  precedent policy apply {name}")
         };
-        output::tell(global.json, &json!({"file": name, "starter": starter}), text)?;
+        output::print_result(global.json, &json!({"file": name, "starter": starter}), text)?;
     }
     Ok(Exit::Done)
 }

@@ -45,7 +45,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let stores = global.stores()?;
     let decision = audit::find_decision(&stores.trail()?, args.tenant.as_ref(), &args.id)?;
     let event = Gate::new(&stores).receipt(&decision, &args.status, args.body.read()?)?;
-    output::tell(global.json, &event_json::raw(&event), || {
+    output::print_result(global.json, &event_json::raw(&event), || {
         format!("Recorded the receipt for {} ({}).", decision.id, event.id)
     })
     .map(|()| Exit::Done)

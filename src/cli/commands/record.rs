@@ -51,6 +51,6 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             outcome.as_deref(),
         )?,
     };
-    output::tell(global.json, &event_json::raw(&event), || format!("Recorded {} ({}).", event.kind, event.id))
+    output::print_result(global.json, &event_json::raw(&event), || format!("Recorded {} ({}).", event.kind, event.id))
         .map(|()| Exit::Done)
 }

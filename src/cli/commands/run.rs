@@ -31,11 +31,11 @@ pub struct Args {
     #[arg(long)]
     once: bool,
     #[command(flatten)]
-    services: Services,
+    services: ServiceArgs,
 }
 
 #[derive(clap::Args)]
-pub struct Services {
+pub struct ServiceArgs {
     /// Serve /metrics, /healthz and /readyz here, with no token; port 0 takes a free one
     #[arg(long, env = "PRECEDENT_METRICS_LISTEN", value_name = "ADDR")]
     metrics_listen: Option<String>,
@@ -99,7 +99,7 @@ pub struct Services {
     console_url: Option<String>,
 }
 
-impl Services {
+impl ServiceArgs {
     /// `None` if there is nowhere to send to.
     fn notifier(&self) -> Result<Option<Notifier>> {
         if self.smtp.is_some() == self.mail_to.is_empty() {
@@ -185,7 +185,7 @@ impl Services {
 
 pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit> {
     if matches!(stage, Stage::Evaluator | Stage::Chainer) {
-        global.need_address()?;
+        global.require_address()?;
     }
     let stores =
         Arc::new(Stores::open(Settings { stand_in: once && global.settings().stand_in, ..global.settings() })?);
@@ -195,8 +195,8 @@ pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit
         })?;
         if once {
             let round = notifier.deliver(&stores, true)?;
-            round.failures.iter().for_each(|failure| output::complain("error", failure));
-            output::tell(global.json, &round, || {
+            round.failures.iter().for_each(|failure| output::print_diagnostic("error", failure));
+            output::print_result(global.json, &round, || {
                 format!("Sent {}.", crate::domain::text::counted(round.sent, "message"))
             })?;
             return Ok(Exit::passed(round.failures.is_empty()));

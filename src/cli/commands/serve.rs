@@ -1,7 +1,7 @@
-use super::run::{Services, Stage};
+use super::run::{ServiceArgs, Stage};
 use crate::cli::{
     Exit,
-    args::{self, Global, Who},
+    args::{self, Global, PersonArgs},
     output,
 };
 use crate::domain::{Result, time::DAY};
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long)]
     pub sign_in: bool,
     #[command(flatten)]
-    pub services: Services,
+    pub services: ServiceArgs,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
@@ -41,7 +41,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         .transpose()?;
     let (stores, listener) = (Arc::new(global.stores()?), Listener::bind(&args.listen, tls)?);
     if args.tls_cert.is_none() && !listener.address.ip().is_loopback() {
-        output::complain(
+        output::print_diagnostic(
             "warning",
             "tokens will cross the network in the clear; give --tls-cert and --tls-key, or put a TLS proxy in front",
         );
@@ -50,7 +50,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let (tokens, url, shutdown) = (Tokens::of(&global.data), listener.url(), args::shutdown_on_signal());
     let (name, user) = (
         Some("sign-in link".to_owned()),
-        Some(std::env::var("PRECEDENT_USER").unwrap_or_else(|_| Who::default().person().user)),
+        Some(std::env::var("PRECEDENT_USER").unwrap_or_else(|_| PersonArgs::default().person().user)),
     );
     // The demo's holds go to this group.
     let groups = if stores.settings.data.join("demo").is_dir() { vec!["finance".to_owned()] } else { Vec::new() };
@@ -66,7 +66,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         .then(|| tokens.create(terms))
         .transpose()?
         .map(|(secret, _)| format!("{url}/#token={secret}"));
-    output::tell(global.json, &json!({"url": url, "sign_in": link}), || {
+    output::print_result(global.json, &json!({"url": url, "sign_in": link}), || {
         format!(
             "Serving on {url}\n{}",
             link.as_ref().map_or("For a new sign-in link, start with --sign-in.".to_owned(), |link| format!(

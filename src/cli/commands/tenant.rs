@@ -1,6 +1,6 @@
 use crate::cli::{
     Exit,
-    args::{Global, Who},
+    args::{Global, PersonArgs},
     output::{self, row},
 };
 use crate::domain::{Result, Tenant, text::grouped};
@@ -16,7 +16,7 @@ pub enum Command {
         #[arg(value_parser = Tenant::parse_unreserved)]
         name: Tenant,
         #[command(flatten)]
-        who: Who,
+        who: PersonArgs,
     },
 }
 
@@ -34,7 +34,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             };
             let rows: Vec<_> =
                 [row!["TENANT", "EVENTS", "POLICY", ""]].into_iter().chain(listing.tenants.iter().map(line)).collect();
-            output::tell(global.json, &listing, || output::table(0, &rows))?;
+            output::print_result(global.json, &listing, || output::table(0, &rows))?;
             listing.whole()?;
         }
         Command::Add { name, who } => {
@@ -50,7 +50,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
                     format!("{name} is there already.")
                 }
             };
-            output::tell(global.json, &json!({"tenant": name, "added": is_new}), text)?;
+            output::print_result(global.json, &json!({"tenant": name, "added": is_new}), text)?;
         }
     }
     Ok(Exit::Done)

@@ -57,7 +57,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             })?;
             let mut value = json!(token);
             value["token"] = json!(secret);
-            output::tell(global.json, &value, || secret.clone())
+            output::print_result(global.json, &value, || secret.clone())
         }
         Command::List => {
             let (all, or_dash) = (tokens.list()?, |text: Option<String>| clip(text.as_deref().unwrap_or("-"), 40));
@@ -78,10 +78,10 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
                 .into_iter()
                 .chain(all.iter().map(line))
                 .collect();
-            output::tell(global.json, &json!({"tokens": all}), || output::table(0, &rows))
+            output::print_result(global.json, &json!({"tokens": all}), || output::table(0, &rows))
         }
         Command::Revoke { id } => tokens.revoke(&id).and_then(|token| {
-            output::tell(global.json, &json!({"revoked": token.id}), || format!("Revoked {}.", token.id))
+            output::print_result(global.json, &json!({"revoked": token.id}), || format!("Revoked {}.", token.id))
         }),
     }
     .map(|()| Exit::Done)

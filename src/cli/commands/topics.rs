@@ -20,7 +20,7 @@ pub enum Command {
 }
 
 pub fn run(global: &Global, Command::Create { partitions, replicas, tenant }: Command) -> Result<Exit> {
-    let topics = global.need_address()?.create_topics(&TopicPlan { partitions, replicas, tenants: tenant })?;
+    let topics = global.require_address()?.create_topics(&TopicPlan { partitions, replicas, tenants: tenant })?;
     let listed: Vec<_> = topics.iter().map(|(name, created)| json!({"name": name, "created": created})).collect();
     let text = || {
         topics
@@ -28,5 +28,5 @@ pub fn run(global: &Global, Command::Create { partitions, replicas, tenant }: Co
             .map(|(name, created)| format!("{} {name}\n", if *created { "created" } else { "exists " }))
             .collect()
     };
-    output::tell(global.json, &json!({"topics": listed}), text).map(|()| Exit::Done)
+    output::print_result(global.json, &json!({"topics": listed}), text).map(|()| Exit::Done)
 }

@@ -1,6 +1,6 @@
 //! An explanation as text.
 
-use crate::cli::output::{self, Tone, paint, row};
+use crate::cli::output::{self, Style, paint, row};
 use crate::domain::{
     approval::Person,
     event::{Event, Kind, Row},
@@ -14,7 +14,7 @@ fn section(title: &str, rows: Vec<Vec<String>>) -> String {
     if rows.is_empty() {
         String::new()
     } else {
-        format!("\n{}\n{}", paint(title, Tone::Strong), output::table(2, &rows))
+        format!("\n{}\n{}", paint(title, Style::Strong), output::table(2, &rows))
     }
 }
 
@@ -29,7 +29,7 @@ pub fn text(explanation: &Explanation) -> String {
         |items: &Option<Vec<String>>| items.as_ref().filter(|items| !items.is_empty()).map(|items| items.join(", "));
     let mut out = format!(
         "{}  {}, #{} of {}\n",
-        paint(visible(&event.id), Tone::Strong),
+        paint(visible(&event.id), Style::Strong),
         visible(&event.kind),
         event.seq,
         event.tenant
@@ -94,7 +94,7 @@ pub fn text(explanation: &Explanation) -> String {
         );
         out += &format!(
             "\n{} {}.\n",
-            paint("This is an approximation:", Tone::Warning),
+            paint("This is an approximation:", Style::Warning),
             clip(&lacking.into_iter().chain([effect]).collect::<Vec<_>>().join("; "), 1000)
         );
     }
@@ -156,12 +156,12 @@ fn rules(title: &str, reasoning: &Reasoning) -> String {
     };
     let threshold = risk.threshold.map_or("no threshold".to_owned(), |threshold| format!("threshold {threshold}"));
     let mut out =
-        format!("\n{}\n  Risk score {}/100, {keywords}; {threshold}\n", paint(title, Tone::Strong), risk.score);
+        format!("\n{}\n  Risk score {}/100, {keywords}; {threshold}\n", paint(title, Style::Strong), risk.score);
     for rule in &reasoning.rules {
-        let tone = [("matched", Tone::Strong), ("undetermined", Tone::Warning)]
+        let tone = [("matched", Style::Strong), ("undetermined", Style::Warning)]
             .into_iter()
             .find(|(status, _)| *status == rule.status)
-            .map_or(Tone::Faint, |(_, tone)| tone);
+            .map_or(Style::Faint, |(_, tone)| tone);
         out += &format!(
             "  {}  {} ({}{})\n",
             paint(format!("{:<12}", rule.status.replace('_', " ")), tone),

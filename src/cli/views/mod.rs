@@ -5,10 +5,8 @@ pub mod explain;
 mod html;
 pub mod period;
 pub mod replay;
-pub mod replay_file;
-mod replay_page;
 
-use super::output::{Tone, paint, row};
+use super::output::{Style, paint, row};
 use crate::domain::text::{clip, counted, visible};
 use crate::jobs::{
     integrity::verify::{BundleRange, Findings, Verification},
@@ -22,13 +20,13 @@ pub fn verification(verification: &Verification) -> String {
             .as_deref()
             .map_or("missing".to_owned(), |hash| format!("{}…", visible(&hash.chars().take(4).collect::<String>())));
         let headline =
-            paint(format!("Audit chain BROKEN at event #{} ({hash}): {}", fault.seq, fault.cause), Tone::Bad);
+            paint(format!("Audit chain BROKEN at event #{} ({hash}): {}", fault.seq, fault.cause), Style::Bad);
         format!("{headline}\n  In the chain of {}: {}.\n", fault.tenant, visible(&fault.detail))
     });
     if !verification.intact {
         return broken.collect();
     }
-    let mut lines = vec![paint(format!("Audit chain intact — {} events verified.", verification.events), Tone::Good)];
+    let mut lines = vec![paint(format!("Audit chain intact — {} events verified.", verification.events), Style::Good)];
     lines.extend((verification.erased > 0).then(|| {
         format!("The inputs of {} are erased, each with a record of that.", counted(verification.erased, "event"))
     }));

@@ -1,7 +1,7 @@
 //! `audit erase`.
 
 use crate::cli::{
-    args::{self, Filters, Global, Who},
+    args::{self, Filters, Global, PersonArgs},
     output::{self, Bar},
 };
 use crate::domain::{
@@ -36,7 +36,7 @@ pub struct Args {
     #[arg(long, env = "PRECEDENT_RETENTION_FLOOR", default_value_t = erase::DEFAULT_FLOOR, value_name = "SPAN")]
     retention_floor: Span,
     #[command(flatten)]
-    who: Who,
+    who: PersonArgs,
     #[command(flatten)]
     filters: Filters,
 }
@@ -64,7 +64,9 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
     let count: u64 = plan.values().map(SeqRanges::count).sum();
     let what = format!("the inputs of {} in {}", counted(count, "event"), counted(plan.len() as u64, "chain"));
     if args.dry_run {
-        return output::tell(global.json, &json!({"would_erase": count}), || format!("This would erase {what}."));
+        return output::print_result(global.json, &json!({"would_erase": count}), || {
+            format!("This would erase {what}.")
+        });
     }
     match (count > 0 && !args.yes, output::is_interactive()) {
         (true, true) => output::confirm(&format!("Erase {what}? It cannot be undone."))?,
@@ -81,11 +83,11 @@ pub fn run(global: &Global, args: Args) -> Result<()> {
             "{} keeps old versions of its objects, and those still hold the inputs; delete the noncurrent versions under events/, or let a lifecycle rule expire them",
             store.url
         );
-        output::complain("warning", &warning);
+        output::print_diagnostic("warning", &warning);
     }
     let ids: Vec<_> = records.iter().map(|event| &*event.id).collect();
     let result = json!({"erased": count, "events": ids, "old_versions_kept": store.keeps_versions(), "note": COPIES});
-    output::tell(global.json, &result, || match count {
+    output::print_result(global.json, &result, || match count {
         0 => "Nothing that matches has inputs left to erase.".to_owned(),
         _ => format!("Erased {what}; recorded as {}.\n{COPIES}", ids.join(", ")),
     })

@@ -31,7 +31,7 @@ pub struct Export {
 
 fn done(global: &Global, count: u64, out: Option<&str>) -> Result<()> {
     let Some(out) = out.filter(|out| *out != "-") else { return Ok(()) };
-    output::tell(global.json, &json!({"exported": count, "out": out}), || {
+    output::print_result(global.json, &json!({"exported": count, "out": out}), || {
         format!("Wrote {} to {out}.", counted(count, "event"))
     })
 }
@@ -46,12 +46,12 @@ pub fn export(global: &Global, Export { format, out, filters }: Export) -> Resul
             || path.is_dir()
             || (path.extension().is_none() && !path.exists() && *out != "-")
     };
-    let bar = Bar::over("exporting", &trail);
+    let bar = Bar::for_trail("exporting", &trail);
     let count = match out.as_deref().filter(is_lake) {
         Some(url) => export::to_lake(
             &trail,
             &selection,
-            &filters.spelt(),
+            &filters.fingerprint(),
             format,
             &Store::open(url, &global.settings().credentials)?,
             &bar,
@@ -107,6 +107,8 @@ pub fn report(global: &Global, out: Option<&Path>, range: &Range) -> Result<()> 
     }
     match out {
         None if !global.json => Ok(()),
-        _ => output::tell(global.json, &period, || format!("Wrote {}.", out.unwrap_or(Path::new("-")).display())),
+        _ => {
+            output::print_result(global.json, &period, || format!("Wrote {}.", out.unwrap_or(Path::new("-")).display()))
+        }
     }
 }

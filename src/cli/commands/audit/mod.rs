@@ -111,8 +111,8 @@ const SHOWN: usize = 50;
 
 fn print(global: &Global, events: &[Event]) -> Result<()> {
     match global.json {
-        true => events.iter().try_for_each(|event| output::say(event_json::line(event))),
-        false => output::say(
+        true => events.iter().try_for_each(|event| output::print_line(event_json::line(event))),
+        false => output::print_line(
             if events.is_empty() { "No events match.".to_owned() } else { views::events::table(events) }.trim_end(),
         ),
     }
@@ -121,7 +121,7 @@ fn print(global: &Global, events: &[Event]) -> Result<()> {
 /// Says so if a selection is empty because a name in it is mistyped.
 fn suggest_names(trail: &Trail, selection: &Selection) {
     if let Err(error) = selection.check_names(trail) {
-        output::complain("note", &error.to_string());
+        output::print_diagnostic("note", &error.to_string());
     }
 }
 
@@ -139,7 +139,7 @@ fn list(global: &Global, args: &Args) -> Result<Vec<Event>> {
         let mut is_empty = true;
         audit::each(&trail, &selection, &BTreeMap::new(), |event| {
             is_empty = false;
-            output::say(event_json::line(&event)).map(|()| true)
+            output::print_line(event_json::line(&event)).map(|()| true)
         })?;
         if is_empty {
             suggest_names(&trail, &selection);
@@ -152,7 +152,7 @@ fn list(global: &Global, args: &Args) -> Result<Vec<Event>> {
     events.sort_by(|a, b| (a.at, &a.tenant, a.seq).cmp(&(b.at, &b.tenant, b.seq)));
     print(global, &events)?;
     if count > events.len() as u64 && !global.json {
-        output::say(format!("The last {} of {}; --limit shows more.", events.len(), counted(count, "event")))?;
+        output::print_line(format!("The last {} of {}; --limit shows more.", events.len(), counted(count, "event")))?;
     }
     Ok(events)
 }
@@ -168,7 +168,7 @@ fn follow(global: &Global, args: &Args) -> Result<()> {
                 && selection.takes(&event)
                 && !shown.iter().any(|other| other.id == event.id)
             {
-                output::say(if global.json {
+                output::print_line(if global.json {
                     event_json::line(&event)
                 } else {
                     views::events::cells(&event).join("  ")
@@ -192,7 +192,7 @@ fn count_by(global: &Global, args: &Args, field: &str) -> Result<()> {
         field: &'a str,
         values: &'a [audit::ValueCount],
     }
-    output::tell(global.json, &Counts { field, values: &counts }, || {
+    output::print_result(global.json, &Counts { field, values: &counts }, || {
         let line = |count: &audit::ValueCount| {
             row![
                 grouped(count.count),
@@ -235,5 +235,5 @@ fn sessions(global: &Global, filters: &Filters, limit: usize) -> Result<()> {
         .into_iter()
         .chain(sessions.iter().map(line))
         .collect();
-    output::tell(global.json, &serde_json::json!({"sessions": sessions}), || output::table(0, &rows))
+    output::print_result(global.json, &serde_json::json!({"sessions": sessions}), || output::table(0, &rows))
 }

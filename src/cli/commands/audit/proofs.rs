@@ -65,7 +65,7 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
     let mut anchors =
         Anchors { checkpoints, keys: if given.is_empty() { Keys::of(&global.data).trusted()? } else { given.clone() } };
     let whole = |trail: &Trail, anchors: &Anchors| {
-        verify::examine_trail(trail, args.tenant.as_ref(), anchors, &Bar::over("verifying", trail))
+        verify::examine_trail(trail, args.tenant.as_ref(), anchors, &Bar::for_trail("verifying", trail))
     };
     let verification = match args.file.as_deref() {
         None => whole(&global.trail()?, &anchors)?,
@@ -99,7 +99,7 @@ pub fn verify(global: &Global, args: Verify) -> Result<Exit> {
             verify::examine_file(input, args.tenant.as_ref(), &anchors, &Bar::new("verifying", None))?
         }
     };
-    output::tell(global.json, &verification, || views::findings(&verification))?;
+    output::print_result(global.json, &verification, || views::findings(&verification))?;
     Ok(Exit::passed(verification.chains.intact))
 }
 
@@ -116,7 +116,7 @@ fn proof(global: &Global, proof: &Proof, keys: &[PublicKey]) -> Result<Exit> {
             views::events::table(std::slice::from_ref(&event))
         )
     };
-    output::tell(global.json, &value, text).map(|()| Exit::Done)
+    output::print_result(global.json, &value, text).map(|()| Exit::Done)
 }
 
 #[derive(clap::Args)]
@@ -200,7 +200,7 @@ fn current_key(global: &Global, keys: &Keys) -> Result<PublicKey> {
 pub fn key(global: &Global, rotate: bool) -> Result<()> {
     let keys = Keys::of(&global.data);
     let key = if rotate { keys.rotate()? } else { current_key(global, &keys)? }.to_string();
-    output::tell(
+    output::print_result(
         global.json,
         &json!({"public_key": key, "trusted": keys.trusted()?.iter().map(ToString::to_string).collect::<Vec<_>>()}),
         || key.clone(),

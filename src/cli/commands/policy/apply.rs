@@ -1,7 +1,7 @@
 //! `policy apply`, `rollback` and `unset`.
 
 use crate::cli::{
-    args::{Global, Who},
+    args::{Global, PersonArgs},
     output::{self, Bar},
     views,
 };
@@ -49,12 +49,12 @@ pub struct Terms {
     #[arg(long, value_name = "HASH")]
     expect: Option<Expected>,
     #[command(flatten)]
-    who: Who,
+    who: PersonArgs,
 }
 
 pub fn file(global: &Global, path: &Path, how: &How) -> Result<()> {
     let file = PolicyFile::load(path)?;
-    file.warnings().iter().for_each(|warning| output::complain("warning", &warning.to_string()));
+    file.warnings().iter().for_each(|warning| output::print_diagnostic("warning", &warning.to_string()));
     activate(global, &global.stores()?, &path.display().to_string(), &file.policy, how, |draft| {
         draft.note(Note::PolicySource(&file.source()))
     })
@@ -75,7 +75,7 @@ pub fn unset(global: &Global, tenant: &Tenant, terms: &Terms) -> Result<()> {
         Policies::new(&stores).inherit_noting(tenant, &terms.who.person(), false, |draft| review.note(terms, draft))?;
     let hash = event.policy_hash.as_deref().unwrap_or_default();
     let value = json!({"policy_hash": hash, "tenant": tenant, "event_id": event.id, "replay": review.replay()});
-    output::tell(global.json, &value, || format!("{tenant} follows the default policy again, now {hash:.12}."))
+    output::print_result(global.json, &value, || format!("{tenant} follows the default policy again, now {hash:.12}."))
 }
 
 fn activate(
@@ -102,7 +102,7 @@ fn activate(
         "at": event.at,
         "replay": review.replay(),
     });
-    output::tell(global.json, &value, || format!("Version {} is in force for {whom}.", policy.hash))
+    output::print_result(global.json, &value, || format!("Version {} is in force for {whom}.", policy.hash))
 }
 
 /// What the author of a change was shown.
@@ -139,7 +139,7 @@ fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> 
     let (in_force, mut report) = match previewed {
         // An archive that is down must not stand in the way of a rule that is needed now.
         Err(error) if !terms.dry_run => {
-            output::complain("warning", &format!("recent history was not replayed: {error}"));
+            output::print_diagnostic("warning", &format!("recent history was not replayed: {error}"));
             return Ok(Some(Review::default()));
         }
         previewed => previewed?,
@@ -160,7 +160,9 @@ fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> 
             "in_force": in_force.hash,
             "replay": report,
         });
-        output::tell(global.json, &value, || format!("Nothing is changed: version {} stays in force.", in_force.hash))?;
+        output::print_result(global.json, &value, || {
+            format!("Nothing is changed: version {} stays in force.", in_force.hash)
+        })?;
         return Ok(None);
     }
     let mut confirmed_against = None;
@@ -169,7 +171,7 @@ fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> 
             output::confirm(&format!("Note that {loosens}. Apply it?"))?;
             confirmed_against = Some(in_force.hash.parse()?);
         } else {
-            output::complain("warning", &loosens);
+            output::print_diagnostic("warning", &loosens);
         }
     }
     Ok(Some(Review { report: Some(report), confirmed_against }))
@@ -177,12 +179,12 @@ fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> 
 
 fn show(name: &str, report: &Assessment) -> Result<()> {
     if report.changed_count > 0 || report.not_replayed.count > 0 {
-        return output::say(views::replay::report(name, report));
+        return output::print_line(views::replay::report(name, report));
     }
     if report.total > 0 {
-        output::say(format!("It changes none of the last {}.", counted(report.compared, "decision")))?;
+        output::print_line(format!("It changes none of the last {}.", counted(report.compared, "decision")))?;
     }
-    views::replay::weakened(report).iter().try_for_each(output::say)
+    views::replay::weakened(report).iter().try_for_each(output::print_line)
 }
 
 fn loosening(report: &Assessment) -> Option<String> {

@@ -3,7 +3,7 @@
 use crate::cli::{
     Exit,
     args::{Filters, Global},
-    output::{self, Tone, paint},
+    output::{self, Style, paint},
 };
 use crate::domain::{
     Error, Result,
@@ -48,12 +48,12 @@ pub fn eval(global: &Global, path: &Path, proposals: &Path) -> Result<Exit> {
             .bytes
             .ok_or_else(proposal::too_large)
             .and_then(|bytes| sandbox.decide(Proposal::parse(&bytes, &ParseOptions::default())?));
-        output::say(match (&decided, global.json) {
+        output::print_line(match (&decided, global.json) {
             (Ok(event), true) => decision_json(event),
             (Err(error), true) => json!({"error": error.to_string(), "line": record.line}).to_string(),
             (Ok(event), false) => format!("{:>4}  {}", record.line, crate::cli::views::events::verdict(event)),
             (Err(error), false) => {
-                format!("{:>4}  {}: {}", record.line, paint("error", Tone::Bad), visible(&error.to_string()))
+                format!("{:>4}  {}: {}", record.line, paint("error", Style::Bad), visible(&error.to_string()))
             }
         })?;
         exit = if decided.is_err() { Exit::BadInput } else { exit };
@@ -87,23 +87,27 @@ pub fn test(global: &Global, args: Args) -> Result<Exit> {
     }
     let marks = cases::run(&file.policy, &name, &Input::open(&args.cases)?.text(yaml::BYTES_MAX)?, now())?;
     let failed = marks.iter().filter(|mark| !mark.passed).count();
-    output::tell(global.json, &json!({"passed": marks.len() - failed, "failed": failed, "cases": marks}), || {
-        let failure = |mark: &cases::Checkmark| {
+    output::print_result(
+        global.json,
+        &json!({"passed": marks.len() - failed, "failed": failed, "cases": marks}),
+        || {
+            let failure = |mark: &cases::Checkmark| {
+                format!(
+                    "{} {name}:{}: {}: expected {}, got {}\n",
+                    paint("FAIL", Style::Bad),
+                    mark.line,
+                    clip(&mark.name, 100),
+                    visible(&mark.expected),
+                    visible(&mark.got)
+                )
+            };
             format!(
-                "{} {name}:{}: {}: expected {}, got {}\n",
-                paint("FAIL", Tone::Bad),
-                mark.line,
-                clip(&mark.name, 100),
-                visible(&mark.expected),
-                visible(&mark.got)
+                "{}{} passed, {failed} failed",
+                marks.iter().filter(|mark| !mark.passed).map(failure).collect::<String>(),
+                marks.len() - failed
             )
-        };
-        format!(
-            "{}{} passed, {failed} failed",
-            marks.iter().filter(|mark| !mark.passed).map(failure).collect::<String>(),
-            marks.len() - failed
-        )
-    })?;
+        },
+    )?;
     Ok(Exit::passed(failed == 0))
 }
 
@@ -137,7 +141,7 @@ fn write(global: &Global, args: &Args) -> Result<()> {
         return Err(Error::not_found("no recorded decision can stand as a case; widen the filters"));
     }
     output::write_text(Some(&args.cases), &text)?;
-    output::complain(
+    output::print_diagnostic(
         "note",
         &format!("wrote {} to {}; they hold real arguments", counted(count, "case"), args.cases.display()),
     );

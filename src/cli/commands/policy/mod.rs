@@ -120,10 +120,10 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
                 &file,
                 taxonomy.as_deref(),
             )?;
-            translation.warnings.iter().for_each(|warning| output::complain("warning", warning));
-            output::tell(global.json, &translation, || translation.policy.clone())
+            translation.warnings.iter().for_each(|warning| output::print_diagnostic("warning", warning));
+            output::print_result(global.json, &translation, || translation.policy.clone())
         }
-        Command::Schema => output::say(include_str!("../../../../schemas/policy.schema.json").trim_end()),
+        Command::Schema => output::print_line(include_str!("../../../../schemas/policy.schema.json").trim_end()),
     }
     .map(|()| Exit::Done)
 }
@@ -131,16 +131,16 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
 fn check(global: &Global, path: &Path, strict: bool) -> Result<Exit> {
     let checked = PolicyFile::check(path)?;
     if global.json {
-        output::say_json(&crate::jobs::policies::validation(&checked))?;
+        output::print_json(&crate::jobs::policies::validation(&checked))?;
     }
     let file = checked?;
     let warnings = file.warnings();
     if !global.json {
-        warnings.iter().for_each(|warning| output::complain("warning", &warning.to_string()));
+        warnings.iter().for_each(|warning| output::print_diagnostic("warning", &warning.to_string()));
         let (rules, warned) =
             (counted(file.policy.rules.len() as u64, "rule"), counted(warnings.len() as u64, "warning"));
         let warned = if warnings.is_empty() { String::new() } else { format!(", {warned}") };
-        output::say(format!("{} is valid: {rules}{warned}, version {}.", path.display(), file.policy.hash))?;
+        output::print_line(format!("{} is valid: {rules}{warned}, version {}.", path.display(), file.policy.hash))?;
     }
     Ok(Exit::passed(!strict || warnings.is_empty()))
 }

@@ -2,7 +2,7 @@
 
 use crate::cli::{
     args::{self, Global},
-    output::{self, Tone, paint, row},
+    output::{self, Style, paint, row},
     views,
 };
 use crate::domain::{
@@ -38,7 +38,7 @@ pub fn version(global: &Global, tenant: Option<Tenant>, at: Option<Time>) -> Res
         .iter()
         .map(|rule| json!({"id": rule.id, "outcome": rule.outcome, "reason": rule.reason}))
         .collect();
-    output::tell(global.json, &value, || {
+    output::print_result(global.json, &value, || {
         let Some(version) = &version else {
             return format!(
                 "{}\nNo policy was applied, so everything is blocked. `precedent init` writes one to start from.",
@@ -71,7 +71,9 @@ pub fn version(global: &Global, tenant: Option<Tenant>, at: Option<Time>) -> Res
 
 pub fn history(global: &Global, tenant: Option<Tenant>) -> Result<()> {
     let versions = policies::changes(&global.trail()?, tenant.as_ref())?;
-    output::tell(global.json, &json!({"versions": versions}), || output::table(0, &views::version_rows(&versions)))
+    output::print_result(global.json, &json!({"versions": versions}), || {
+        output::table(0, &views::version_rows(&versions))
+    })
 }
 
 fn named(global: &Global, name: &str, tenant: &Option<Tenant>) -> Result<Arc<Policy>> {
@@ -84,10 +86,10 @@ fn named(global: &Global, name: &str, tenant: &Option<Tenant>) -> Result<Arc<Pol
 pub fn show(global: &Global, name: &str, tenant: Option<Tenant>) -> Result<()> {
     let policy = named(global, name, &tenant)?;
     if global.json {
-        return output::say(&policy.document);
+        return output::print_line(&policy.document);
     }
     let source = policies::source(&global.trail()?, &policy)?;
-    output::say(
+    output::print_line(
         source.lines().map(|line| visible(&line.replace('\t', " ")).into_owned()).collect::<Vec<_>>().join("\n"),
     )
 }
@@ -102,7 +104,7 @@ pub fn diff(global: &Global, names: [&str; 2], tenant: Option<Tenant>) -> Result
         |change: &Change| format!("{}: {} → {}", visible(&change.path), value(&change.from), value(&change.to));
     let whole =
         |change: &Change| format!("{}: {}", visible(&change.path), value(&change.from.clone().or(change.to.clone())));
-    let section = |rules: &[RuleChange], mark: &str, tone: Tone, line: &dyn Fn(&Change) -> String| -> String {
+    let section = |rules: &[RuleChange], mark: &str, tone: Style, line: &dyn Fn(&Change) -> String| -> String {
         let rule = |rule: &RuleChange| {
             format!(
                 "{}\n{}",
@@ -112,13 +114,13 @@ pub fn diff(global: &Global, names: [&str; 2], tenant: Option<Tenant>) -> Result
         };
         rules.iter().map(rule).collect()
     };
-    output::tell(global.json, &diff, || match diff.is_empty() {
+    output::print_result(global.json, &diff, || match diff.is_empty() {
         true => "The two are the same policy.".to_owned(),
         false => [
-            diff.settings.iter().map(|each| format!("{} {}\n", paint("~", Tone::Warning), change(each))).collect(),
-            section(&diff.removed, "- removed", Tone::Bad, &whole),
-            section(&diff.added, "+ added", Tone::Good, &whole),
-            section(&diff.changed, "~ changed", Tone::Warning, &change),
+            diff.settings.iter().map(|each| format!("{} {}\n", paint("~", Style::Warning), change(each))).collect(),
+            section(&diff.removed, "- removed", Style::Bad, &whole),
+            section(&diff.added, "+ added", Style::Good, &whole),
+            section(&diff.changed, "~ changed", Style::Warning, &change),
             if diff.reordered { "~ the rules stand in another order\n" } else { "" }.to_owned(),
         ]
         .concat(),

@@ -5,7 +5,7 @@ use crate::cli::{
     Exit,
     args::{self, Filters, Global},
     output::{self, Bar},
-    views::{self, replay_file::Rows},
+    views::{self, replay::file::Rows},
 };
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
@@ -159,7 +159,10 @@ fn usable<'a>(baseline: &Baseline<'a>, trail: &Trail, selection: &Selection) -> 
         let tenants = selection.tenants(trail)?;
         let mut known = tenants.iter().filter(|tenant| !tenant.is_defaults()).map(in_force);
         if known.all(|policy| policy.is_err_and(|error| error.kind() == ErrorKind::NotFound)) {
-            output::complain("note", "no policy is known to be in force, so --fail-on compares with the record alone");
+            output::print_diagnostic(
+                "note",
+                "no policy is known to be in force, so --fail-on compares with the record alone",
+            );
             against = Against::Record;
         }
     }
@@ -203,7 +206,7 @@ fn replay(
     let (names, candidates): (Vec<_>, Vec<_>) = candidates.iter().cloned().unzip();
     let baseline = usable(baseline, trail, selection)?;
     let is_timeline = selection.session.is_some() && candidates.len() == 1;
-    let bar = Bar::over("replaying", trail);
+    let bar = Bar::for_trail("replaying", trail);
     let job = Replay { trail, selection, every_line: is_timeline, progress: &bar };
     present(global, args, &names, selection, is_timeline.then_some(trail), |sink| {
         let reports = job.assess(&candidates, &baseline, sink)?;
@@ -261,7 +264,7 @@ fn present(
             if is_timeline {
                 (value["session_id"], value["decisions"]) = (json!(selection.session), json!(timeline));
             }
-            output::tell(global.json, &value, || {
+            output::print_result(global.json, &value, || {
                 if is_timeline {
                     views::replay::timeline(&names[0], report, &timeline)
                 } else {
@@ -276,7 +279,7 @@ fn present(
                 value
             };
             let title = args.sweep.as_deref().and_then(|spec| spec.split('=').next()).unwrap_or("policy");
-            output::tell(
+            output::print_result(
                 global.json,
                 &json!({"candidates": names.iter().zip(&reports).map(named).collect::<Vec<_>>()}),
                 || views::replay::side_by_side(title, names, &reports),
@@ -296,7 +299,7 @@ fn present(
     output::flush()?;
     let failure = args.fail_on.iter().find_map(|what| failure(*what, &reports));
     if let Some(why) = &failure {
-        output::complain("failed", why);
+        output::print_diagnostic("failed", why);
     }
     Ok(Exit::passed(failure.is_none()))
 }

@@ -2,7 +2,7 @@ use crate::cli::{
     Exit,
     args::{Filters, Global},
     output::{self, Bar},
-    views::replay_file::Rows,
+    views::replay::file::Rows,
 };
 use crate::domain::{Context, Error, Result, text::counted};
 use crate::jobs::replay::{
@@ -45,7 +45,7 @@ pub(super) fn run(global: &Global, args: &super::Args, place: &str) -> Result<Ex
             Plan::against(&baseline, &replay, &candidates, count as usize, args.shards.lines, json!(args.filters))?;
         plan.store(&place)?;
         let (shards, url) = (plan.shard_count(), &place.url);
-        output::tell(global.json, &json!({"plan": plan.id(), "shards": shards, "place": url}), || {
+        output::print_result(global.json, &json!({"plan": plan.id(), "shards": shards, "place": url}), || {
             format!(
                 "Planned {}. For each N from 0 to {}: precedent replay --shards {url} --run N\nThen: precedent replay --shards {url} --merge",
                 counted(shards as u64, "shard"),
@@ -86,7 +86,7 @@ pub(super) fn run(global: &Global, args: &super::Args, place: &str) -> Result<Ex
     let trail = global.stores()?.trail()?;
     let is_new =
         plan.run(&Replay { trail: &trail, selection: &selection, every_line: false, progress: &() }, &place, shard)?;
-    output::tell(global.json, &json!({"shard": shard, "stored": is_new}), || {
+    output::print_result(global.json, &json!({"shard": shard, "stored": is_new}), || {
         format!("Shard {shard} {}.", if is_new { "is done" } else { "was done already" })
     })?;
     Ok(Exit::Done)

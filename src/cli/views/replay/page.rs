@@ -1,7 +1,7 @@
 //! A replay's report as one HTML page, with its charts in SVG.
 
-use super::{html, replay as shared};
 use crate::cli::output::row;
+use crate::cli::views::{html, replay as shared};
 use crate::domain::{
     decision::Outcome,
     text::{clip, counted, grouped},

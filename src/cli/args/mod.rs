@@ -115,7 +115,7 @@ impl Global {
         })
     }
 
-    pub fn need_address(&self) -> Result<Address> {
+    pub fn require_address(&self) -> Result<Address> {
         self.address().ok_or_else(|| {
             Error::input(
                 "this is for Kafka; give --kafka BROKERS or set PRECEDENT_KAFKA. The embedded log needs no set-up",
@@ -146,7 +146,7 @@ impl Global {
     pub fn trail(&self) -> Result<Trail> {
         let trail = self.stores()?.trail()?;
         if trail.tenants()?.is_empty() {
-            super::output::complain(
+            super::output::print_diagnostic(
                 "note",
                 &format!("nothing is recorded in {}; check --data, --kafka and --archive", trail.archive.store.url),
             );
@@ -244,7 +244,7 @@ pub struct Filters {
 
 impl Filters {
     /// The filters other than tenant and time, as text.
-    pub fn spelt(&self) -> String {
+    pub fn fingerprint(&self) -> String {
         serde_json::json!([
             self.session,
             self.agent,
@@ -279,7 +279,7 @@ impl Filters {
 
 /// The person at the keyboard.
 #[derive(Args, Clone, Default)]
-pub struct Who {
+pub struct PersonArgs {
     /// The name to record [default: the system's user name]
     #[arg(long = "as", visible_alias = "user", env = "PRECEDENT_USER", value_name = "USER")]
     user: Option<String>,
@@ -288,7 +288,7 @@ pub struct Who {
     groups: Vec<String>,
 }
 
-impl Who {
+impl PersonArgs {
     pub fn person(&self) -> Person {
         let login = ["USER", "LOGNAME"]
             .iter()

@@ -1,6 +1,9 @@
 //! A replay's report in the terminal, and the parts of it that the other forms share.
 
-use crate::cli::output::{self, Tone, paint, row};
+pub mod file;
+mod page;
+
+use crate::cli::output::{self, Style, paint, row};
 use crate::domain::{
     decision::Outcome,
     text::{clip, counted, grouped, visible},
@@ -191,9 +194,9 @@ pub fn report(name: &str, report: &Assessment) -> String {
         out += &format!(
             "\n{}\n",
             if change == Change::Loosened {
-                paint(format!("!! {headline} would be treated more loosely than before"), Tone::Bad)
+                paint(format!("!! {headline} would be treated more loosely than before"), Style::Bad)
             } else {
-                paint(headline, Tone::Strong)
+                paint(headline, Style::Strong)
             }
         );
         let groups: Vec<_> = report.groups.iter().filter(|group| group.change == change).collect();
@@ -202,7 +205,7 @@ pub fn report(name: &str, report: &Assessment) -> String {
             out += &format!(
                 "{:>9}  {}  {}  by {}\n{:11}agents: {}\n",
                 grouped(group.count),
-                paint(movement(group), Tone::Strong),
+                paint(movement(group), Style::Strong),
                 clip(&group.action, 60),
                 cause(group),
                 "",
@@ -220,7 +223,7 @@ pub fn report(name: &str, report: &Assessment) -> String {
                             clip(example.args.as_deref().unwrap_or_default(), 90)
                         )
                         .trim_end(),
-                        Tone::Faint
+                        Style::Faint
                     )
                 );
             }
@@ -240,8 +243,8 @@ pub fn report(name: &str, report: &Assessment) -> String {
     format!(
         "{out}\n{}{}\n{}\n",
         notes(report).iter().map(|note| format!("{note}\n")).collect::<String>(),
-        paint(verdict(report), Tone::Strong),
-        paint(LIMITS, Tone::Faint)
+        paint(verdict(report), Style::Strong),
+        paint(LIMITS, Style::Faint)
     )
 }
 
@@ -252,10 +255,10 @@ pub fn timeline(name: &str, report: &Assessment, lines: &[Line]) -> String {
         let (result, mark) = match (line.change, line.not_replayed) {
             (Some(change), _) => (
                 format!("{original} → {replayed}"),
-                paint(title(change), if change == Change::Loosened { Tone::Bad } else { Tone::Warning }),
+                paint(title(change), if change == Change::Loosened { Style::Bad } else { Style::Warning }),
             ),
-            (None, Some(_)) => (original, paint("Not replayed", Tone::Warning)),
-            (None, None) => (original, paint("Unchanged", Tone::Faint)),
+            (None, Some(_)) => (original, paint("Not replayed", Style::Warning)),
+            (None, None) => (original, paint("Unchanged", Style::Faint)),
         };
         let what = line.action.as_deref().filter(|_| line.kind == "action.decided").unwrap_or(&line.kind);
         row![
@@ -275,8 +278,8 @@ pub fn timeline(name: &str, report: &Assessment, lines: &[Line]) -> String {
         "{}\n{}\n{notes}{}\n{}",
         heading(name, &session, report),
         output::table(2, &lines.iter().map(line).collect::<Vec<_>>()),
-        paint(verdict(report), Tone::Strong),
-        paint(LIMITS, Tone::Faint)
+        paint(verdict(report), Style::Strong),
+        paint(LIMITS, Style::Faint)
     )
 }
 
@@ -325,6 +328,6 @@ pub fn side_by_side(title: &str, names: &[String], reports: &[Assessment]) -> St
         counted(reports.len() as u64, "candidate"),
         against(&reports[0]),
         output::table(2, &comparison_rows(title, names, reports)),
-        paint(LIMITS, Tone::Faint)
+        paint(LIMITS, Style::Faint)
     )
 }

@@ -120,10 +120,10 @@ fn serve(global: &Global, args: &Args) -> Result<Exit> {
         // Saying "allow" would skip the user's own prompt.
         Clearance::Go { warning: None, .. } => Ok(Exit::Done),
         Clearance::Go { warning: Some(warning), .. } => {
-            output::say_json(&json!({"systemMessage": warning, "hookSpecificOutput": {"hookEventName": "PreToolUse", "additionalContext": warning}})).map(|()| Exit::Done)
+            output::print_json(&json!({"systemMessage": warning, "hookSpecificOutput": {"hookEventName": "PreToolUse", "additionalContext": warning}})).map(|()| Exit::Done)
         }
         Clearance::Stop { why, is_failure } => {
-            output::say_json(&json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": why}}))?;
+            output::print_json(&json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": why}}))?;
             if is_failure { Err(Error::input(why)) } else { Ok(Exit::Done) }
         }
     }
@@ -186,7 +186,7 @@ fn install(global: &Global, args: &Args) -> Result<()> {
     }
     output::write_text(Some(&args.settings), &format!("{settings:#}\n"))?;
     let advice = if args.gate.url.is_some() { " Give Claude Code the token as PRECEDENT_TOKEN." } else { "" };
-    output::tell(global.json, &json!({"settings": name, "hook": hook}), || {
+    output::print_result(global.json, &json!({"settings": name, "hook": hook}), || {
         format!("Installed the hook in {name}.{advice}")
     })
 }

@@ -1,7 +1,8 @@
 //! `replay --out`: rows as JSON Lines, CSV or Parquet, or the report as Markdown or HTML.
 
-use super::{replay as shared, replay_page};
+use super::page;
 use crate::cli::output::row;
+use crate::cli::views::replay as shared;
 use crate::domain::{
     Context, Error, Result,
     text::{clip, counted, grouped},
@@ -123,7 +124,7 @@ impl<'a> Rows<'a> {
             }
             Form::Markdown(out) => out.write_all(markdown(self.names, reports).as_bytes()).or_failed(UNWRITABLE),
             Form::Page(out, kept) => {
-                out.write_all(replay_page::page(self.names, reports, &kept).as_bytes()).or_failed(UNWRITABLE)
+                out.write_all(page::page(self.names, reports, &kept).as_bytes()).or_failed(UNWRITABLE)
             }
         }
     }

@@ -45,20 +45,20 @@ pub fn flush() -> Result<()> {
 }
 
 /// Prints a line. A user's text must have gone through `text::clip` or `text::visible`.
-pub fn say(line: impl AsRef<str>) -> Result<()> {
+pub fn print_line(line: impl AsRef<str>) -> Result<()> {
     Out.write_all(line.as_ref().as_bytes()).and_then(|()| Out.write_all(b"\n")).or_failed("cannot write the output")
 }
 
-pub fn say_json(value: &impl serde::Serialize) -> Result<()> {
-    say(serde_json::to_string(value).or_failed("cannot write JSON")?)
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print_line(serde_json::to_string(value).or_failed("cannot write JSON")?)
 }
 
 /// Prints the value if JSON is wanted, and else the text.
-pub fn tell(json: bool, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<()> {
-    if json { say_json(value) } else { say(text().trim_end()) }
+pub fn print_result(json: bool, value: &impl serde::Serialize, text: impl FnOnce() -> String) -> Result<()> {
+    if json { print_json(value) } else { print_line(text().trim_end()) }
 }
 
-pub fn complain(label: &str, message: &str) {
+pub fn print_diagnostic(label: &str, message: &str) {
     let message = message.lines().map(text::visible).collect::<Vec<_>>().join("\n");
     drop(writeln!(io::stderr(), "{label}: {message}"));
 }
@@ -100,7 +100,7 @@ pub fn confirm(question: &str) -> Result<()> {
 }
 
 #[derive(Clone, Copy)]
-pub enum Tone {
+pub enum Style {
     Strong = 1,
     Faint = 2,
     Bad = 31,
@@ -109,14 +109,14 @@ pub enum Tone {
     Notice = 36,
 }
 
-pub fn paint(text: impl std::fmt::Display, tone: Tone) -> String {
+pub fn paint(text: impl std::fmt::Display, tone: Style) -> String {
     static COLOURED: LazyLock<bool> =
         LazyLock::new(|| io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty()));
     if *COLOURED { format!("\x1b[{}m{text}\x1b[0m", tone as u8) } else { text.to_string() }
 }
 
 pub fn outcome(outcome: Outcome) -> String {
-    paint(outcome, [Tone::Good, Tone::Warning, Tone::Notice, Tone::Bad][outcome as usize])
+    paint(outcome, [Style::Good, Style::Warning, Style::Notice, Style::Bad][outcome as usize])
 }
 
 /// Rows in columns. A column of numbers is set to the right.
@@ -160,7 +160,7 @@ impl Bar {
     }
 
     /// Counts the events of a trail, but only if someone is watching.
-    pub fn over(stage: &str, trail: &crate::storage::trail::Trail) -> Self {
+    pub fn for_trail(stage: &str, trail: &crate::storage::trail::Trail) -> Self {
         let total =
             || trail.tenants().ok()?.iter().map(|tenant| trail.length(tenant).ok().map(|length| length as u64)).sum();
         Self::new(stage, io::stderr().is_terminal().then(total).flatten())
