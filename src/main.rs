@@ -1,3 +1,5 @@
+//! The `precedent` binary: it runs the command line and exits with its status.
+
 use std::{io::Write, process::ExitCode};
 
 #[global_allocator]
@@ -11,5 +13,12 @@ fn main() {
     let code = precedent::cli::main();
     drop(std::io::stdout().flush());
     // A Kafka client may still be closing on its own thread, and crashes if C's exit handlers free what it uses.
-    _exit((0..=u8::MAX).find(|status| ExitCode::from(*status) == code).unwrap_or(1).into())
+    // `_exit` skips those handlers.
+    _exit(status_of(code))
+}
+
+/// `ExitCode` does not reveal its number, so this finds the number by comparison.
+fn status_of(code: ExitCode) -> i32 {
+    let status = (0..=u8::MAX).find(|status| ExitCode::from(*status) == code);
+    status.unwrap_or(1).into()
 }

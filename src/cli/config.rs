@@ -8,9 +8,22 @@ use crate::encoding::yaml;
 use crate::jobs::policies::Diagnostic;
 use crate::storage::input::Input;
 use clap::{Arg, Command};
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 const DEFAULT_FILE: &str = "precedent.config.yaml";
+
+/// The values of each key in the file. Clap takes only `'static` text as a default.
+type Config = BTreeMap<String, Vec<&'static str>>;
+
+/// Makes the config file's settings the defaults of `command`'s flags.
+pub(super) fn with_defaults(command: Command) -> Result<Command> {
+    let Some(path) = path() else { return Ok(command) };
+    let config = load(&path, &known_keys(&command))?;
+    Ok(apply(command, &config))
+}
 
 /// It is needed before the flags can be parsed, so `--config` is looked for by hand.
 fn path() -> Option<PathBuf> {
@@ -27,52 +40,74 @@ fn path() -> Option<PathBuf> {
         .or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| !gates_an_agent && path.exists()))
 }
 
-fn key(arg: &Arg) -> Option<String> {
-    Some(arg.get_env()?.to_str()?.strip_prefix("PRECEDENT_")?.to_lowercase())
+/// A flag's key in the file: the name of its variable in lowercase, without the prefix.
+fn key_of(arg: &Arg) -> Option<String> {
+    let variable = arg.get_env()?.to_str()?;
+    let name = variable.strip_prefix("PRECEDENT_")?;
+    Some(name.to_lowercase())
 }
 
-fn keys(command: &Command) -> Vec<String> {
-    command.get_arguments().filter_map(key).chain(command.get_subcommands().flat_map(keys)).collect()
+fn known_keys(command: &Command) -> Vec<String> {
+    let mut keys: Vec<_> = command.get_arguments().filter_map(key_of).collect();
+    for subcommand in command.get_subcommands() {
+        keys.extend(known_keys(subcommand));
+    }
+    keys
 }
 
-pub(super) fn with_defaults(command: Command) -> Result<Command> {
-    let Some(path) = path() else { return Ok(command) };
-    let (text, known) = (Input::open(&path)?.text(yaml::BYTES_MAX)?, keys(&command));
-    let known: Vec<_> = known.iter().map(String::as_str).collect();
-    let read = |root: Node| -> Checked<BTreeMap<_, _>> {
-        let entries = if let Value::Null = root.value {
-            Vec::new()
-        } else {
-            root.keys("the config", &known)?.entries("a map")?
-        };
-        entries.into_iter().map(|entry| Ok((entry.key.clone(), values(&entry.node)?))).collect()
-    };
-    let settings = yaml::parse(&text, 0)
-        .and_then(read)
-        .map_err(|problem| Diagnostic::new(problem, &[(path.display().to_string(), text)]))?;
-    Ok(apply(command, &settings))
-}
-
-/// A map stands for a list of `key=value`.
-fn values(node: &Node) -> Checked<Vec<&'static str>> {
-    let word = |node: &Node| node.flag().map(|flag| flag.to_string()).or_else(|_| node.text().map(str::to_owned));
-    let words: Checked<Vec<_>> = match &node.value {
-        Value::Map(entries) => {
-            entries.iter().map(|entry| Ok(format!("{}={}", entry.key, word(&entry.node)?))).collect()
+fn load(path: &Path, known_keys: &[String]) -> Result<Config> {
+    let text = Input::open(path)?.text(yaml::BYTES_MAX)?;
+    match parse(&text, known_keys) {
+        Ok(config) => Ok(config),
+        Err(problem) => {
+            let sources = [(path.display().to_string(), text)];
+            Err(Diagnostic::new(problem, &sources).into())
         }
-        _ => node.items().iter().map(word).collect(),
-    };
-    Ok(words?.into_iter().map(|word| &*word.leak()).collect())
+    }
 }
 
-fn apply(command: Command, settings: &BTreeMap<String, Vec<&'static str>>) -> Command {
-    let set = |arg: Arg| match key(&arg).and_then(|key| settings.get(&key)) {
-        Some(values) => {
-            // A value may be a secret, so help must not show it.
-            let takes_values = arg.get_action().takes_values();
-            arg.default_values(values.iter().copied()).hide_default_value(takes_values)
+fn parse(text: &str, known_keys: &[String]) -> Checked<Config> {
+    let root = yaml::parse(text, 0)?;
+    let mut config = Config::new();
+    if let Value::Null = root.value {
+        return Ok(config);
+    }
+    let known_keys: Vec<_> = known_keys.iter().map(String::as_str).collect();
+    for entry in root.keys("the config", &known_keys)?.entries("a map")? {
+        config.insert(entry.key.clone(), values_of(&entry.node)?);
+    }
+    Ok(config)
+}
+
+/// The values of one setting, as they would be typed. A map stands for a list of `key=value`.
+fn values_of(node: &Node) -> Checked<Vec<&'static str>> {
+    let mut values = Vec::new();
+    if let Value::Map(entries) = &node.value {
+        for entry in entries {
+            values.push(format!("{}={}", entry.key, scalar_text(&entry.node)?));
         }
-        None => arg,
-    };
-    command.mut_args(set).mut_subcommands(|sub| apply(sub, settings))
+    } else {
+        for item in node.items() {
+            values.push(scalar_text(item)?);
+        }
+    }
+    Ok(values.into_iter().map(|value| &*value.leak()).collect())
+}
+
+fn scalar_text(node: &Node) -> Checked<String> {
+    match node.flag() {
+        Ok(flag) => Ok(flag.to_string()),
+        Err(_) => Ok(node.text()?.to_owned()),
+    }
+}
+
+fn apply(command: Command, config: &Config) -> Command {
+    command.mut_args(|arg| apply_to_flag(arg, config)).mut_subcommands(|subcommand| apply(subcommand, config))
+}
+
+fn apply_to_flag(arg: Arg, config: &Config) -> Arg {
+    let Some(values) = key_of(&arg).and_then(|key| config.get(&key)) else { return arg };
+    // A value may be a secret, so help must not show it.
+    let takes_values = arg.get_action().takes_values();
+    arg.default_values(values.iter().copied()).hide_default_value(takes_values)
 }

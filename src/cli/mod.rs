@@ -1,15 +1,19 @@
-//! Flags and config in, text out.
+//! The command line: it reads flags and the config file, runs one command, and prints the result.
 
 mod args;
 mod commands;
 mod config;
+mod exit;
 mod output;
+mod services;
+mod signals;
 mod views;
 
 use crate::domain::{Error, ErrorKind, Result};
 use args::Global;
 use clap::{CommandFactory, FromArgMatches, Parser};
-use std::process::ExitCode;
+use exit::Exit;
+use std::{panic, process::ExitCode};
 
 /// A policy gate for AI agents: it decides each action, records it in a hash chain, and replays history against new rules.
 #[derive(Parser)]
@@ -26,50 +30,54 @@ struct Cli {
     global: Global,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Exit {
-    Done = 0,
-    Failed = 1,
-    BadInput = 2,
-    Held = 3,
-    Blocked = 4,
-}
-
-impl Exit {
-    fn passed(passed: bool) -> Self {
-        if passed { Self::Done } else { Self::Failed }
-    }
-}
-
+/// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
-    // The Parquet and shell parsers may panic on bad input, which is caught and reported as an error.
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| match panic.location() {
-        Some(place)
-            if ["parquet-", "arrow-", "brush-parser-", "bytes-"].iter().any(|name| place.file().contains(name)) =>
-        {
-            tracing::debug!("{panic}")
-        }
-        _ => report(panic),
-    }));
-    let ended = std::panic::catch_unwind(run)
-        .unwrap_or_else(|_| Err(Error::failed("an internal fault ended the command; please report it")));
-    ExitCode::from(match ended.and_then(|exit| output::flush().map(|()| exit)) {
+    silence_parser_panics();
+    let exit = match run_and_flush() {
         Ok(exit) => exit,
-        // Whoever was reading has had enough, as `head` does.
-        Err(_) if output::is_closed() => Exit::Failed,
-        Err(error) => {
-            drop(output::flush());
-            output::print_diagnostic("error", &error.to_string());
-            if matches!(error.kind(), ErrorKind::Input | ErrorKind::Conflict) { Exit::BadInput } else { Exit::Failed }
-        }
-    } as u8)
+        Err(error) => report_error(&error),
+    };
+    ExitCode::from(exit as u8)
+}
+
+/// The Parquet and shell parsers may panic on bad input, which is caught and reported as an error.
+fn silence_parser_panics() {
+    const PARSER_CRATES: [&str; 4] = ["parquet-", "arrow-", "brush-parser-", "bytes-"];
+    let default_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| match panic.location() {
+        Some(location) if PARSER_CRATES.iter().any(|name| location.file().contains(name)) => tracing::debug!("{panic}"),
+        _ => default_hook(panic),
+    }));
+}
+
+fn run_and_flush() -> Result<Exit> {
+    let Ok(result) = panic::catch_unwind(run) else {
+        return Err(Error::failed("an internal fault ended the command; please report it"));
+    };
+    let exit = result?;
+    output::flush()?;
+    Ok(exit)
 }
 
 fn run() -> Result<Exit> {
-    let matches = config::with_defaults(Cli::command())?.get_matches();
+    let command = config::with_defaults(Cli::command())?;
+    let matches = command.get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     cli.global.check()?;
     cli.global.start_logging(cli.command.is_service());
     cli.command.run(&cli.global)
+}
+
+/// Prints the error that ended a command, and chooses the exit status for it.
+fn report_error(error: &Error) -> Exit {
+    // A reader such as `head` closes the pipe once it has enough, which is not worth a message.
+    if output::is_closed() {
+        return Exit::Failed;
+    }
+    drop(output::flush());
+    output::error(error);
+    match error.kind() {
+        ErrorKind::Input | ErrorKind::Conflict => Exit::BadInput,
+        _ => Exit::Failed,
+    }
 }

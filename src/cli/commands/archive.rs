@@ -1,6 +1,8 @@
+//! `precedent archive`: archives once, without a service.
+
 use crate::cli::{
-    Exit,
     args::Global,
+    exit::Exit,
     output::{self, Bar},
 };
 use crate::domain::{Result, text::counted};
@@ -9,6 +11,11 @@ use crate::jobs::{
     pipeline::archiver::{Archiver, merge::merge},
 };
 use serde_json::json;
+
+/// The day from which small files are merged, counted from 1970, so that every day is.
+const MERGE_FROM_DAY: i64 = 0;
+/// The fewest small files in a row that are merged.
+const MERGE_FILES_MIN: usize = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,20 +26,28 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let stores = Stores::open_to_drain(global.settings())?;
-    let archived = Archiver::new(&stores).archive_all(&Bar::new("archiving", None));
-    let erased = Archiver::new(&stores).finish_erasures(None);
+    let archiver = Archiver::new(&stores);
+    // Erasures are finished even if archiving fails, so neither result is checked until both steps have run.
+    let archived = archiver.archive_all(&Bar::new("archiving", None));
+    let erased = archiver.finish_erasures(None);
     let events = archived?;
     erased?;
-    let mut merged = 0;
-    for tenant in if args.merge { stores.archive.tenants()? } else { Vec::new() } {
-        merged += merge(&stores.archive, &tenant, 0, 2)? as u64;
+    let mut files_merged = 0;
+    let mut merge_text = String::new();
+    if args.merge {
+        files_merged = merge_small_files(&stores)?;
+        merge_text = format!("; merged {} away", counted(files_merged, "file"));
     }
-    let text = || {
-        format!(
-            "Archived {}{}.",
-            counted(events, "event"),
-            if args.merge { format!("; merged {} away", counted(merged, "file")) } else { String::new() }
-        )
-    };
-    output::print_result(global.json, &json!({"archived": events, "files_merged": merged}), text).map(|()| Exit::Done)
+    let value = json!({"archived": events, "files_merged": files_merged});
+    output::print_result(global.json, &value, || format!("Archived {}{merge_text}.", counted(events, "event")))?;
+    Ok(Exit::Done)
+}
+
+/// Returns how many fewer files the archive has.
+fn merge_small_files(stores: &Stores) -> Result<u64> {
+    let mut removed = 0;
+    for tenant in stores.archive.tenants()? {
+        removed += merge(&stores.archive, &tenant, MERGE_FROM_DAY, MERGE_FILES_MIN)? as u64;
+    }
+    Ok(removed)
 }

@@ -1,14 +1,22 @@
-use crate::cli::{Exit, args::Global, output, views};
+//! `precedent decide`: puts one proposal through the gate, and answers by its exit status.
+
+use crate::cli::{
+    args::{Global, read_proposal},
+    exit::Exit,
+    output, views,
+};
 use crate::domain::{
     Error, Result, Tenant,
     decision::Outcome,
-    message::Status,
-    proposal::{self, ParseOptions},
+    message::{Decision, Status},
+    proposal::ParseOptions,
 };
 use crate::encoding::event_json;
-use crate::jobs::{decide::gate::Gate, pipeline::archiver::Archiver};
-use crate::storage::input::Input;
-use std::path::{Path, PathBuf};
+use crate::jobs::{Stores, decide::gate::Gate, pipeline::archiver::Archiver};
+use std::path::PathBuf;
+
+/// An embedded log may have no archiver running, so the command that finds this many events waiting archives them.
+const BACKLOG_MAX: u64 = 10_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,46 +28,39 @@ pub struct Args {
     tenant: Option<Tenant>,
 }
 
-/// With no service to do it, the command that finds this many events waiting archives them.
-const BACKLOG_MAX: u64 = 10_000;
+pub fn run(global: &Global, args: Args) -> Result<Exit> {
+    let bytes = read_proposal(&args.file)?;
+    let stores = global.stores()?;
+    let gate = Gate::new(&stores);
+    let proposal = gate.admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?;
+    let answer = gate.decide(proposal)?;
+    let Some((decision, event)) = answer.decision.zip(answer.event) else {
+        return Err(Error::failed("the chainer answered with no decision"));
+    };
+    let text = || match answer.status {
+        Status::Duplicate => views::events::retried_decision(&event),
+        _ => views::events::decision(&event, &decision),
+    };
+    output::print_result(global.json, &event_json::raw(&event), text)?;
+    output::flush()?;
+    archive_backlog(&stores);
+    Ok(exit_for(&decision))
+}
 
-pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut input = Input::open(path)?;
-    let bytes = input.bytes(proposal::BYTES_MAX + 2)?.ok_or_else(proposal::too_large)?;
-    match bytes.trim_ascii() {
-        [] => Err(Error::input(format!(
-            "{} is empty; give one proposal, such as {{\"agent\": \"a\", \"action\": \"mail.send\"}}",
-            input.name
-        ))),
-        trimmed => Ok(trimmed.to_vec()),
+/// The decision is recorded by now, so a failure to archive is only a warning.
+fn archive_backlog(stores: &Stores) {
+    let is_due = stores.event_log.writers_backlog().is_ok_and(|waiting| waiting >= BACKLOG_MAX);
+    if is_due && let Err(error) = Archiver::new(stores).archive_all(&()) {
+        output::warning(error);
     }
 }
 
-pub fn run(global: &Global, args: Args) -> Result<Exit> {
-    let (bytes, stores) = (read(&args.file)?, global.stores()?);
-    let answer = Gate::new(&stores)
-        .decide(Gate::new(&stores).admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?)?;
-    let (decision, event) =
-        answer.decision.zip(answer.event).ok_or_else(|| Error::failed("the chainer answered with no decision"))?;
-    output::print_result(global.json, &event_json::raw(&event), || match answer.status {
-        Status::Duplicate => format!(
-            "{}\nThis is a retry, so it gets the first answer again; `precedent explain {}` shows what came of it.",
-            views::events::verdict(&event),
-            event.id
-        ),
-        _ => views::events::decision(&event, &decision),
-    })?;
-    output::flush()?;
-    if stores.event_log.writers_backlog().is_ok_and(|waiting| waiting >= BACKLOG_MAX) {
-        drop(
-            Archiver::new(&stores)
-                .archive_all(&())
-                .inspect_err(|error| output::print_diagnostic("warning", &error.to_string())),
-        );
+fn exit_for(decision: &Decision) -> Exit {
+    if decision.goes_ahead() {
+        Exit::Done
+    } else if decision.outcome == Outcome::RequireApproval {
+        Exit::Held
+    } else {
+        Exit::Blocked
     }
-    Ok(match decision.outcome {
-        _ if decision.goes_ahead() => Exit::Done,
-        Outcome::RequireApproval => Exit::Held,
-        _ => Exit::Blocked,
-    })
 }

@@ -1,4 +1,6 @@
-use crate::cli::{Exit, args::Global, output};
+//! `precedent doctor`: checks the log, the archive and the keys.
+
+use crate::cli::{args::Global, exit::Exit, output};
 use crate::domain::{Result, text::visible};
 use crate::jobs::ops::doctor::{self, Check, Health};
 use serde_json::json;
@@ -6,16 +8,22 @@ use serde_json::json;
 pub fn run(global: &Global) -> Result<Exit> {
     let checks = doctor::examine(&global.settings())?;
     let healthy = checks.iter().all(|check| check.status != Health::Failed);
-    output::print_result(global.json, &json!({"healthy": healthy, "checks": checks}), || {
-        checks.iter().flat_map(lines).collect::<Vec<_>>().join("\n")
-    })?;
+    let value = json!({"healthy": healthy, "checks": checks});
+    output::print_result(global.json, &value, || checks.iter().map(check_text).collect())?;
     Ok(Exit::passed(healthy))
 }
 
-fn lines(check: &Check) -> impl Iterator<Item = String> {
-    let fixes = check.fix.iter().flat_map(|fix| fix.lines()).map(|fix| format!("fix: {fix}"));
-    check.detail.lines().map(str::to_owned).chain(fixes).enumerate().map(|(index, line)| {
-        let (status, name) = if index == 0 { (check.status.name(), check.name) } else { ("", "") };
-        format!("{status:8}{name:13}{}", visible(&line))
-    })
+/// A check's detail and then its fix. Only the first line shows the check's status and name.
+fn check_text(check: &Check) -> String {
+    let mut lines: Vec<_> = check.detail.lines().map(str::to_owned).collect();
+    if let Some(fix) = &check.fix {
+        lines.extend(fix.lines().map(|line| format!("fix: {line}")));
+    }
+    let mut text = String::new();
+    for (index, line) in lines.iter().enumerate() {
+        let status = if index == 0 { check.status.name() } else { "" };
+        let name = if index == 0 { check.name } else { "" };
+        text += &format!("{status:8}{name:13}{}\n", visible(line));
+    }
+    text
 }

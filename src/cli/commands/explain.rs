@@ -1,14 +1,26 @@
+//! `precedent explain`: says why a decision was made, and what came of it.
+
 use crate::cli::{
-    Exit,
-    args::{self, Global},
+    args::{Global, resolve_policy},
+    exit::Exit,
     output, views,
 };
-use crate::domain::{Result, Tenant, text};
+use crate::domain::{
+    Result, Tenant,
+    event::Event,
+    text::{counted, quote},
+};
 use crate::encoding::event_json;
 use crate::jobs::{
+    policies,
     query::{audit, explain},
     replay::Candidate,
 };
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+/// The most events that are listed for an ambiguous id.
+const LISTED_MAX: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,41 +34,46 @@ pub struct Args {
     tenant: Option<Tenant>,
 }
 
-const LISTED_MAX: usize = 100;
+/// The JSON output for an ambiguous id.
+#[derive(Serialize)]
+struct Matches {
+    count: usize,
+    matches: Vec<Box<RawValue>>,
+}
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let stores = global.stores()?;
     let trail = stores.trail()?;
-    let places = audit::locate(&trail, args.tenant.as_ref(), &args.id)?;
-    let mut events = audit::fetch(&trail, places.iter().take(LISTED_MAX).cloned())?;
-    if places.len() > 1 {
-        #[derive(serde::Serialize)]
-        struct Matches {
-            count: usize,
-            matches: Vec<Box<serde_json::value::RawValue>>,
-        }
-        let listed = Matches { count: places.len(), matches: events.iter().map(event_json::raw).collect() };
-        let heading = format!(
-            "{} go by {}; explain one by its id.",
-            text::counted(places.len() as u64, "event"),
-            text::quote(&args.id)
-        );
-        let more = if places.len() > events.len() {
-            format!("… and {} more", places.len() - events.len())
-        } else {
-            String::new()
-        };
-        return output::print_result(global.json, &listed, || {
-            format!("{heading}\n{}{more}", views::events::table(&events))
-        })
-        .map(|()| Exit::Done);
+    let locations = audit::locate(&trail, args.tenant.as_ref(), &args.id)?;
+    let mut events = audit::fetch(&trail, locations.iter().take(LISTED_MAX).cloned())?;
+    if locations.len() > 1 {
+        print_matches(global, &args.id, &events, locations.len())?;
+        return Ok(Exit::Done);
     }
     let event = events.remove(0);
-    let candidate = match args.policy.as_deref().map(|name| args::candidate(name, || stores.trail())).transpose()? {
-        Some(Candidate::Policy(policy)) => Some(policy),
-        Some(_) => Some(crate::jobs::policies::current(&trail, &event.tenant, &stores.compiled)?),
+    let candidate = match &args.policy {
+        Some(name) => match resolve_policy(name, || stores.trail())? {
+            Candidate::Policy(policy) => Some(policy),
+            Candidate::Current | Candidate::Recorded => {
+                Some(policies::current(&trail, &event.tenant, &stores.compiled)?)
+            }
+        },
         None => None,
     };
     let explanation = explain::explain(&trail, event, candidate.as_deref())?;
-    output::print_result(global.json, &explanation, || views::explain::text(&explanation)).map(|()| Exit::Done)
+    output::print_result(global.json, &explanation, || views::explain::text(&explanation))?;
+    Ok(Exit::Done)
+}
+
+/// Lists `events`, which are the first of the `count` events that `id` could mean.
+fn print_matches(global: &Global, id: &str, events: &[Event], count: usize) -> Result<()> {
+    let value = Matches { count, matches: events.iter().map(event_json::raw).collect() };
+    output::print_result(global.json, &value, || {
+        let mut text = format!("{} go by {}; explain one by its id.\n", counted(count as u64, "event"), quote(id));
+        text += &views::events::table(events);
+        if count > events.len() {
+            text += &format!("… and {} more", count - events.len());
+        }
+        text
+    })
 }

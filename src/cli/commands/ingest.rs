@@ -1,6 +1,8 @@
+//! `precedent ingest`: puts files of history through the gate.
+
 use crate::cli::{
-    Exit,
     args::Global,
+    exit::Exit,
     output::{self, Bar},
 };
 use crate::domain::{
@@ -17,8 +19,11 @@ use crate::jobs::{
 };
 use crate::storage::input::Input;
 use jiff::tz::TimeZone;
-use serde_json::json;
-use std::path::PathBuf;
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+/// The most rejected records that the JSON summary lists. Standard error gets them all.
+const LISTED_MAX: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,12 +40,12 @@ pub struct Args {
     #[arg(long)]
     allow_future: bool,
     #[command(flatten)]
-    source: Source,
+    source: SourceArgs,
 }
 
 /// How to read a file of history.
 #[derive(clap::Args, Clone, Default)]
-pub struct Source {
+pub struct SourceArgs {
     /// proposals, claude-code, openai, otel, opa, shadowaudit or memnox [default: detected]
     #[arg(long, value_name = "FORMAT")]
     from: Option<Format>,
@@ -52,70 +57,79 @@ pub struct Source {
     payloads: Vec<PathBuf>,
 }
 
-impl Source {
+impl SourceArgs {
     pub fn options(&self) -> Options {
         Options { format: self.from, zone: self.zone.clone(), payloads: self.payloads.clone(), ..Options::default() }
     }
 }
 
-/// The faults that the JSON summary lists. Standard error gets them all.
-const LISTED_MAX: usize = 1000;
-
-/// Reads the files into the workspace, telling of each fault as it is found.
-pub(super) fn load(
-    stores: &Stores,
-    files: &[PathBuf],
-    options: &Options,
-    allow_future: bool,
-) -> Result<(Summary, Vec<serde_json::Value>)> {
-    if let Some(missing) = files.iter().find(|path| path.as_os_str() != "-" && (!path.exists() || path.is_dir())) {
-        return Err(Error::input(format!("{} is no file; check the path", missing.display())));
-    }
-    let (bar, mut faults) =
-        (Bar::new("reading", files.iter().map(|path| path.metadata().ok().map(|file| file.len())).sum()), Vec::new());
-    let mut report = |Line(file, line): Line, error: &Error| {
-        let file = files[file as usize].display().to_string();
-        bar.suspend(|| output::print_diagnostic("error", &format!("{file}: line {line}: {error}")));
-        faults.extend(
-            (faults.len() < LISTED_MAX).then(|| json!({"file": file, "line": line, "error": error.to_string()})),
-        );
-    };
-    let mut ingest = Ingest::new(stores, allow_future, &mut report)?;
-    for (path, number) in files.iter().zip(0..) {
-        let counter = bar.clone();
-        let input = Input::counting(path, move |bytes| drop(counter.advance(bytes)))?;
-        import::read(path, input, options, &mut |line, record| ingest.add(Line(number, line), record))?;
-    }
-    let summary = ingest.finish(&bar);
-    bar.clear();
-    Ok((summary?, faults))
-}
-
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let options = Options { tenant: args.tenant, agent: args.agent, ..args.source.options() };
     let stores = global.stores()?;
-    let (summary, faults) = load(&stores, &args.files, &options, args.allow_future)?;
+    let Loaded { summary, errors } = load(&stores, &args.files, &options, args.allow_future)?;
     let mut value = json!(summary);
-    value["errors"] = faults.into();
-    output::print_result(global.json, &value, || {
-        let outcomes: Vec<_> =
-            summary.outcomes.iter().map(|(outcome, count)| format!("{} {outcome}", grouped(*count))).collect();
-        let outcomes = if outcomes.is_empty() { String::new() } else { format!(" ({})", outcomes.join(", ")) };
-        format!(
-            "Ingested {}{outcomes}; {} already there, {} rejected.",
-            counted(summary.ingested, "decision"),
-            grouped(summary.duplicates),
-            grouped(summary.rejected)
-        )
-    })?;
+    value["errors"] = errors.into();
+    output::print_result(global.json, &value, || summary_text(&summary))?;
     if summary.read == 0 {
-        output::print_diagnostic("warning", "the input holds no records");
+        output::warning("the input holds no records");
     }
     if summary.without_policy {
-        output::print_diagnostic(
-            "note",
+        output::note(
             "a tenant with no policy blocks everything; `precedent policy apply FILE` sets one for what comes next",
         );
     }
     Ok(if summary.rejected > 0 { Exit::BadInput } else { Exit::Done })
+}
+
+pub(super) struct Loaded {
+    pub summary: Summary,
+    /// The file, line and error of the first `LISTED_MAX` rejected records.
+    errors: Vec<Value>,
+}
+
+/// Ingests the files into `stores`, and prints an error for each record as it is rejected.
+pub(super) fn load(stores: &Stores, files: &[PathBuf], options: &Options, allow_future: bool) -> Result<Loaded> {
+    if let Some(missing) = files.iter().find(|path| !is_input(path)) {
+        return Err(Error::input(format!("{} is no file; check the path", missing.display())));
+    }
+    let bar = Bar::new("reading", total_bytes(files));
+    let mut errors = Vec::new();
+    let mut report = |Line(file_number, line): Line, error: &Error| {
+        let file = files[file_number as usize].display().to_string();
+        bar.suspend(|| output::error(format!("{file}: line {line}: {error}")));
+        if errors.len() < LISTED_MAX {
+            errors.push(json!({"file": file, "line": line, "error": error.to_string()}));
+        }
+    };
+    let mut ingest = Ingest::new(stores, allow_future, &mut report)?;
+    for (path, file_number) in files.iter().zip(0..) {
+        let progress = bar.clone();
+        let input = Input::counting(path, move |bytes| drop(progress.advance(bytes)))?;
+        import::read(path, input, options, &mut |line, record| ingest.add(Line(file_number, line), record))?;
+    }
+    let summary = ingest.finish(&bar);
+    bar.clear();
+    Ok(Loaded { summary: summary?, errors })
+}
+
+/// Standard input, a file, a pipe and a device can all be read.
+fn is_input(path: &Path) -> bool {
+    path.as_os_str() == "-" || (path.exists() && !path.is_dir())
+}
+
+/// Returns `None` if any size is unknown, as that of standard input is.
+fn total_bytes(files: &[PathBuf]) -> Option<u64> {
+    files.iter().map(|path| Some(path.metadata().ok()?.len())).sum()
+}
+
+fn summary_text(summary: &Summary) -> String {
+    let counts: Vec<_> =
+        summary.outcomes.iter().map(|(outcome, count)| format!("{} {outcome}", grouped(*count))).collect();
+    let outcomes = if counts.is_empty() { String::new() } else { format!(" ({})", counts.join(", ")) };
+    format!(
+        "Ingested {}{outcomes}; {} already there, {} rejected.",
+        counted(summary.ingested, "decision"),
+        grouped(summary.duplicates),
+        grouped(summary.rejected)
+    )
 }

@@ -1,4 +1,6 @@
-use crate::cli::{Exit, args::Global, output};
+//! `precedent init`: writes a starter policy.
+
+use crate::cli::{args::Global, exit::Exit, output};
 use crate::domain::{Error, Result, named_enum};
 use serde_json::json;
 use std::path::PathBuf;
@@ -7,11 +9,15 @@ named_enum! {
     Starter, "starter" { Coding = "coding", Payments = "payments", Mail = "mail" }
 }
 
-const STARTERS: [&str; 3] = [
-    include_str!("../starters/coding.yaml"),
-    include_str!("../starters/payments.yaml"),
-    include_str!("../starters/mail.yaml"),
-];
+impl Starter {
+    fn policy(self) -> &'static str {
+        match self {
+            Self::Coding => include_str!("../starters/coding.yaml"),
+            Self::Payments => include_str!("../starters/payments.yaml"),
+            Self::Mail => include_str!("../starters/mail.yaml"),
+        }
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +37,7 @@ pub fn run(global: &Global, Args { starter, out, force }: Args) -> Result<Exit> 
     if out.is_file() && !force {
         return Err(Error::input(format!("{name} is there already; give --out with another name, or --force")));
     }
-    output::write_text(Some(&out), STARTERS[starter as usize])?;
+    output::write_text(Some(&out), starter.policy())?;
     if name != "-" {
         let text = || {
             format!("Wrote {name}. Edit it, then:\n  precedent policy check {name}\n  precedent policy apply {name}")

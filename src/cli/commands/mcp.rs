@@ -1,8 +1,12 @@
-use super::hook::Gate;
-use crate::cli::{Exit, args::Global};
+//! `precedent mcp`: serves MCP on the standard streams, or puts another MCP server behind the gate.
+
+use crate::cli::{
+    args::{GateArgs, Global, duration},
+    exit::Exit,
+};
 use crate::domain::{Result, Tenant, time::Span};
 use crate::server::mcp::{self, proxy::Proxy};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +22,7 @@ enum Command {
     /// Run an MCP server, and gate its every tools/call
     Proxy {
         #[command(flatten)]
-        gate: Gate,
+        gate: GateArgs,
         /// The agent to record
         #[arg(long, default_value = "mcp-client")]
         agent: String,
@@ -39,11 +43,15 @@ enum Command {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     match args.command {
-        None => mcp::serve_streams(Arc::new(global.stores()?), args.tenant).map(|()| Exit::Done),
+        None => {
+            let stores = Arc::new(global.stores()?);
+            mcp::serve_streams(stores, args.tenant)?;
+            Ok(Exit::Done)
+        }
         Some(Command::Proxy { gate, agent, session, prefix, wait, command }) => {
-            Proxy { gate: gate.client(global)?, agent, session, prefix, wait: Duration::from_millis(wait.0 as u64) }
-                .run(&command)
-                .map(Exit::passed)
+            let proxy = Proxy { gate: gate.client(global)?, agent, session, prefix, wait: duration(wait) };
+            let succeeded = proxy.run(&command)?;
+            Ok(Exit::passed(succeeded))
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One file for each subcommand, named as it is typed.
+//! The subcommands. Each has a file or a folder, named as it is typed.
 
 mod approvals;
 mod archive;
@@ -21,7 +21,7 @@ mod tenant;
 mod token;
 mod topics;
 
-use super::{Exit, args::Global};
+use super::{args::Global, exit::Exit};
 use crate::domain::Result;
 use crate::storage::temporary;
 
@@ -82,8 +82,12 @@ impl Command {
         matches!(self, Self::Run(_) | Self::Serve(_))
     }
 
+    fn makes_temporary_files(&self) -> bool {
+        matches!(self, Self::Replay(_) | Self::Ingest(_) | Self::Audit(_) | Self::Policy(_))
+    }
+
     pub fn run(self, global: &Global) -> Result<Exit> {
-        if matches!(self, Self::Replay(_) | Self::Ingest(_) | Self::Audit(_) | Self::Policy(_)) {
+        if self.makes_temporary_files() {
             temporary::remove_on_signal()?;
         }
         match self {

@@ -1,5 +1,10 @@
-use super::{decide, receipt::BodyArgs};
-use crate::cli::{Exit, args::Global, output};
+//! `precedent record`: records the end of a session, or a decision that was made elsewhere.
+
+use crate::cli::{
+    args::{BodyArgs, Global, read_proposal},
+    exit::Exit,
+    output,
+};
 use crate::domain::{
     Result, Tenant,
     proposal::{ParseOptions, Proposal},
@@ -41,16 +46,19 @@ pub enum Command {
 
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
     let stores = global.stores()?;
+    let gate = Gate::new(&stores);
     let event = match command {
         Command::Session { session, body, outcome, escalated, agent, tenant } => {
-            Gate::new(&stores).end_session(&tenant, &session, agent.as_deref(), &outcome, escalated, body.read()?)?
+            let body = body.read()?;
+            gate.end_session(&tenant, &session, agent.as_deref(), &outcome, escalated, body)?
         }
-        Command::External { kind, file, outcome } => Gate::new(&stores).record_external(
-            &kind,
-            Proposal::parse(&decide::read(&file)?, &ParseOptions::default())?,
-            outcome.as_deref(),
-        )?,
+        Command::External { kind, file, outcome } => {
+            let bytes = read_proposal(&file)?;
+            let proposal = Proposal::parse(&bytes, &ParseOptions::default())?;
+            gate.record_external(&kind, proposal, outcome.as_deref())?
+        }
     };
-    output::print_result(global.json, &event_json::raw(&event), || format!("Recorded {} ({}).", event.kind, event.id))
-        .map(|()| Exit::Done)
+    let text = || format!("Recorded {} ({}).", event.kind, event.id);
+    output::print_result(global.json, &event_json::raw(&event), text)?;
+    Ok(Exit::Done)
 }

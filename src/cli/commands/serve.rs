@@ -1,18 +1,24 @@
-use super::run::{ServiceArgs, Stage};
+//! `precedent serve`: serves the REST API, MCP and the console.
+
 use crate::cli::{
-    Exit,
-    args::{self, Global, PersonArgs},
+    args::{Global, PersonArgs},
+    exit::Exit,
     output,
+    services::{ServiceArgs, Stage},
+    signals::shutdown_on_signal,
 };
 use crate::domain::{Result, time::DAY};
 use crate::jobs::{
+    Stores,
     decide::gate::Gate,
     ops::tokens::{Scope, Token, Tokens},
 };
 use crate::server::{Listener, Tls};
-use crate::storage::{now, threads};
+use crate::storage::{Shutdown, now, threads};
 use serde_json::json;
 use std::{path::PathBuf, sync::Arc};
+
+const SIGN_IN_DAYS: i64 = 7;
 
 #[derive(clap::Args)]
 #[group(id = "serving")]
@@ -33,55 +39,70 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
-    let tls = args
-        .tls_cert
-        .as_deref()
-        .zip(args.tls_key.as_deref())
-        .map(|(certificate, key)| Tls::load(certificate, key))
-        .transpose()?;
-    let (stores, listener) = (Arc::new(global.stores()?), Listener::bind(&args.listen, tls)?);
+    let tls = match (&args.tls_cert, &args.tls_key) {
+        (Some(certificate), Some(key)) => Some(Tls::load(certificate, key)?),
+        _ => None,
+    };
+    let stores = Arc::new(global.stores()?);
+    let listener = Listener::bind(&args.listen, tls)?;
     if args.tls_cert.is_none() && !listener.address.ip().is_loopback() {
-        output::print_diagnostic(
-            "warning",
+        output::warning(
             "tokens will cross the network in the clear; give --tls-cert and --tls-key, or put a TLS proxy in front",
         );
     }
     Gate::new(&stores).prepare()?;
-    let (tokens, url, shutdown) = (Tokens::of(&global.data), listener.url(), args::shutdown_on_signal());
-    let (name, user) = (
-        Some("sign-in link".to_owned()),
-        Some(std::env::var("PRECEDENT_USER").unwrap_or_else(|_| PersonArgs::default().person().user)),
-    );
+    let tokens = Tokens::of(&global.data);
+    let url = listener.url();
+    let shutdown = shutdown_on_signal();
     // The demo's holds go to this group.
-    let groups = if stores.settings.data.join("demo").is_dir() { vec!["finance".to_owned()] } else { Vec::new() };
-    let terms = Token {
-        name,
-        user,
+    let admin_groups = if stores.settings.data.join("demo").is_dir() { vec!["finance".to_owned()] } else { Vec::new() };
+    let link = if args.sign_in || !tokens.exist() { Some(sign_in_link(&tokens, &url, admin_groups)?) } else { None };
+    print_greeting(global, &url, link.as_deref())?;
+    // On Kafka these stages are services of their own.
+    let stages: &[Stage] = if global.address().is_some() { &[] } else { &[Stage::Archiver, Stage::Notifier] };
+    let serve = || serve_with_stages(listener, &stores, &args.services, stages, &shutdown);
+    args.services.supervise(&stores, "server", &shutdown, serve)?;
+    Ok(Exit::Done)
+}
+
+/// Makes an admin's token, and returns the console's URL with that token in it.
+fn sign_in_link(tokens: &Tokens, url: &str, groups: Vec<String>) -> Result<String> {
+    let user = std::env::var("PRECEDENT_USER").unwrap_or_else(|_| PersonArgs::default().person().user);
+    let (secret, _token) = tokens.create(Token {
+        name: Some("sign-in link".to_owned()),
+        user: Some(user),
         groups,
         scopes: vec![Scope::Admin],
-        expires_at: Some(now().plus(7 * DAY)),
+        expires_at: Some(now().plus(SIGN_IN_DAYS * DAY)),
         ..Token::default()
+    })?;
+    Ok(format!("{url}/#token={secret}"))
+}
+
+fn print_greeting(global: &Global, url: &str, link: Option<&str>) -> Result<()> {
+    let sign_in = match link {
+        Some(link) => format!("Sign in to the console (an admin, for {SIGN_IN_DAYS} days): {link}"),
+        None => "For a new sign-in link, start with --sign-in.".to_owned(),
     };
-    let link = (args.sign_in || !tokens.exist())
-        .then(|| tokens.create(terms))
-        .transpose()?
-        .map(|(secret, _)| format!("{url}/#token={secret}"));
-    output::print_result(global.json, &json!({"url": url, "sign_in": link}), || {
-        format!(
-            "Serving on {url}\n{}",
-            link.as_ref().map_or("For a new sign-in link, start with --sign-in.".to_owned(), |link| format!(
-                "Sign in to the console (an admin, for 7 days): {link}"
-            ))
-        )
-    })?;
-    output::flush()?;
-    // On Kafka these stages are services of their own.
-    let stages: &[_] = if global.address().is_some() { &[] } else { &[Stage::Archiver, Stage::Notifier] };
-    args.services.watched(&stores, "server", &shutdown, || {
-        std::thread::scope(|scope| {
-            threads::spawn_in(scope, "server", || listener.serve(&stores, &shutdown));
-            args.services.run(&stores, stages, &shutdown).inspect_err(|_| shutdown.request())
-        })
-    })?;
-    Ok(Exit::Done)
+    let value = json!({"url": url, "sign_in": link});
+    output::print_result(global.json, &value, || format!("Serving on {url}\n{sign_in}"))?;
+    output::flush()
+}
+
+fn serve_with_stages(
+    listener: Listener,
+    stores: &Arc<Stores>,
+    services: &ServiceArgs,
+    stages: &[Stage],
+    shutdown: &Shutdown,
+) -> Result<()> {
+    std::thread::scope(|scope| {
+        threads::spawn_in(scope, "server", || listener.serve(stores, shutdown));
+        let result = services.run_stages(stores, stages, shutdown);
+        // The scope waits for the server's thread, so a failure must stop that too.
+        if result.is_err() {
+            shutdown.request();
+        }
+        result
+    })
 }

@@ -1,10 +1,12 @@
+//! `precedent tenant`: lists and adds tenants.
+
 use crate::cli::{
-    Exit,
     args::{Global, PersonArgs},
+    exit::Exit,
     output::{self, row},
 };
 use crate::domain::{Result, Tenant, text::grouped};
-use crate::jobs::policies::{self, Policies};
+use crate::jobs::policies::{Policies, TenantState, Tenants};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -22,36 +24,35 @@ pub enum Command {
 
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
     match command {
-        Command::List => {
-            let listing = policies::Tenants::of(&global.trail()?, None)?;
-            let line = |state: &policies::TenantState| {
-                row![
-                    state.tenant,
-                    grouped(state.events as u64),
-                    &state.policy_hash[..12],
-                    if state.own_policy { "its own" } else { "the default" }
-                ]
-            };
-            let rows: Vec<_> =
-                [row!["TENANT", "EVENTS", "POLICY", ""]].into_iter().chain(listing.tenants.iter().map(line)).collect();
-            output::print_result(global.json, &listing, || output::table(0, &rows))?;
-            listing.whole()?;
-        }
-        Command::Add { name, who } => {
-            let stores = global.stores()?;
-            let is_new = stores.trail_of(Some(&name))?.length(&name)? == 0;
-            if is_new {
-                Policies::new(&stores).inherit(&name, &who.person(), true)?;
-            }
-            let text = || {
-                if is_new {
-                    format!("Added {name}, under the default policy.")
-                } else {
-                    format!("{name} is there already.")
-                }
-            };
-            output::print_result(global.json, &json!({"tenant": name, "added": is_new}), text)?;
-        }
+        Command::List => list(global)?,
+        Command::Add { name, who } => add(global, &name, &who)?,
     }
     Ok(Exit::Done)
+}
+
+fn list(global: &Global) -> Result<()> {
+    let listing = Tenants::of(&global.trail()?, None)?;
+    let mut rows = vec![row!["TENANT", "EVENTS", "POLICY", ""]];
+    rows.extend(listing.tenants.iter().map(tenant_row));
+    output::print_result(global.json, &listing, || output::table(0, &rows))?;
+    // A chain that cannot be read fails the command, but only after the other tenants are listed.
+    listing.whole()?;
+    Ok(())
+}
+
+fn tenant_row(state: &TenantState) -> Vec<String> {
+    let source = if state.own_policy { "its own" } else { "the default" };
+    row![state.tenant, grouped(state.events as u64), &state.policy_hash[..12], source]
+}
+
+fn add(global: &Global, tenant: &Tenant, who: &PersonArgs) -> Result<()> {
+    let stores = global.stores()?;
+    let is_new = stores.trail_of(Some(tenant))?.length(tenant)? == 0;
+    let text = if is_new {
+        Policies::new(&stores).inherit(tenant, &who.person(), is_new)?;
+        format!("Added {tenant}, under the default policy.")
+    } else {
+        format!("{tenant} is there already.")
+    };
+    output::print_result(global.json, &json!({"tenant": tenant, "added": is_new}), || text)
 }

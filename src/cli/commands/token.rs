@@ -1,6 +1,8 @@
+//! `precedent token`: makes, lists and revokes the server's tokens.
+
 use crate::cli::{
-    Exit,
     args::Global,
+    exit::Exit,
     output::{self, row},
 };
 use crate::domain::{Result, Tenant, text::clip, time::Span};
@@ -44,45 +46,48 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
     let tokens = Tokens::of(&global.data);
     match command {
         Command::Create { scope, tenant, agent, user, group, expires, name } => {
-            let expires_at = expires.map(|span| now().plus(span.0));
-            let (secret, token) = tokens.create(Token {
-                scopes: scope,
-                tenant,
-                agent,
-                user,
-                groups: group,
-                expires_at,
-                name,
-                ..Token::default()
-            })?;
-            let mut value = json!(token);
-            value["token"] = json!(secret);
-            output::print_result(global.json, &value, || secret.clone())
+            let expires_at = expires.map(|Span(millis)| now().plus(millis));
+            let wanted =
+                Token { scopes: scope, tenant, agent, user, groups: group, expires_at, name, ..Token::default() };
+            create(global, &tokens, wanted)?;
         }
-        Command::List => {
-            let (all, or_dash) = (tokens.list()?, |text: Option<String>| clip(text.as_deref().unwrap_or("-"), 40));
-            let line = |token: &Token| {
-                let scopes = token.scopes.iter().map(|scope| scope.name()).collect::<Vec<_>>().join(",");
-                let (tenant, expiry) =
-                    (token.tenant.as_ref().map(Tenant::to_string), token.expires_at.map(|expiry| expiry.to_string()));
-                row![
-                    token.id,
-                    scopes,
-                    or_dash(tenant),
-                    or_dash(token.user.clone().or(token.agent.clone())),
-                    or_dash(expiry),
-                    or_dash(token.name.clone())
-                ]
-            };
-            let rows: Vec<_> = [row!["ID", "SCOPES", "TENANT", "WHO", "EXPIRES", "NAME"]]
-                .into_iter()
-                .chain(all.iter().map(line))
-                .collect();
-            output::print_result(global.json, &json!({"tokens": all}), || output::table(0, &rows))
-        }
-        Command::Revoke { id } => tokens.revoke(&id).and_then(|token| {
-            output::print_result(global.json, &json!({"revoked": token.id}), || format!("Revoked {}.", token.id))
-        }),
+        Command::List => list(global, &tokens)?,
+        Command::Revoke { id } => revoke(global, &tokens, &id)?,
     }
-    .map(|()| Exit::Done)
+    Ok(Exit::Done)
+}
+
+fn create(global: &Global, tokens: &Tokens, wanted: Token) -> Result<()> {
+    let (secret, token) = tokens.create(wanted)?;
+    let mut value = json!(token);
+    value["token"] = json!(secret);
+    output::print_result(global.json, &value, || secret)
+}
+
+fn list(global: &Global, tokens: &Tokens) -> Result<()> {
+    let all = tokens.list()?;
+    let mut rows = vec![row!["ID", "SCOPES", "TENANT", "WHO", "EXPIRES", "NAME"]];
+    rows.extend(all.iter().map(token_row));
+    output::print_result(global.json, &json!({"tokens": all}), || output::table(0, &rows))
+}
+
+fn token_row(token: &Token) -> Vec<String> {
+    let cell = |text: Option<&str>| clip(text.unwrap_or("-"), 40);
+    let scopes: Vec<_> = token.scopes.iter().map(|scope| scope.name()).collect();
+    let tenant = token.tenant.as_ref().map(Tenant::to_string);
+    let holder = token.user.as_deref().or(token.agent.as_deref());
+    let expiry = token.expires_at.map(|expiry| expiry.to_string());
+    row![
+        token.id,
+        scopes.join(","),
+        cell(tenant.as_deref()),
+        cell(holder),
+        cell(expiry.as_deref()),
+        cell(token.name.as_deref())
+    ]
+}
+
+fn revoke(global: &Global, tokens: &Tokens, id: &str) -> Result<()> {
+    let token = tokens.revoke(id)?;
+    output::print_result(global.json, &json!({"revoked": token.id}), || format!("Revoked {}.", token.id))
 }

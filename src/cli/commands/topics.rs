@@ -1,4 +1,6 @@
-use crate::cli::{Exit, args::Global, output};
+//! `precedent topics`: creates Kafka's topics.
+
+use crate::cli::{args::Global, exit::Exit, output};
 use crate::domain::{Result, Tenant};
 use crate::storage::log::kafka::TopicPlan;
 use serde_json::json;
@@ -20,13 +22,15 @@ pub enum Command {
 }
 
 pub fn run(global: &Global, Command::Create { partitions, replicas, tenant }: Command) -> Result<Exit> {
-    let topics = global.require_address()?.create_topics(&TopicPlan { partitions, replicas, tenants: tenant })?;
-    let listed: Vec<_> = topics.iter().map(|(name, created)| json!({"name": name, "created": created})).collect();
-    let text = || {
-        topics
-            .iter()
-            .map(|(name, created)| format!("{} {name}\n", if *created { "created" } else { "exists " }))
-            .collect()
-    };
-    output::print_result(global.json, &json!({"topics": listed}), text).map(|()| Exit::Done)
+    let plan = TopicPlan { partitions, replicas, tenants: tenant };
+    let topics = global.require_address()?.create_topics(&plan)?;
+    let mut listed = Vec::new();
+    let mut text = String::new();
+    for (name, created) in topics {
+        listed.push(json!({"name": name, "created": created}));
+        let status = if created { "created" } else { "exists " };
+        text += &format!("{status} {name}\n");
+    }
+    output::print_result(global.json, &json!({"topics": listed}), || text)?;
+    Ok(Exit::Done)
 }

@@ -1,7 +1,7 @@
 //! `audit report` as one HTML page.
 
-use super::{html, replay, version_rows};
-use crate::cli::output::row;
+use super::{html, policy::version_rows, replay, verification};
+use crate::cli::output::{row, strip_styles};
 use crate::domain::{decision::Outcome, event::Kind, text::grouped};
 use crate::jobs::{
     integrity::period::{Entry, LISTED_MAX, Period},
@@ -46,11 +46,7 @@ pub fn page(period: &Period) -> String {
         (changed.map_or("?".to_owned(), grouped), "changed on replay", changed != Some(0)),
     ]);
     let chains = period.chain.chains.iter().map(|chain| row![chain.tenant, grouped(chain.seq as u64), chain.hash]);
-    let status = super::verification(&period.chain)
-        .split('\x1b')
-        .enumerate()
-        .map(|(index, part)| if index == 0 { part } else { part.split_once('m').map_or(part, |(_, text)| text) })
-        .collect::<String>();
+    let status = strip_styles(&verification::chains(&period.chain));
     let chains = html::table(&[row!["Chain", "Events", "Last hash"]].into_iter().chain(chains).collect::<Vec<_>>());
     body += &html::section(
         "Chain status",

@@ -1,4 +1,4 @@
-//! `policy apply`, `rollback` and `unset`.
+//! `policy apply`, `rollback` and `unset`: they change the policy in force, after showing what that would do.
 
 use crate::cli::{
     args::{Global, PersonArgs},
@@ -6,7 +6,7 @@ use crate::cli::{
     views,
 };
 use crate::domain::{
-    Error, Result, Tenant,
+    Result, Tenant,
     event::Event,
     policy::{self, Policy},
     text::counted,
@@ -21,18 +21,19 @@ use crate::jobs::{
 use serde_json::json;
 use std::{path::Path, sync::Arc};
 
+/// The flags of `apply` and `rollback`.
 #[derive(clap::Args)]
-pub struct How {
+pub struct ActivateArgs {
     /// For this tenant alone [default: for every tenant that has no policy of its own]
     #[arg(long, value_parser = Tenant::parse_unreserved)]
     tenant: Option<Tenant>,
     #[command(flatten)]
-    terms: Terms,
+    change: ChangeArgs,
 }
 
 /// The flags that every change of policy takes.
 #[derive(clap::Args)]
-pub struct Terms {
+pub struct ChangeArgs {
     /// Why, for the record
     #[arg(long)]
     reason: Option<String>,
@@ -52,47 +53,52 @@ pub struct Terms {
     who: PersonArgs,
 }
 
-pub fn file(global: &Global, path: &Path, how: &How) -> Result<()> {
+pub fn file(global: &Global, path: &Path, args: &ActivateArgs) -> Result<()> {
     let file = PolicyFile::load(path)?;
-    file.warnings().iter().for_each(|warning| output::print_diagnostic("warning", &warning.to_string()));
-    activate(global, &global.stores()?, &path.display().to_string(), &file.policy, how, |draft| {
-        draft.note(Note::PolicySource(&file.source()))
-    })
-}
-
-pub fn rollback(global: &Global, hash: &str, how: &How) -> Result<()> {
+    for warning in file.warnings() {
+        output::warning(warning);
+    }
     let stores = global.stores()?;
-    let policy = stores.compiled.of(&policies::resolve(&stores.trail()?, hash)?)?;
-    activate(global, &stores, "the earlier version", &policy, how, |draft| draft.note(Note::Rollback))
+    let name = path.display().to_string();
+    activate(global, &stores, &name, &file.policy, args, |draft| draft.note(Note::PolicySource(&file.source())))
 }
 
-pub fn unset(global: &Global, tenant: &Tenant, terms: &Terms) -> Result<()> {
+pub fn rollback(global: &Global, hash: &str, args: &ActivateArgs) -> Result<()> {
+    let stores = global.stores()?;
+    let document = policies::resolve(&stores.trail()?, hash)?;
+    let policy = stores.compiled.of(&document)?;
+    activate(global, &stores, "the earlier version", &policy, args, |draft| draft.note(Note::Rollback))
+}
+
+pub fn unset(global: &Global, tenant: &Tenant, args: &ChangeArgs) -> Result<()> {
     let stores = global.stores()?;
     let default = Gate::new(&stores).policy(&Tenant::defaults())?;
     let change = PolicyChange { stores: &stores, tenant: Some(tenant), policy: &default };
-    let Some(review) = review(global, &change, "the default policy", terms)? else { return Ok(()) };
+    let Some(review) = review(global, &change, "the default policy", args)? else { return Ok(()) };
+    let person = args.who.person();
+    let is_new_tenant = false;
     let event =
-        Policies::new(&stores).inherit_noting(tenant, &terms.who.person(), false, |draft| review.note(terms, draft))?;
+        Policies::new(&stores).inherit_noting(tenant, &person, is_new_tenant, |draft| review.annotate(args, draft))?;
     let hash = event.policy_hash.as_deref().unwrap_or_default();
     let value = json!({"policy_hash": hash, "tenant": tenant, "event_id": event.id, "replay": review.replay()});
     output::print_result(global.json, &value, || format!("{tenant} follows the default policy again, now {hash:.12}."))
 }
 
+/// `name` is what the report calls the policy. `note_origin` records in the event where the policy came from.
 fn activate(
     global: &Global,
     stores: &Stores,
     name: &str,
     policy: &Arc<Policy>,
-    how: &How,
-    note: impl FnOnce(&mut Event),
+    args: &ActivateArgs,
+    note_origin: impl FnOnce(&mut Event),
 ) -> Result<()> {
-    let tenant = how.tenant.as_ref();
-    let Some(review) = review(global, &PolicyChange { stores, tenant, policy }, name, &how.terms)? else {
-        return Ok(());
-    };
-    let event = Policies::new(&stores).activate(tenant, policy, &how.terms.who.person(), |draft| {
-        review.note(&how.terms, draft);
-        note(draft);
+    let tenant = args.tenant.as_ref();
+    let change = PolicyChange { stores, tenant, policy };
+    let Some(review) = review(global, &change, name, &args.change)? else { return Ok(()) };
+    let event = Policies::new(stores).activate(tenant, policy, &args.change.who.person(), |draft| {
+        review.annotate(&args.change, draft);
+        note_origin(draft);
     })?;
     let whom = tenant.map_or("every tenant that has no policy of its own".to_owned(), Tenant::to_string);
     let value = json!({
@@ -109,88 +115,110 @@ fn activate(
 #[derive(Default)]
 struct Review {
     report: Option<Assessment>,
-    /// The version that was in force when they were asked, and agreed.
+    /// The version that was in force when the author was asked and agreed.
     confirmed_against: Option<Expected>,
 }
 
 impl Review {
-    fn note(&self, terms: &Terms, draft: &mut Event) {
-        draft.reason = terms.reason.clone();
-        if let Some(expected) = terms.expect.as_ref().or(self.confirmed_against.as_ref()) {
+    /// Adds the reason to the draft event, and the version that must still be in force when the event is recorded.
+    fn annotate(&self, args: &ChangeArgs, draft: &mut Event) {
+        draft.reason = args.reason.clone();
+        if let Some(expected) = args.expect.as_ref().or(self.confirmed_against.as_ref()) {
             expected.note(draft);
         }
     }
 
-    /// The report, unless it has nothing to say.
+    /// The report, unless it has neither a decision nor a weakened rule.
     fn replay(&self) -> Option<&Assessment> {
         self.report.as_ref().filter(|report| report.total > 0 || !report.weakened().is_empty())
     }
 }
 
-/// Shows what a change would do, and asks if it loosens something. Gives `None` after a dry run.
-fn review(global: &Global, change: &PolicyChange, name: &str, terms: &Terms) -> Result<Option<Review>> {
-    if terms.no_replay {
+/// Shows what a change would do, and asks if it loosens something. Returns `None` after a dry run.
+fn review(global: &Global, change: &PolicyChange, name: &str, args: &ChangeArgs) -> Result<Option<Review>> {
+    if args.no_replay {
         return Ok(Some(Review::default()));
     }
-    let previewed = change.in_force().and_then(|in_force| {
-        let report = change.preview(&in_force, &Bar::new("replaying recent history", None))?;
-        Ok::<_, Error>((in_force, report))
-    });
-    let (in_force, mut report) = match previewed {
+    let Preview { in_force, report } = match preview(change) {
+        Ok(preview) => preview,
+        Err(error) if args.dry_run => return Err(error),
         // An archive that is down must not stand in the way of a rule that is needed now.
-        Err(error) if !terms.dry_run => {
-            output::print_diagnostic("warning", &format!("recent history was not replayed: {error}"));
+        Err(error) => {
+            output::warning(format!("recent history was not replayed: {error}"));
             return Ok(Some(Review::default()));
         }
-        previewed => previewed?,
     };
-    terms.expect.iter().try_for_each(|expected| expected.check(&in_force))?;
-    // A first policy takes nothing away from anyone.
-    if in_force.document == policy::EMPTY {
-        report.weakened_rules = Some(Vec::new());
+    if let Some(expected) = &args.expect {
+        expected.check(&in_force)?;
     }
     if !global.json {
-        show(name, &report)?;
+        print_report(name, &report)?;
     }
-    if terms.dry_run {
-        let value = json!({
-            "policy_hash": change.policy.hash,
-            "tenant": change.tenant.cloned().unwrap_or_else(Tenant::defaults),
-            "dry_run": true,
-            "in_force": in_force.hash,
-            "replay": report,
-        });
-        output::print_result(global.json, &value, || {
-            format!("Nothing is changed: version {} stays in force.", in_force.hash)
-        })?;
+    if args.dry_run {
+        print_dry_run(global, change, &in_force, &report)?;
         return Ok(None);
     }
     let mut confirmed_against = None;
-    if let Some(loosens) = loosening(&report) {
-        if output::is_interactive() && !terms.yes {
-            output::confirm(&format!("Note that {loosens}. Apply it?"))?;
+    if let Some(warning) = loosening_warning(&report) {
+        if output::is_interactive() && !args.yes {
+            output::confirm(&format!("Note that {warning}. Apply it?"))?;
             confirmed_against = Some(in_force.hash.parse()?);
         } else {
-            output::print_diagnostic("warning", &loosens);
+            output::warning(warning);
         }
     }
     Ok(Some(Review { report: Some(report), confirmed_against }))
 }
 
-fn show(name: &str, report: &Assessment) -> Result<()> {
+/// A replay of recent history under the new policy, and the policy that it would replace.
+struct Preview {
+    in_force: Arc<Policy>,
+    report: Assessment,
+}
+
+fn preview(change: &PolicyChange) -> Result<Preview> {
+    let in_force = change.in_force()?;
+    let mut report = change.preview(&in_force, &Bar::new("replaying recent history", None))?;
+    // Before the first policy everything is blocked, but nobody chose that, so no rule counts as weakened.
+    if in_force.document == policy::EMPTY {
+        report.weakened_rules = Some(Vec::new());
+    }
+    Ok(Preview { in_force, report })
+}
+
+fn print_report(name: &str, report: &Assessment) -> Result<()> {
     if report.changed_count > 0 || report.not_replayed.count > 0 {
         return output::print_line(views::replay::report(name, report));
     }
     if report.total > 0 {
         output::print_line(format!("It changes none of the last {}.", counted(report.compared, "decision")))?;
     }
-    views::replay::weakened(report).iter().try_for_each(output::print_line)
+    for note in views::replay::weakened_rules(report) {
+        output::print_line(note)?;
+    }
+    Ok(())
 }
 
-fn loosening(report: &Assessment) -> Option<String> {
+fn print_dry_run(global: &Global, change: &PolicyChange, in_force: &Policy, report: &Assessment) -> Result<()> {
+    let value = json!({
+        "policy_hash": change.policy.hash,
+        "tenant": change.tenant.cloned().unwrap_or_else(Tenant::defaults),
+        "dry_run": true,
+        "in_force": in_force.hash,
+        "replay": report,
+    });
+    output::print_result(global.json, &value, || {
+        format!("Nothing is changed: version {} stays in force.", in_force.hash)
+    })
+}
+
+fn loosening_warning(report: &Assessment) -> Option<String> {
+    let weakened = report.weakened().len() as u64;
     if report.loosened > 0 {
-        return Some(format!("this policy loosens {} of recent history", counted(report.loosened, "decision")));
+        Some(format!("this policy loosens {} of recent history", counted(report.loosened, "decision")))
+    } else if weakened > 0 {
+        Some(format!("this policy removes or weakens {}", counted(weakened, "rule")))
+    } else {
+        None
     }
-    let rules = report.weakened().len() as u64;
-    (rules > 0).then(|| format!("this policy removes or weakens {}", counted(rules, "rule")))
 }

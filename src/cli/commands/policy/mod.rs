@@ -1,19 +1,23 @@
+//! `precedent policy`: its subcommands, and which file runs each.
+
 mod apply;
-mod examples;
+mod check;
+mod eval;
+mod import;
+mod test;
 mod versions;
 
 use super::replay;
 use crate::cli::{
-    Exit,
     args::{self, Global},
+    exit::Exit,
     output,
 };
-use crate::domain::{Error, Result, Tenant, text::counted, time::Time};
-use crate::jobs::{
-    policies::PolicyFile,
-    transfer::import::policy::{Peer, translate},
-};
-use std::path::{Path, PathBuf};
+use crate::domain::{Error, Result, Tenant, time::Time};
+use crate::jobs::transfer::import::policy::Peer;
+use std::path::PathBuf;
+
+const SCHEMA: &str = include_str!("../../../../schemas/policy.schema.json");
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,27 +32,27 @@ pub enum Command {
     Apply {
         file: PathBuf,
         #[command(flatten)]
-        how: apply::How,
+        flags: apply::ActivateArgs,
     },
     /// Activate an earlier version again, as a new event
     Rollback {
         hash: String,
         #[command(flatten)]
-        how: apply::How,
+        flags: apply::ActivateArgs,
     },
     /// Put a tenant back under the default policy, after showing what that would have changed lately
     Unset {
         #[arg(long, value_parser = Tenant::parse_unreserved)]
         tenant: Tenant,
         #[command(flatten)]
-        terms: apply::Terms,
+        flags: apply::ChangeArgs,
     },
     /// Show the version in force, and its rules
     Version {
         #[arg(long)]
         tenant: Option<Tenant>,
         /// The version that was in force then
-        #[arg(long, value_parser = args::bound, value_name = "TIME")]
+        #[arg(long, value_parser = args::time_bound, value_name = "TIME")]
         at: Option<Time>,
     },
     /// List every version, with who activated it and when
@@ -78,7 +82,7 @@ pub enum Command {
         proposals: PathBuf,
     },
     /// Run example cases against a policy, or write them from recorded decisions
-    Test(examples::Args),
+    Test(test::Args),
     /// The same as `replay --policy FILE`
     Simulate(replay::Args),
     /// Print the equivalent of another tool's policy
@@ -100,47 +104,29 @@ pub enum Command {
 
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
     match command {
-        Command::Check { file, strict } => return check(global, &file, strict),
-        Command::Apply { file, how } => apply::file(global, &file, &how),
-        Command::Rollback { hash, how } => apply::rollback(global, &hash, &how),
-        Command::Unset { tenant, terms } => apply::unset(global, &tenant, &terms),
-        Command::Version { tenant, at } => versions::version(global, tenant, at),
-        Command::History { tenant } => versions::history(global, tenant),
-        Command::Show { version, tenant } => versions::show(global, &version, tenant),
-        Command::Diff { a, b, tenant } => versions::diff(global, [&a, &b], tenant),
-        Command::Eval { file, proposals } => return examples::eval(global, &file, &proposals),
-        Command::Test(args) => return examples::test(global, args),
-        Command::Simulate(args) if args.policy.is_empty() => {
-            Err(Error::input("name the policy to try, as in `precedent policy simulate -f candidate.yaml`"))
-        }
-        Command::Simulate(args) => return replay::run(global, args),
+        Command::Check { file, strict } => return check::run(global, &file, strict),
+        Command::Eval { file, proposals } => return eval::run(global, &file, &proposals),
+        Command::Test(args) => return test::run(global, args),
+        Command::Simulate(args) => return simulate(global, args),
+        Command::Apply { file, flags } => apply::file(global, &file, &flags)?,
+        Command::Rollback { hash, flags } => apply::rollback(global, &hash, &flags)?,
+        Command::Unset { tenant, flags } => apply::unset(global, &tenant, &flags)?,
+        Command::Version { tenant, at } => versions::version(global, tenant.as_ref(), at)?,
+        Command::History { tenant } => versions::history(global, tenant.as_ref())?,
+        Command::Show { version, tenant } => versions::show(global, &version, tenant.as_ref())?,
+        Command::Diff { a, b, tenant } => versions::diff(global, &a, &b, tenant.as_ref())?,
         Command::Import { file, from, capfence, taxonomy } => {
-            let translation = translate(
-                if capfence && from == Peer::ShadowAudit { Peer::CapFence } else { from },
-                &file,
-                taxonomy.as_deref(),
-            )?;
-            translation.warnings.iter().for_each(|warning| output::print_diagnostic("warning", warning));
-            output::print_result(global.json, &translation, || translation.policy.clone())
+            let peer = if capfence && from == Peer::ShadowAudit { Peer::CapFence } else { from };
+            import::run(global, peer, &file, taxonomy.as_deref())?;
         }
-        Command::Schema => output::print_line(include_str!("../../../../schemas/policy.schema.json").trim_end()),
+        Command::Schema => output::print_line(SCHEMA.trim_end())?,
     }
-    .map(|()| Exit::Done)
+    Ok(Exit::Done)
 }
 
-fn check(global: &Global, path: &Path, strict: bool) -> Result<Exit> {
-    let checked = PolicyFile::check(path)?;
-    if global.json {
-        output::print_json(&crate::jobs::policies::validation(&checked))?;
+fn simulate(global: &Global, args: replay::Args) -> Result<Exit> {
+    if args.policy.is_empty() {
+        return Err(Error::input("name the policy to try, as in `precedent policy simulate -f candidate.yaml`"));
     }
-    let file = checked?;
-    let warnings = file.warnings();
-    if !global.json {
-        warnings.iter().for_each(|warning| output::print_diagnostic("warning", &warning.to_string()));
-        let (rules, warned) =
-            (counted(file.policy.rules.len() as u64, "rule"), counted(warnings.len() as u64, "warning"));
-        let warned = if warnings.is_empty() { String::new() } else { format!(", {warned}") };
-        output::print_line(format!("{} is valid: {rules}{warned}, version {}.", path.display(), file.policy.hash))?;
-    }
-    Ok(Exit::passed(!strict || warnings.is_empty()))
+    replay::run(global, args)
 }

@@ -1,14 +1,13 @@
-//! `replay --out`: rows as JSON Lines, CSV or Parquet, or the report as Markdown or HTML.
+//! Writes `replay --out`: rows as JSON Lines, CSV or Parquet, or the report as Markdown or HTML.
 
-use super::page;
-use crate::cli::output::row;
-use crate::cli::views::replay as shared;
-use crate::domain::{
-    Context, Error, Result,
-    text::{clip, counted, grouped},
+use super::{
+    markdown,
+    page::{self, ListedLines},
 };
+use crate::domain::{Context, Error, Result};
 use crate::encoding::{csv, parquet};
-use crate::jobs::replay::{Assessment, Change, Line};
+use crate::jobs::replay::{Assessment, Line};
+use ::parquet::arrow::ArrowWriter;
 use arrow::array::{ArrayRef, BooleanArray, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use serde_json::{Value, json};
 use std::{io::Write, path::Path, sync::Arc};
@@ -37,182 +36,149 @@ const COLUMNS: [&str; 21] = [
     "detail",
 ];
 
-/// A page lists this many of each kind of change. The row formats have no limit.
-pub(super) const PAGE_LINES_MAX: usize = 5000;
+const PARQUET_BATCH_ROWS: usize = 1024;
 const UNWRITABLE: &str = "cannot write --out";
 
 type Stream<'a> = &'a mut (dyn Write + Send);
 
-pub struct Rows<'a> {
+pub enum FileFormat {
+    JsonLines,
+    Csv,
+    Parquet,
+    Markdown,
+    Html,
+}
+
+impl FileFormat {
+    /// The format that the file's extension names.
+    pub fn of(path: &Path) -> Result<Self> {
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        match extension.as_str() {
+            "jsonl" | "ndjson" => Ok(Self::JsonLines),
+            "csv" => Ok(Self::Csv),
+            "parquet" => Ok(Self::Parquet),
+            "md" => Ok(Self::Markdown),
+            "html" | "htm" => Ok(Self::Html),
+            _ => Err(Error::input(format!(
+                "cannot tell what to write to {}; end its name with .jsonl, .csv, .parquet, .md or .html",
+                path.display()
+            ))),
+        }
+    }
+}
+
+/// Takes a replay's lines as they come, and its reports at the end.
+pub struct FileWriter<'a> {
+    /// The name of each candidate.
     names: &'a [String],
-    form: Form<'a>,
+    encoder: Encoder<'a>,
 }
 
-enum Form<'a> {
-    Lines(Stream<'a>),
+enum Encoder<'a> {
+    JsonLines(Stream<'a>),
     Csv(Stream<'a>),
-    Parquet(Box<::parquet::arrow::ArrowWriter<Stream<'a>>>, Vec<(Line, Value)>),
+    Parquet { writer: Box<ArrowWriter<Stream<'a>>>, pending: Vec<ParquetRow> },
     Markdown(Stream<'a>),
-    /// For each candidate: its loosened, tightened, rerouted and not replayed lines.
-    Page(Stream<'a>, Vec<[Vec<Line>; 4]>),
+    Html { out: Stream<'a>, lines_by_candidate: Vec<ListedLines> },
 }
 
-impl<'a> Rows<'a> {
-    pub fn check(path: &Path) -> Result<String> {
-        let ending = path.extension().map(|ending| ending.to_string_lossy().to_lowercase());
-        ending
-            .filter(|ending| ["jsonl", "ndjson", "csv", "parquet", "md", "html", "htm"].contains(&&**ending))
-            .ok_or_else(|| {
-                Error::input(format!(
-                    "cannot tell what to write to {}; end its name with .jsonl, .csv, .parquet, .md or .html",
-                    path.display()
-                ))
-            })
-    }
+/// The typed columns are read from `line`, and the text columns from `json`.
+struct ParquetRow {
+    line: Line,
+    json: Value,
+}
 
+impl<'a> FileWriter<'a> {
+    /// `path` only chooses the format; the bytes go to `out`.
     pub fn new(path: &Path, names: &'a [String], out: Stream<'a>) -> Result<Self> {
-        let form = match &*Self::check(path)? {
-            "csv" => out.write_all(csv::row(COLUMNS).as_bytes()).or_failed(UNWRITABLE).map(|()| Form::Csv(out))?,
-            "parquet" => Form::Parquet(Box::new(parquet::writer(out, &table(&[])?)?), Vec::new()),
-            "md" => Form::Markdown(out),
-            "html" | "htm" => Form::Page(out, vec![Default::default(); names.len()]),
-            _ => Form::Lines(out),
+        let encoder = match FileFormat::of(path)? {
+            FileFormat::JsonLines => Encoder::JsonLines(out),
+            FileFormat::Csv => {
+                write_text(out, &csv::row(COLUMNS))?;
+                Encoder::Csv(out)
+            }
+            FileFormat::Parquet => {
+                let writer = parquet::writer(out, &record_batch(&[])?)?;
+                Encoder::Parquet { writer: Box::new(writer), pending: Vec::new() }
+            }
+            FileFormat::Markdown => Encoder::Markdown(out),
+            FileFormat::Html => Encoder::Html { out, lines_by_candidate: vec![ListedLines::default(); names.len()] },
         };
-        Ok(Self { names, form })
+        Ok(Self { names, encoder })
     }
 
+    /// Adds a line of the candidate that has this index.
     pub fn add(&mut self, candidate: usize, line: Line) -> Result<()> {
-        let value = || {
-            let mut value = json!(line);
-            value["candidate"] = json!(self.names[candidate]);
-            value
-        };
-        match &mut self.form {
-            Form::Lines(out) => writeln!(out, "{}", value()).or_failed(UNWRITABLE),
-            Form::Csv(out) => {
-                let value = value();
-                let cell = |name: &str| {
-                    value[name].as_str().map_or_else(
-                        || if value[name].is_null() { String::new() } else { value[name].to_string() },
-                        str::to_owned,
-                    )
-                };
-                out.write_all(csv::row(COLUMNS.map(cell)).as_bytes()).or_failed(UNWRITABLE)
+        let name = &self.names[candidate];
+        match &mut self.encoder {
+            Encoder::JsonLines(out) => writeln!(out, "{}", row_json(name, &line)).or_failed(UNWRITABLE)?,
+            Encoder::Csv(out) => {
+                let json = row_json(name, &line);
+                let cells = COLUMNS.map(|column| csv_cell(&json[column]));
+                write_text(*out, &csv::row(cells))?;
             }
-            Form::Parquet(writer, waiting) => {
-                waiting.push((line.clone(), value()));
-                if waiting.len() == 1024 {
-                    writer.write(&table(&std::mem::take(waiting))?).or_failed(UNWRITABLE)
-                } else {
-                    Ok(())
+            Encoder::Parquet { writer, pending } => {
+                let json = row_json(name, &line);
+                pending.push(ParquetRow { line, json });
+                if pending.len() == PARQUET_BATCH_ROWS {
+                    writer.write(&record_batch(pending)?).or_failed(UNWRITABLE)?;
+                    pending.clear();
                 }
             }
-            Form::Markdown(_) => Ok(()),
-            Form::Page(_, kept) => {
-                let kept = &mut kept[candidate][line.change.map_or(3, |change| change as usize)];
-                kept.extend((kept.len() < PAGE_LINES_MAX).then_some(line));
-                Ok(())
-            }
+            Encoder::Markdown(_) => {}
+            Encoder::Html { lines_by_candidate, .. } => lines_by_candidate[candidate].add(line),
         }
+        Ok(())
     }
 
     pub fn finish(self, reports: &[Assessment]) -> Result<()> {
-        match self.form {
-            Form::Lines(_) | Form::Csv(_) => Ok(()),
-            Form::Parquet(mut writer, waiting) => {
-                writer.write(&table(&waiting)?).and_then(|()| writer.close()).map(drop).or_failed(UNWRITABLE)
+        match self.encoder {
+            Encoder::JsonLines(_) | Encoder::Csv(_) => Ok(()),
+            Encoder::Parquet { mut writer, pending } => {
+                writer.write(&record_batch(&pending)?).or_failed(UNWRITABLE)?;
+                writer.close().or_failed(UNWRITABLE)?;
+                Ok(())
             }
-            Form::Markdown(out) => out.write_all(markdown(self.names, reports).as_bytes()).or_failed(UNWRITABLE),
-            Form::Page(out, kept) => {
-                out.write_all(page::page(self.names, reports, &kept).as_bytes()).or_failed(UNWRITABLE)
+            Encoder::Markdown(out) => write_text(out, &markdown::document(self.names, reports)),
+            Encoder::Html { out, lines_by_candidate } => {
+                write_text(out, &page::page(self.names, reports, &lines_by_candidate))
             }
         }
     }
 }
 
-fn table(rows: &[(Line, Value)]) -> Result<RecordBatch> {
-    let column = |name: &str| -> ArrayRef {
-        match name {
-            "seq" => Arc::new(Int64Array::from_iter_values(rows.iter().map(|(line, _)| line.seq))),
-            "at" => Arc::new(
-                TimestampMillisecondArray::from_iter_values(rows.iter().map(|(line, _)| line.at.0))
-                    .with_timezone("UTC"),
-            ),
-            "changed" => Arc::new(rows.iter().map(|(line, _)| Some(line.changed)).collect::<BooleanArray>()),
-            _ => Arc::new(rows.iter().map(|(_, value)| value[name].as_str()).collect::<StringArray>()),
-        }
-    };
-    RecordBatch::try_from_iter_with_nullable(COLUMNS.map(|name| (name, column(name), true))).or_failed(UNWRITABLE)
+fn write_text(out: &mut dyn Write, text: &str) -> Result<()> {
+    out.write_all(text.as_bytes()).or_failed(UNWRITABLE)
 }
 
-/// Text that an agent chose goes in a code span, where it can be no link, mention or markup.
-fn code(text: &str) -> String {
-    format!("`{}`", clip(text, 200).replace('`', "ˋ").replace('\\', "⧵").replace('|', "¦").replace('<', "‹"))
+fn row_json(candidate_name: &str, line: &Line) -> Value {
+    let mut value = json!(line);
+    value["candidate"] = json!(candidate_name);
+    value
 }
 
-fn markdown_table(rows: &[Vec<String>]) -> String {
-    let line = |row: &Vec<String>| format!("| {} |\n", row.join(" | "));
-    format!(
-        "{}|{}\n{}\n",
-        line(&rows[0]),
-        " --- |".repeat(rows[0].len()),
-        rows[1..].iter().map(line).collect::<String>()
-    )
-}
-
-fn markdown(names: &[String], reports: &[Assessment]) -> String {
-    let coded = |mut rows: Vec<Vec<String>>| {
-        rows[1..].iter_mut().for_each(|row| row[0] = code(&row[0]));
-        markdown_table(&rows)
-    };
-    let mut out = if reports.len() > 1 {
-        format!("## Candidates\n\n{}", coded(shared::comparison_rows("Policy", names, reports)))
-    } else {
-        String::new()
-    };
-    for (name, report) in names.iter().zip(reports) {
-        out += &format!(
-            "## Replay of {}\n\n{}{}. **{}**\n\n",
-            code(name),
-            shared::scope(report),
-            shared::against(report),
-            shared::verdict(report)
-        );
-        for change in Change::ALL.iter().copied().filter(|change| shared::count(report, *change) > 0) {
-            let groups: Vec<_> = report.groups.iter().filter(|group| group.change == change).collect();
-            let line = |group: &&crate::jobs::replay::Group| {
-                let example = group
-                    .examples
-                    .first()
-                    .map(|example| code(&format!("{}#{}", example.tenant, example.seq)))
-                    .unwrap_or_default();
-                row![
-                    grouped(group.count),
-                    code(&shared::movement(group)),
-                    code(&group.action),
-                    code(&shared::cause(group)),
-                    code(&shared::agents(group)),
-                    example
-                ]
-            };
-            let rows: Vec<_> = [row!["Count", "Change", "Action", "By", "Agents", "Example"]]
-                .into_iter()
-                .chain(groups.iter().take(40).map(line))
-                .collect();
-            out += &format!(
-                "### {}: {}\n\n{}",
-                shared::title(change),
-                counted(shared::count(report, change), "decision"),
-                markdown_table(&rows)
-            );
-            out.extend(
-                (groups.len() > 40).then(|| format!("And {}.\n\n", counted(groups.len() as u64 - 40, "smaller group"))),
-            );
-        }
-        out += &format!("### Before and after\n\n{}", markdown_table(&shared::outcome_rows(report)));
-        out.extend((!report.approvals.is_empty()).then(|| coded(shared::approval_rows(report))));
-        let notes: String = shared::notes(report).iter().map(|note| format!("    {note}\n")).collect();
-        out.extend((!notes.is_empty()).then(|| format!("### Notes\n\n{notes}\n")));
+fn csv_cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
     }
-    format!("{out}_{}_\n", shared::LIMITS)
+}
+
+fn record_batch(rows: &[ParquetRow]) -> Result<RecordBatch> {
+    let is_nullable = true;
+    let columns = COLUMNS.map(|name| (name, column(rows, name), is_nullable));
+    RecordBatch::try_from_iter_with_nullable(columns).or_failed(UNWRITABLE)
+}
+
+fn column(rows: &[ParquetRow], name: &str) -> ArrayRef {
+    match name {
+        "seq" => Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.line.seq))),
+        "at" => {
+            let millis = rows.iter().map(|row| row.line.at.0);
+            Arc::new(TimestampMillisecondArray::from_iter_values(millis).with_timezone("UTC"))
+        }
+        "changed" => Arc::new(rows.iter().map(|row| Some(row.line.changed)).collect::<BooleanArray>()),
+        _ => Arc::new(rows.iter().map(|row| row.json[name].as_str()).collect::<StringArray>()),
+    }
 }

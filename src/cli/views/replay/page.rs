@@ -1,7 +1,8 @@
 //! A replay's report as one HTML page, with its charts in SVG.
 
+use super::{notes::notes, summary};
 use crate::cli::output::row;
-use crate::cli::views::{html, replay as shared};
+use crate::cli::views::html;
 use crate::domain::{
     decision::Outcome,
     text::{clip, counted, grouped},
@@ -9,9 +10,33 @@ use crate::domain::{
 };
 use crate::jobs::replay::{Assessment, Change, Group, Line, Report};
 
-pub(super) fn page(names: &[String], reports: &[Assessment], lines: &[[Vec<Line>; 4]]) -> String {
+/// A page lists this many lines of each kind. The row formats have no limit.
+const LINES_MAX: usize = 5000;
+
+/// The lines of one candidate that the page lists.
+#[derive(Clone, Default)]
+pub struct ListedLines {
+    /// The changed lines, indexed by `Change`.
+    changed: [Vec<Line>; Change::ALL.len()],
+    not_replayed: Vec<Line>,
+}
+
+impl ListedLines {
+    /// Keeps a line that changed or was not replayed, unless the page has enough of its kind.
+    pub fn add(&mut self, line: Line) {
+        let lines = match line.change {
+            Some(change) => &mut self.changed[change as usize],
+            None => &mut self.not_replayed,
+        };
+        if lines.len() < LINES_MAX {
+            lines.push(line);
+        }
+    }
+}
+
+pub fn page(names: &[String], reports: &[Assessment], lines: &[ListedLines]) -> String {
     let mut body = if reports.len() > 1 {
-        html::section("Candidates", false, &html::table(&shared::comparison_rows("Policy", names, reports)))
+        html::section("Candidates", false, &html::table(&summary::comparison_rows("Policy", names, reports)))
     } else {
         String::new()
     };
@@ -20,8 +45,8 @@ pub(super) fn page(names: &[String], reports: &[Assessment], lines: &[[Vec<Line>
             &format!("Replay under {name}"),
             &format!(
                 "{}{}. {}",
-                shared::scope(report),
-                shared::against(report),
+                summary::scope(report),
+                summary::against(report),
                 report.policy_hash.as_ref().map(|hash| format!("Version {hash:.12}.")).unwrap_or_default()
             ),
         );
@@ -39,8 +64,8 @@ pub(super) fn page(names: &[String], reports: &[Assessment], lines: &[[Vec<Line>
             html::section("Transitions of changed decisions (red loosens)", false, &transitions(report))
         );
         let approvals =
-            if report.approvals.is_empty() { String::new() } else { html::table(&shared::approval_rows(report)) };
-        body += &html::section("Before and after", false, &(html::table(&shared::outcome_rows(report)) + &approvals));
+            if report.approvals.is_empty() { String::new() } else { html::table(&summary::approval_rows(report)) };
+        body += &html::section("Before and after", false, &(html::table(&summary::outcome_rows(report)) + &approvals));
         body += &(changes(report, Change::Tightened, lines) + &changes(report, Change::Rerouted, lines));
         let rules = report
             .rules
@@ -56,25 +81,25 @@ pub(super) fn page(names: &[String], reports: &[Assessment], lines: &[[Vec<Line>
         body += &html::section(
             "Notes",
             false,
-            &(html::paragraphs(shared::notes(report).iter().map(String::as_str).chain([shared::LIMITS]))
-                + &listing(&lines[3], report.not_replayed.count)),
+            &(html::paragraphs(notes(report).iter().map(String::as_str).chain([summary::CAVEAT]))
+                + &listing(&lines.not_replayed, report.not_replayed.count)),
         );
     }
     html::document("precedent replay", &body)
 }
 
-fn changes(report: &Report, change: Change, lines: &[Vec<Line>; 4]) -> String {
-    let count = shared::count(report, change);
+fn changes(report: &Report, change: Change, lines: &ListedLines) -> String {
+    let count = summary::count(report, change);
     let line = |group: &Group| {
         let example = group.examples.first().map(|example| {
             format!("{}#{} {}", example.tenant, example.seq, clip(example.args.as_deref().unwrap_or_default(), 120))
         });
         row![
             grouped(group.count),
-            shared::movement(group),
+            summary::transition(group),
             group.action,
-            shared::cause(group),
-            shared::agents(group),
+            summary::cause(group),
+            summary::top_agents(group),
             example.unwrap_or_default()
         ]
     };
@@ -82,14 +107,14 @@ fn changes(report: &Report, change: Change, lines: &[Vec<Line>; 4]) -> String {
         .into_iter()
         .chain(report.groups.iter().filter(|group| group.change == change).map(line))
         .collect();
-    let title = format!("{}: {}", shared::title(change), counted(count, "decision"));
+    let title = format!("{}: {}", summary::title(change), counted(count, "decision"));
     if count == 0 {
         String::new()
     } else {
         html::section(
             &title,
             change == Change::Loosened,
-            &(html::table(&rows) + &listing(&lines[change as usize], count)),
+            &(html::table(&rows) + &listing(&lines.changed[change as usize], count)),
         )
     }
 }

@@ -1,0 +1,65 @@
+//! Finds the policies that a replay tries, and what it compares them with.
+
+use super::args::Args;
+use crate::cli::args::{Global, resolve_policy};
+use crate::domain::{Error, Result, Tenant, policy::Policy};
+use crate::jobs::{
+    decide::gate::Gate,
+    policies::{self, sweep},
+    replay::{Against, Candidate},
+};
+use crate::storage::trail::Trail;
+use std::{path::Path, sync::Arc};
+
+/// The candidates of `--policy` and `--sweep`, each with the name that the report gives it.
+pub fn resolve(global: &Global, args: &Args) -> Result<Vec<(String, Candidate)>> {
+    let mut named = Vec::new();
+    for name in &args.policy {
+        named.push((name.clone(), resolve_policy(name, || global.trail())?));
+    }
+    if let Some(spec) = &args.sweep {
+        let policy = policy_to_sweep(global, args, &named)?;
+        let variants = sweep::variants(&policy, spec)?;
+        return Ok(variants.into_iter().map(|(value, policy)| (value, Candidate::Policy(Arc::new(policy)))).collect());
+    }
+    if named.is_empty() {
+        named.push(("the recorded versions".to_owned(), Candidate::Recorded));
+    }
+    Ok(named)
+}
+
+fn policy_to_sweep(global: &Global, args: &Args, named: &[(String, Candidate)]) -> Result<Arc<Policy>> {
+    match named {
+        [(_, Candidate::Policy(policy))] => Ok(policy.clone()),
+        [] | [(_, Candidate::Current)] => {
+            let stores = global.stores()?;
+            let tenant = args.filters.range.tenant.clone().unwrap_or_else(Tenant::defaults);
+            Gate::new(&stores).policy(&tenant)
+        }
+        _ => Err(Error::input("--sweep varies one policy; give --policy once")),
+    }
+}
+
+/// What the candidates are compared with.
+///
+/// `may_fail` says that `--fail-on` may judge the result. With no `--against`, such a replay also compares with the
+/// policy in force, so that it sees a rule in force that a candidate drops.
+pub fn against(global: &Global, args: &Args, trail: &Trail, may_fail: bool) -> Result<Against> {
+    let Some(name) = &args.against else {
+        return Ok(if may_fail && args.has_candidate() { Against::RecordAndCurrent } else { Against::Record });
+    };
+    if !args.has_candidate() {
+        return Err(Error::input("--against needs a candidate to compare; give one as --policy"));
+    }
+    // A bundle carries versions of its own, so a hash is looked for in the replayed trail first.
+    if !Path::new(name).is_file()
+        && let Ok(document) = policies::resolve(trail, name)
+    {
+        let policy = Policy::from_document(&document)?;
+        return Ok(Against::Policy(Arc::new(policy)));
+    }
+    Ok(match resolve_policy(name, || global.trail())? {
+        Candidate::Policy(policy) => Against::Policy(policy),
+        Candidate::Current | Candidate::Recorded => Against::Current,
+    })
+}
