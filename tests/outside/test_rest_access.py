@@ -185,6 +185,24 @@ def test_the_sign_in_link_is_printed_on_first_start_only(embedded):
         assert second.sign_in is None
 
 
+def groups_of_the_sign_in_link(gate):
+    (token,) = (token for token in gate.json("token", "list")["tokens"] if token.get("name") == "sign-in link")
+    return token.get("groups", [])
+
+
+def test_a_folder_named_demo_puts_the_admin_in_no_group(embedded):
+    embedded.apply(HOLD)
+    (embedded.data / "demo").mkdir()
+    with Served(embedded):
+        assert groups_of_the_sign_in_link(embedded) == []
+
+
+def test_the_demo_puts_its_admin_among_the_approvers(embedded):
+    demo = embedded.start("demo", "--sessions", 20, "--serve", "--listen", "127.0.0.1:0")
+    until(lambda: b"Serving on" in demo.log.read_bytes(), "the demo to serve")
+    assert groups_of_the_sign_in_link(embedded) == ["finance"]
+
+
 @pytest.mark.parametrize(
     "headers",
     [{"Origin": "https://other.example"}, {"Origin": "null"}]

@@ -39,6 +39,11 @@ pub struct Args {
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
+    run_with_admin_groups(global, args, Vec::new())
+}
+
+/// Serves until a signal. If a sign-in link is printed, its admin is in `admin_groups`.
+pub fn run_with_admin_groups(global: &Global, args: Args, admin_groups: Vec<String>) -> Result<Exit> {
     let tls = match (&args.tls_cert, &args.tls_key) {
         (Some(certificate), Some(key)) => Some(Tls::load(certificate, key)?),
         _ => None,
@@ -54,8 +59,6 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let tokens = Tokens::of(&global.data);
     let url = listener.url();
     let shutdown = shutdown_on_signal();
-    // The demo's holds go to this group.
-    let admin_groups = if stores.settings.data.join("demo").is_dir() { vec!["finance".to_owned()] } else { Vec::new() };
     let link = if args.sign_in || !tokens.exist() { Some(sign_in_link(&tokens, &url, admin_groups)?) } else { None };
     print_greeting(global, &url, link.as_deref())?;
     // On Kafka these stages are services of their own.

@@ -63,7 +63,9 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     print_results(global, &results, &folder.join(CANDIDATE_FILE))?;
     if args.serve {
         drop(stores);
-        return serve::run(global, serve::Args { sign_in: true, ..args.server });
+        // The user must be among the approvers to try granting the demo's holds.
+        let admin_groups = vec![week::APPROVERS.to_owned()];
+        return serve::run_with_admin_groups(global, serve::Args { sign_in: true, ..args.server }, admin_groups);
     }
     Ok(Exit::passed(results.verification.intact && results.recorded.changed_count == 0))
 }
