@@ -7,7 +7,7 @@ use crate::domain::{
 use crate::encoding::yaml;
 use crate::jobs::policies::Diagnostic;
 use crate::storage::input::Input;
-use clap::{Arg, Command};
+use clap::{Arg, ArgMatches, Command};
 use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
@@ -20,24 +20,38 @@ type Config = BTreeMap<String, Vec<&'static str>>;
 
 /// Makes the config file's settings the defaults of `command`'s flags.
 pub(super) fn with_defaults(command: Command) -> Result<Command> {
-    let Some(path) = path() else { return Ok(command) };
+    let Some(path) = path(&command) else { return Ok(command) };
     let config = load(&path, &known_keys(&command))?;
     Ok(apply(command, &config))
 }
 
-/// It is needed before the flags can be parsed, so `--config` is looked for by hand.
-fn path() -> Option<PathBuf> {
-    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
-    let flag = words.iter().enumerate().find_map(|(index, word)| match word.to_str()?.strip_prefix("--config")? {
-        "" => words.get(index + 1).map(PathBuf::from),
-        rest => rest.strip_prefix('=').map(PathBuf::from),
-    });
-    let has = |name: &str| words.iter().any(|word| word == name);
-    let installs = words.windows(2).any(|pair| pair[0] == "claude-code" && pair[1] == "install");
-    // These run in the agent's own folder, where a file must not get to choose the gate.
-    let gates_an_agent = (has("mcp") && has("proxy")) || (has("hook") && has("claude-code") && !installs);
-    flag.or_else(|| std::env::var_os("PRECEDENT_CONFIG").map(PathBuf::from))
-        .or_else(|| Some(PathBuf::from(DEFAULT_FILE)).filter(|path| !gates_an_agent && path.exists()))
+/// Chooses the config file: `--config`, or else `PRECEDENT_CONFIG`, or else the default file if there is one.
+fn path(command: &Command) -> Option<PathBuf> {
+    // The file supplies defaults to the real parse, so a first pass must find it. That pass ignores errors, which the
+    // real parse reports. It fails only for --help and --version, and those need no file.
+    let matches = command.clone().ignore_errors(true).try_get_matches().ok()?;
+    if let Some(path) = matches.get_one::<PathBuf>("config") {
+        return Some(path.clone());
+    }
+    if let Some(path) = std::env::var_os("PRECEDENT_CONFIG") {
+        return Some(PathBuf::from(path));
+    }
+    let default = PathBuf::from(DEFAULT_FILE);
+    // The hook and the proxy run in the agent's own folder, where a file must not get to choose the gate.
+    if gates_an_agent(&matches) || !default.exists() {
+        return None;
+    }
+    Some(default)
+}
+
+/// Whether the command is `mcp proxy`, or `hook claude-code` other than its `install`.
+fn gates_an_agent(matches: &ArgMatches) -> bool {
+    let Some((name, command)) = matches.subcommand() else { return false };
+    match (name, command.subcommand()) {
+        ("mcp", Some(("proxy", _))) => true,
+        ("hook", Some(("claude-code", hook))) => !hook.contains_id("install"),
+        _ => false,
+    }
 }
 
 /// A flag's key in the file: the name of its variable in lowercase, without the prefix.

@@ -314,6 +314,20 @@ fn starters_and_the_demo_work_as_they_come() {
 }
 
 #[test]
+fn only_the_flag_itself_chooses_the_config_file() {
+    let site = Site::new(On::Embedded);
+    site.write("json.yaml", "json: true");
+    site.run("--config json.yaml audit sessions", "").is(0, &[r#"{"sessions":[]}"#]);
+    site.run("audit sessions --config=json.yaml", "").is(0, &[r#"{"sessions":[]}"#]);
+    site.run("audit sessions --session=--config=json.yaml", "").is(0, &["SESSION"]);
+    site.run("policy check -- --config=json.yaml", "").is(2, &["cannot open --config=json.yaml"]);
+
+    // Values that happen to spell `mcp proxy` do not turn the default file off.
+    site.write("precedent.config.yaml", "json: true");
+    site.run("audit sessions --session mcp --agent proxy", "").is(0, &[r#"{"sessions":[]}"#]);
+}
+
+#[test]
 fn kafka_properties_read_as_a_saved_file_and_are_never_echoed() {
     let site = Site::new(On::Kafka);
     let run =
