@@ -9,7 +9,7 @@ mod services;
 mod signals;
 mod views;
 
-use crate::domain::{Error, ErrorKind, Result};
+use crate::domain::{Error, ErrorKind, Result, panics};
 use args::Global;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use exit::Exit;
@@ -32,7 +32,7 @@ struct Cli {
 
 /// Runs the command that the process's arguments name, and returns its exit status.
 pub fn main() -> ExitCode {
-    silence_parser_panics();
+    silence_expected_panics();
     let exit = match run_and_flush() {
         Ok(exit) => exit,
         Err(error) => report_error(&error),
@@ -40,13 +40,16 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// The Parquet and shell parsers may panic on bad input, which is caught and reported as an error.
-fn silence_parser_panics() {
-    const PARSER_CRATES: [&str; 4] = ["parquet-", "arrow-", "brush-parser-", "bytes-"];
+/// The Parquet and shell parsers may panic on bad input. Their callers catch that and report the input, so such a
+/// panic is only logged. Any other panic is a fault, and is printed as usual.
+fn silence_expected_panics() {
     let default_hook = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| match panic.location() {
-        Some(location) if PARSER_CRATES.iter().any(|name| location.file().contains(name)) => tracing::debug!("{panic}"),
-        _ => default_hook(panic),
+    panic::set_hook(Box::new(move |panic| {
+        if panics::is_expected() {
+            tracing::debug!("{panic}");
+        } else {
+            default_hook(panic);
+        }
     }));
 }
 

@@ -11,6 +11,7 @@ pub mod json;
 mod macros;
 pub mod merkle;
 pub mod message;
+pub(crate) mod panics;
 pub mod policy;
 pub mod proposal;
 mod seq_ranges;

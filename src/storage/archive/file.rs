@@ -249,7 +249,7 @@ fn uncopied(field: &FieldRef) -> FieldRef {
 
 /// The decoder can panic on damaged bytes; that is one more way for a file to be unreadable.
 fn guarded<T>(name: &str, decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
-    let decoded = std::panic::catch_unwind(AssertUnwindSafe(decode))
+    let decoded = crate::domain::panics::catch_expected(AssertUnwindSafe(decode))
         .unwrap_or_else(|_| Err(ParquetError::General("invalid encoding".to_owned())));
     decoded.or_damaged(format_args!("{name} is unreadable"))
 }

@@ -19,7 +19,7 @@ const WORK_BYTES_MAX: usize = 1 << 20;
 pub(super) fn parse(text: &str, unwrap: bool) -> Line {
     let mut walker = Walker { line: Line::default(), depth: 0, work: 0, unwrap };
     // The parser panics on a few odd lines. Those are undetermined like any other that it cannot read.
-    if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| walker.script(text))).is_err() {
+    if crate::domain::panics::catch_expected(std::panic::AssertUnwindSafe(|| walker.script(text))).is_err() {
         walker.doubt(UNPARSED);
     }
     walker.line
