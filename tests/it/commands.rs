@@ -165,6 +165,25 @@ fn any_change_to_an_export_fails_at_its_event() {
 }
 
 #[test]
+fn a_guess_from_a_name_is_said_on_standard_error() {
+    let site = recorded();
+    site.decide(r#""session": "s1""#);
+    for (line, status, note) in [
+        ("audit export --out all.jsonl", 0, "`all.jsonl` is taken as one file"),
+        ("audit export --out lake", 0, "`lake` is taken as a folder, since its name has no extension"),
+        ("replay all.jsonl", 0, "`all.jsonl` is read as a file, since a file has that name"),
+        ("replay absent.json", 2, "`absent.json` is read as a file, since it ends in .json"),
+        ("replay s1", 0, "`s1` is read as a session"),
+    ] {
+        let ran = site.run(line, "");
+        assert!(ran.status == status && ran.err.contains(note) && !ran.out.contains(note), "{line}: {ran:?}");
+        let ran = site.run(&format!("{line} --json"), "");
+        assert!(ran.status == status && !ran.err.contains("note:"), "{line} --json: {ran:?}");
+    }
+    assert_eq!(site.run("audit export --out -", "").is(0, &[]).err, "");
+}
+
+#[test]
 fn what_cannot_be_replayed_is_listed_never_guessed() {
     let site = Site::new(On::Embedded);
     site.apply(None, "version: 1\ndefault: allow\nrecord: {mask: [args.pin]}\nrules: [{id: big, when: {args.n: {gt: 100}}, outcome: require_approval}]");

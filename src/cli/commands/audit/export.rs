@@ -4,7 +4,10 @@ use crate::cli::{
     args::{Filters, Global},
     output::{self, Bar},
 };
-use crate::domain::{Error, Result, text::counted};
+use crate::domain::{
+    Error, Result,
+    text::{counted, quote},
+};
 use crate::jobs::transfer::export::{self, Format};
 use crate::storage::archive::Store;
 use serde_json::json;
@@ -26,7 +29,10 @@ pub fn run(global: &Global, ExportArgs { format, out, filters }: ExportArgs) -> 
     let trail = global.trail()?;
     let selection = filters.selection()?;
     let out = out.as_deref();
-    let folder = out.filter(|out| is_folder(out, format));
+    let folder = match out {
+        Some(out) if choose_folder(global, out, format) => Some(out),
+        _ => None,
+    };
     let bar = Bar::for_trail("exporting", &trail);
     let count = if let Some(url) = folder {
         let store = Store::open(url, &global.settings().credentials)?;
@@ -41,13 +47,35 @@ pub fn run(global: &Global, ExportArgs { format, out, filters }: ExportArgs) -> 
     print_written(global, count, out)
 }
 
-fn is_folder(out: &str, format: Format) -> bool {
+/// Decides whether `--out` is a folder. That is a guess from its name, so a note says which way it went.
+fn choose_folder(global: &Global, out: &str, format: Format) -> bool {
+    let reason = why_folder(out, format);
+    if !global.json && out != "-" {
+        let quoted = quote(out);
+        output::note(match reason {
+            Some(reason) => format!("{quoted} is taken as a folder, since {reason}; each run adds what is new"),
+            None => format!("{quoted} is taken as one file; for a folder, end its name with /"),
+        });
+    }
+    reason.is_some()
+}
+
+/// The reason to take `--out` for a folder, or `None` if it is a file.
+fn why_folder(out: &str, format: Format) -> Option<&'static str> {
     let path = Path::new(out);
-    format == Format::Delta
-        || out.contains("://")
-        || out.ends_with('/')
-        || path.is_dir()
-        || (path.extension().is_none() && !path.exists() && out != "-")
+    if format == Format::Delta {
+        Some("a Delta table is one")
+    } else if out.contains("://") {
+        Some("it is a URL")
+    } else if out.ends_with('/') {
+        Some("it ends in /")
+    } else if path.is_dir() {
+        Some("a folder has that name")
+    } else if path.extension().is_none() && !path.exists() && out != "-" {
+        Some("its name has no extension")
+    } else {
+        None
+    }
 }
 
 /// Says how many events went to `out`. It prints nothing if the events themselves went to standard output.

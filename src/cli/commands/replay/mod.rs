@@ -18,6 +18,7 @@ use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     approval::Person,
     policy::{self, Policy},
+    text::quote,
 };
 use crate::jobs::{
     PolicyCache, Stores,
@@ -53,18 +54,31 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let candidates = candidates::resolve(global, &args)?;
     args.check_out()?;
     let mut request = Request { global, args: &args, selection, candidates };
-    match args.what.as_deref() {
-        Some(name) if is_file(name) => request.replay_file(Path::new(name)),
-        Some(session) => {
-            request.selection.session = Some(session.to_owned());
-            request.replay_trail()
-        }
-        None => request.replay_trail(),
+    let Some(name) = args.what.as_deref() else { return request.replay_trail() };
+    if name == "-" {
+        return request.replay_file(Path::new(name));
     }
+    let quoted = quote(name);
+    if let Some(reason) = why_file(name) {
+        if !global.json {
+            output::note(format!("{quoted} is read as a file, since {reason}; for a session, give --session"));
+        }
+        return request.replay_file(Path::new(name));
+    }
+    if !global.json {
+        output::note(format!("{quoted} is read as a session, since no file has that name"));
+    }
+    request.selection.session = Some(name.to_owned());
+    request.replay_trail()
 }
 
-fn is_file(name: &str) -> bool {
-    Path::new(name).is_file() || name == "-" || FILE_ENDINGS.iter().any(|ending| name.ends_with(ending))
+/// The reason to take the argument for a file, or `None` if it is a session.
+fn why_file(name: &str) -> Option<String> {
+    if Path::new(name).is_file() {
+        return Some("a file has that name".to_owned());
+    }
+    let ending = FILE_ENDINGS.iter().find(|ending| name.ends_with(**ending))?;
+    Some(format!("it ends in {ending}"))
 }
 
 /// A replay on one machine, as the flags ask for it.
