@@ -1,5 +1,6 @@
 //! A replay's report in each of its forms: for the terminal, and as a file of rows, Markdown or HTML.
 
+mod charts;
 mod file;
 mod markdown;
 mod notes;
