@@ -165,6 +165,25 @@ fn any_change_to_an_export_fails_at_its_event() {
 }
 
 #[test]
+fn a_guess_from_a_name_is_said_on_standard_error() {
+    let site = recorded();
+    site.decide(r#""session": "s1""#);
+    for (line, status, note) in [
+        ("audit export --out all.jsonl", 0, "`all.jsonl` is taken as one file"),
+        ("audit export --out lake", 0, "`lake` is taken as a folder, since its name has no extension"),
+        ("replay all.jsonl", 0, "`all.jsonl` is read as a file, since a file has that name"),
+        ("replay absent.json", 2, "`absent.json` is read as a file, since it ends in .json"),
+        ("replay s1", 0, "`s1` is read as a session"),
+    ] {
+        let ran = site.run(line, "");
+        assert!(ran.status == status && ran.err.contains(note) && !ran.out.contains(note), "{line}: {ran:?}");
+        let ran = site.run(&format!("{line} --json"), "");
+        assert!(ran.status == status && !ran.err.contains("note:"), "{line} --json: {ran:?}");
+    }
+    assert_eq!(site.run("audit export --out -", "").is(0, &[]).err, "");
+}
+
+#[test]
 fn what_cannot_be_replayed_is_listed_never_guessed() {
     let site = Site::new(On::Embedded);
     site.apply(None, "version: 1\ndefault: allow\nrecord: {mask: [args.pin]}\nrules: [{id: big, when: {args.n: {gt: 100}}, outcome: require_approval}]");
@@ -311,6 +330,20 @@ fn starters_and_the_demo_work_as_they_come() {
         site.run(&next.as_str().unwrap().replace('\'', "")["precedent ".len()..], "").is(0, &[]);
     }
     recorded().run("demo", "").is(2, &["must not add to"]);
+}
+
+#[test]
+fn only_the_flag_itself_chooses_the_config_file() {
+    let site = Site::new(On::Embedded);
+    site.write("json.yaml", "json: true");
+    site.run("--config json.yaml audit sessions", "").is(0, &[r#"{"sessions":[]}"#]);
+    site.run("audit sessions --config=json.yaml", "").is(0, &[r#"{"sessions":[]}"#]);
+    site.run("audit sessions --session=--config=json.yaml", "").is(0, &["SESSION"]);
+    site.run("policy check -- --config=json.yaml", "").is(2, &["cannot open --config=json.yaml"]);
+
+    // Values that happen to spell `mcp proxy` do not turn the default file off.
+    site.write("precedent.config.yaml", "json: true");
+    site.run("audit sessions --session mcp --agent proxy", "").is(0, &[r#"{"sessions":[]}"#]);
 }
 
 #[test]

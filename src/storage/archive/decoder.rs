@@ -1,24 +1,14 @@
 //! Adapts the Parquet decoder: chooses the Arrow types that it produces, and turns its panics into errors.
 
-use crate::domain::{
-    Context, Result,
-    event::{Column, Type},
-};
 use arrow::datatypes::{DataType, FieldRef, Schema};
-use parquet::{
-    arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
-    errors::ParquetError,
-    file::metadata::ParquetMetaData,
-};
-use std::{
-    panic::{self, AssertUnwindSafe},
-    sync::Arc,
-};
+use crate::domain::{Context, Result, event::{Column, Type}, panics};
+use parquet::{arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions}, errors::ParquetError, file::metadata::ParquetMetaData};
+use std::{panic::AssertUnwindSafe, sync::Arc};
 
 /// Runs the decoder on the file at `url`. The decoder can panic on damaged bytes, so a panic is reported like any
 /// other reason for the file to be unreadable.
 pub(super) fn guarded<T>(url: &str, decode: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
-    let decoded = match panic::catch_unwind(AssertUnwindSafe(decode)) {
+    let decoded = match panics::catch_expected(AssertUnwindSafe(decode)) {
         Ok(decoded) => decoded,
         Err(_) => Err(ParquetError::General("invalid encoding".to_owned())),
     };

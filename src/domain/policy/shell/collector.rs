@@ -1,16 +1,9 @@
 //! Traverses the syntax tree of a shell line, and collects its commands and side effects.
 
-use super::{
-    expansion::Expansion,
-    line::{Command, Line, Word, opaque},
-    parser,
-    wrappers::{self, Inner},
-};
-use crate::domain::policy::truth::Tri;
-use brush_parser::ast::{
-    self, CommandPrefixOrSuffixItem as Item, CompoundCommand, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect,
-};
-use std::panic::{self, AssertUnwindSafe};
+use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Item, CompoundCommand, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect};
+use crate::domain::{panics, policy::truth::Tri};
+use std::panic::AssertUnwindSafe;
+use super::{expansion::Expansion, line::{Command, Line, Word, opaque}, parser, wrappers::{self, Inner}};
 
 /// How deeply scripts and wrappers may be nested inside each other.
 const DEPTH_MAX: usize = 16;
@@ -41,7 +34,7 @@ impl Line {
 pub(super) fn collect(text: &str, mode: Mode) -> Line {
     let mut collector = Collector { line: Line::default(), mode, depth: 0, parsed_bytes: 0 };
     // The parser library panics on a few odd lines. They are opaque, like any other line that it cannot read.
-    let result = panic::catch_unwind(AssertUnwindSafe(|| collector.script(text)));
+    let result = panics::catch_expected(AssertUnwindSafe(|| collector.script(text)));
     if result.is_err() {
         collector.mark_opaque(opaque::UNPARSED);
     }
