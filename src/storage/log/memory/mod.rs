@@ -1,0 +1,12 @@
+//! A state store in memory. The Kafka chainer holds one for each partition.
+
+mod answers;
+mod packed_answer;
+mod snapshot;
+mod spill;
+mod store;
+mod tenant_store;
+
+pub use crate::compat::types::storage_log_memory::*;
+pub(crate) use spill::OlderIds;
+pub use store::{MemoryStateStore, partition_of};

@@ -1,0 +1,139 @@
+//! The snapshot of a `MemoryStateStore`. It is stored on the state topic, so its bytes must not change.
+//!
+//! A snapshot is `MAGIC` followed by sections. Each section is its length and then that many bytes.
+//!
+//! | Section | Holds |
+//! |---|---|
+//! | the first | the store as JSON, without its answers and counters |
+//! | then, for each tenant in name order | its recent answers, as entries of `packed_answer` |
+//! | and after each of those | the same tenant's counters, as entries of `COUNTER_BYTES` |
+//!
+//! Numbers are big-endian.
+
+use super::{
+    packed_answer::{self, KEY_BYTES, field},
+    store::MemoryStateStore,
+    tenant_store::MemoryTenantStore,
+};
+use crate::domain::{Context, Error, Result, decision::Sum, digest::Key, event::Seq, time::Time};
+use crate::storage::log::{HOLD_GRACE, RETRY_HORIZON};
+use std::ops::Range;
+
+const MAGIC: &[u8] = b"precedent snapshot 1\n";
+
+const SECTION_LENGTH_BYTES: usize = size_of::<u64>();
+
+const COUNTER_TRACKER: Range<usize> = 0..KEY_BYTES;
+const COUNTER_KEY: Range<usize> = COUNTER_TRACKER.end..COUNTER_TRACKER.end + KEY_BYTES;
+const COUNTER_AT: Range<usize> = COUNTER_KEY.end..COUNTER_KEY.end + size_of::<i64>();
+const COUNTER_SUM: Range<usize> = COUNTER_AT.end..COUNTER_AT.end + Sum::BYTES;
+const COUNTER_BYTES: usize = COUNTER_SUM.end;
+
+impl MemoryStateStore {
+    /// Roughly how many entries a snapshot would hold.
+    pub fn size(&self) -> usize {
+        let mut entries = 0;
+        for tenant_store in self.tenant_stores.values() {
+            entries += tenant_store.answers.len().min(RETRY_HORIZON as usize);
+            entries += tenant_store.holds.len();
+        }
+        entries
+    }
+
+    /// Drops what is no longer needed, and encodes the rest.
+    pub fn snapshot(&mut self) -> Result<Vec<u8>> {
+        self.prune();
+        let json = serde_json::to_vec(self).or_failed("cannot write a snapshot")?;
+        let mut out = MAGIC.to_vec();
+        write_section(&json, &mut out);
+        for tenant_store in self.tenant_stores.values() {
+            write_section(&encode_answers(tenant_store), &mut out);
+            write_section(&encode_counters(tenant_store), &mut out);
+        }
+        Ok(out)
+    }
+
+    pub fn restore(snapshot: &[u8]) -> Result<Self> {
+        let mut rest = snapshot.strip_prefix(MAGIC).ok_or_else(unreadable)?;
+        let json = read_section(&mut rest)?;
+        let mut state_store: Self = serde_json::from_slice(json).map_err(|_| unreadable())?;
+        for tenant_store in state_store.tenant_stores.values_mut() {
+            tenant_store.index_templates();
+            restore_answers(tenant_store, read_section(&mut rest)?);
+            restore_counters(tenant_store, read_section(&mut rest)?);
+        }
+        Ok(state_store)
+    }
+
+    /// Drops tenants with no event, documents that are in force nowhere, and holds that are past their grace period.
+    fn prune(&mut self) {
+        self.tenant_stores.retain(|_, tenant_store| tenant_store.head.tip.seq > 0);
+
+        let tenant_policies = self.tenant_stores.values().filter_map(|tenant_store| tenant_store.head.policy.as_ref());
+        let in_force: Vec<&String> = tenant_policies.chain(&self.default_policy).collect();
+        self.documents.retain(|hash, _| in_force.contains(&hash));
+
+        for tenant_store in self.tenant_stores.values_mut() {
+            let clock = tenant_store.head.clock;
+            tenant_store.holds.retain(|_, hold| hold.expires_at.plus(HOLD_GRACE) > clock);
+        }
+    }
+}
+
+fn unreadable() -> Error {
+    Error::damaged("the chainer's snapshot is unreadable, or of a newer format than 1")
+}
+
+fn write_section(section: &[u8], out: &mut Vec<u8>) {
+    let length = section.len() as u64;
+    out.extend_from_slice(&length.to_be_bytes());
+    out.extend_from_slice(section);
+}
+
+/// Takes the next section off the front of `rest`. If too few bytes are left for a length, the section is empty.
+fn read_section<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8]> {
+    let Some((length, after_length)) = rest.split_first_chunk::<SECTION_LENGTH_BYTES>() else { return Ok(&[]) };
+    let length = u64::from_be_bytes(*length) as usize;
+    let (section, after_section) = after_length.split_at_checked(length).ok_or_else(unreadable)?;
+    *rest = after_section;
+    Ok(section)
+}
+
+/// Encodes the answers of the tenant's last `RETRY_HORIZON` events. The `spill` module covers older ones.
+fn encode_answers(tenant_store: &MemoryTenantStore) -> Vec<u8> {
+    let after = tenant_store.head.tip.seq - RETRY_HORIZON;
+    let mut section = Vec::new();
+    for (id, answer) in tenant_store.answers.between(after, Seq::MAX) {
+        packed_answer::write_entry(id, answer, &mut section);
+    }
+    section
+}
+
+fn restore_answers(tenant_store: &mut MemoryTenantStore, section: &[u8]) {
+    for (id, answer) in packed_answer::read_entries(section) {
+        tenant_store.answers.push_newest(id, answer, &tenant_store.head);
+    }
+}
+
+fn encode_counters(tenant_store: &MemoryTenantStore) -> Vec<u8> {
+    let mut section = Vec::new();
+    for (tracker, key, at, sum) in tenant_store.counters.entries() {
+        let mut entry = [0; COUNTER_BYTES];
+        entry[COUNTER_TRACKER].copy_from_slice(&tracker.0);
+        entry[COUNTER_KEY].copy_from_slice(&key.0);
+        entry[COUNTER_AT].copy_from_slice(&at.0.to_be_bytes());
+        entry[COUNTER_SUM].copy_from_slice(&sum.to_bytes());
+        section.extend_from_slice(&entry);
+    }
+    section
+}
+
+fn restore_counters(tenant_store: &mut MemoryTenantStore, section: &[u8]) {
+    for entry in section.chunks_exact(COUNTER_BYTES) {
+        let tracker = Key(field(entry, COUNTER_TRACKER));
+        let key = Key(field(entry, COUNTER_KEY));
+        let at = Time(i64::from_be_bytes(field(entry, COUNTER_AT)));
+        let sum = Sum::from_bytes(&field(entry, COUNTER_SUM));
+        tenant_store.counters.insert(tracker, key, at, sum);
+    }
+}

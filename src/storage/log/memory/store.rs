@@ -1,0 +1,89 @@
+//! The state of all the tenants of one partition, in memory.
+
+use super::tenant_store::MemoryTenantStore;
+use crate::domain::{Error, Result, Tenant, digest::Digest, event::Event};
+use crate::storage::log::{Head, StateStore, TenantStore};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// The fields that serde writes are a snapshot's JSON section, so their names and order must not change.
+#[derive(Default, Serialize, Deserialize)]
+pub struct MemoryStateStore {
+    #[serde(rename = "books")]
+    pub(super) tenant_stores: BTreeMap<Tenant, MemoryTenantStore>,
+    /// The hash of the default policy.
+    pub(super) default_policy: Option<String>,
+    /// Policy documents, by hash.
+    pub(super) documents: BTreeMap<String, String>,
+    /// Chains whose state could not be rebuilt, each with the reason. Nothing may be added to them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    halted: BTreeMap<Tenant, String>,
+    /// This store's partition and the number of partitions. With `None`, the store holds every tenant.
+    #[serde(skip)]
+    pub share: Option<(i32, i32)>,
+    /// The events that were appended, until the caller takes them to write them.
+    #[serde(skip)]
+    pub events: Vec<Event>,
+}
+
+/// The partition that holds a tenant's chain. It depends on nothing but the name and the count.
+pub fn partition_of(tenant: &Tenant, partitions: i32) -> i32 {
+    let Digest([a, b, c, d, ..]) = Digest::of(tenant.as_str());
+    let number = u32::from_be_bytes([a, b, c, d]);
+    (number % partitions as u32) as i32
+}
+
+impl MemoryStateStore {
+    /// The head of every chain that has an event.
+    pub fn heads(&self) -> impl Iterator<Item = (&Tenant, &Head)> {
+        let heads = self.tenant_stores.iter().map(|(tenant, tenant_store)| (tenant, &tenant_store.head));
+        heads.filter(|(_, head)| head.tip.seq > 0)
+    }
+
+    pub fn halted(&self) -> &BTreeMap<Tenant, String> {
+        &self.halted
+    }
+
+    /// Records how rebuilding a chain ended. A failure halts the chain and drops its partial state.
+    pub fn rebuilt(&mut self, tenant: &Tenant, failure: Option<Error>) {
+        if let Some(error) = failure {
+            self.tenant_stores.remove(tenant);
+            self.halted.insert(tenant.clone(), error.to_string());
+        } else {
+            self.halted.remove(tenant);
+        }
+    }
+}
+
+impl StateStore for MemoryStateStore {
+    fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn TenantStore> {
+        Ok(self.tenant_stores.entry(tenant.clone()).or_default())
+    }
+
+    fn owns(&self, tenant: &Tenant) -> bool {
+        self.share.is_none_or(|(partition, partitions)| partition_of(tenant, partitions) == partition)
+    }
+
+    fn default_policy(&mut self) -> Result<Option<String>> {
+        Ok(self.default_policy.clone())
+    }
+
+    fn set_default_policy(&mut self, hash: &str) -> Result<()> {
+        self.default_policy = Some(hash.to_owned());
+        Ok(())
+    }
+
+    fn document(&mut self, hash: &str) -> Result<Option<String>> {
+        Ok(self.documents.get(hash).cloned())
+    }
+
+    fn put_document(&mut self, hash: &str, document: &str) -> Result<()> {
+        self.documents.insert(hash.to_owned(), document.to_owned());
+        Ok(())
+    }
+
+    fn append(&mut self, event: Event) -> Result<()> {
+        self.events.push(event);
+        Ok(())
+    }
+}
