@@ -1,8 +1,10 @@
-//! Where a Kafka cluster is. Settings can name one even in a build that cannot connect to it.
+//! The address of a Kafka cluster. It is outside the `kafka` module because settings hold it in every build.
 
 use std::time::Duration;
 
-/// How to reach a cluster.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How to reach a Kafka cluster.
 #[derive(Clone, Debug)]
 pub struct Address {
     /// The bootstrap servers, as `host:port` separated by commas.
@@ -16,13 +18,13 @@ pub struct Address {
 }
 
 impl Address {
-    /// An address with the prefix `precedent`, no properties and the command's default time-out.
+    /// An address with the prefix `precedent`, no properties and a time-out of 30 seconds.
     pub fn new(brokers: &str) -> Self {
         Self {
             brokers: brokers.to_owned(),
             prefix: "precedent".to_owned(),
             properties: Vec::new(),
-            timeout: Duration::from_secs(30),
+            timeout: DEFAULT_TIMEOUT,
         }
     }
 

@@ -1,6 +1,6 @@
 //! The log as jobs see it, whether SQLite or Kafka is behind it.
 
-use super::Tail;
+use super::tail::Tail;
 use crate::domain::{
     Result, Tenant,
     digest::RequestKey,
@@ -18,12 +18,13 @@ pub(crate) trait EventLog: Send + Sync {
     /// error, any of them may or may not have been recorded.
     fn submit(&self, batch: Vec<Submission>) -> Result<Vec<Answer>>;
 
-    /// `submit`, but it may answer `retry` where one tenant's backfill would hold up the rest of the batch.
+    /// Like `submit`, but may answer `retry` where one tenant's backfill would hold up the rest of the batch.
     fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         self.submit(batch)
     }
 
-    /// The document that the tenant's next proposal is likely to be decided under. The chainer has the last word.
+    /// The policy document that the tenant's next proposal is likely to be decided under. It may be out of date, since
+    /// only the chainer knows for certain which policy is in force.
     fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>>;
 
     /// Makes `active_policy` see every change that has been answered so far.
@@ -31,13 +32,13 @@ pub(crate) trait EventLog: Send + Sync {
 
     fn request_key(&self) -> Result<RequestKey>;
 
-    /// What is recorded but may not be archived yet. With `only`, other tenants may be left out.
+    /// The events that are recorded but may not be archived yet. With `only`, other tenants may be left out.
     fn tail(&self, only: Option<&Tenant>) -> Result<Tail>;
 
     /// Follows every chain from its present end.
     fn subscribe(&self) -> Result<Box<dyn Subscription + '_>>;
 
-    /// Starts whatever `check_ready` and `status` need in a process that runs for long.
+    /// Starts whatever `check_ready` and `status` need in a long-running process.
     fn start_monitoring(&self) {}
 
     /// Fails if a decision could not be recorded now.
@@ -47,14 +48,14 @@ pub(crate) trait EventLog: Send + Sync {
     /// if this account `may_read_events`.
     fn status(&self, may_read_events: bool) -> Readings;
 
-    /// How many events wait for a writer to archive them. It is zero where that is the work of a separate service.
+    /// How many events wait for a writer to archive them. The count is zero where a separate service archives.
     fn writers_backlog(&self) -> Result<u64>;
 
     fn limits(&self) -> LogLimits;
 }
 
 pub(crate) trait Subscription: Send + Sync {
-    /// The events that are new, each chain's in order. It does not wait, and may repeat an event.
+    /// Gives the new events, each chain's in order. A poll does not wait, and may repeat an event.
     fn poll(&mut self) -> Result<Vec<Event>>;
 }
 

@@ -16,26 +16,29 @@ use serde::{Deserialize, Serialize};
 /// A request's id is remembered for at least this many of its tenant's events.
 pub const RETRY_HORIZON: Seq = 100_000;
 
-/// It is also remembered for ten minutes, however many events come. Two writers' clocks may each be off by the skew.
+/// A request's id is also remembered for ten minutes, however many events come. The margin allows for two writers
+/// whose clocks are each off by the greatest skew.
 pub(crate) const RETRY_MILLIS: i64 = 10 * 60_000 + 2 * SKEW_MAX;
 
-/// Whether the id of the event at this place and time may be forgotten.
+/// Whether the id of the event with this `seq` and time may be forgotten.
 pub(crate) fn is_past_retry_horizon(seq: Seq, at: Time, head: &Head) -> bool {
     seq <= head.tip.seq - RETRY_HORIZON && at < head.clock.minus(RETRY_MILLIS)
 }
 
-/// A lapsed hold is kept this long, for its expiry notice.
+/// An expired hold is kept this long, for its expiry notice.
 pub const HOLD_GRACE: i64 = DAY;
 
+/// The end of a tenant's chain, and what is in force there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
     pub tip: Tip,
-    /// The `at` of the last event that keeps time.
+    /// The tenant's clock: the `at` of the last event that advanced it.
     pub clock: Time,
-    /// The hash of the version in force.
+    /// The hash of the policy version in force.
     pub policy: Option<String>,
     /// False while the tenant follows the default policy.
     pub own_policy: bool,
+    /// The tenant's standing grants.
     pub grants: Vec<Grant>,
 }
 
@@ -46,8 +49,10 @@ pub struct IdempotencyRecord {
     pub decision: Decision,
 }
 
+/// The state of every tenant that one chainer serves.
 pub trait StateStore {
-    /// What `tenant_store` gives. Implementations keep this name, since released ones have it.
+    /// The method behind `tenant_store`, which callers should use. It keeps this name because released
+    /// implementations of the trait have it.
     fn book(&mut self, tenant: &Tenant) -> Result<&mut dyn TenantStore>;
 
     /// One tenant's state, which is empty for a new tenant.
@@ -55,7 +60,7 @@ pub trait StateStore {
         self.book(tenant)
     }
 
-    /// Whether this ledger holds the tenant's chain. On Kafka, each holds a share.
+    /// Whether this store holds the tenant's chain. On Kafka, each store holds the tenants of one partition.
     fn owns(&self, tenant: &Tenant) -> bool;
 
     /// The hash of the default policy.
@@ -63,6 +68,7 @@ pub trait StateStore {
 
     fn set_default_policy(&mut self, hash: &str) -> Result<()>;
 
+    /// The policy document with this hash.
     fn document(&mut self, hash: &str) -> Result<Option<String>>;
 
     fn put_document(&mut self, hash: &str, document: &str) -> Result<()>;
@@ -71,10 +77,11 @@ pub trait StateStore {
     fn append(&mut self, event: Event) -> Result<()>;
 }
 
-/// One tenant's state. A book may forget ids past the retry horizon and holds past `HOLD_GRACE` whenever it likes.
+/// One tenant's state. A store may at any time forget ids past the retry horizon and holds past `HOLD_GRACE`.
 pub trait TenantStore: CounterStore {
     fn head(&mut self) -> &mut Head;
 
+    /// The first answer to the request with this id, if it is still remembered.
     fn recall(&mut self, id: Key) -> Result<Option<IdempotencyRecord>>;
 
     fn remember(&mut self, id: Key, answer: IdempotencyRecord) -> Result<()>;
@@ -89,7 +96,7 @@ pub trait TenantStore: CounterStore {
     /// Stores a hold, or drops it if it is closed.
     fn put_hold(&mut self, hold: Hold) -> Result<()>;
 
-    /// Drops the counters of all trackers but those kept, and adds the seeded ones.
+    /// Drops the counters of all trackers but those in `keep`, and adds the backfilled counters.
     fn retrack(&mut self, keep: &[Key], backfilled: &MemoryCounterStore) -> Result<()>;
 
     /// The last event that is counted already, if exactly these trackers' counters were written ahead of their

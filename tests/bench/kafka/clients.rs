@@ -1,4 +1,4 @@
-//! Producers and consumers. Their settings must stay those of src/storage/log/kafka/client.rs.
+//! Producers and consumers. Their settings must stay those of src/storage/log/kafka/{client,writer}.rs.
 
 use crate::{Result, or_exit};
 use precedent::storage::log::kafka::flush;

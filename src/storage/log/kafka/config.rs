@@ -1,111 +1,176 @@
-//! The config topic: the policies in force, the request key and the partition count.
+//! The config topic, which holds the policies in force, the request key and the partition count.
 
-use super::{Kafka, Reader, Topic, Writer, topics};
+use super::{client::READER_GROUP, connection::Connection, metadata, reader::Reader, topic::Topic, writer::Writer};
 use crate::domain::{
     Context, Error, Result, Tenant,
     digest::{Digest, RequestKey},
     policy,
 };
 use crate::encoding::avro::{Record, Setting};
-use crate::storage::keys;
+use crate::storage::{keys, lock, trail::Flow};
 use rdkafka::{Message, message::BorrowedMessage};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
+/// The only partition of the config topic.
+pub(super) const CONFIG_PARTITION: i32 = 0;
+
+/// The settings that are fixed when a cluster is set up. They are stored as JSON under the key `cluster/<random>`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Cluster {
     request_key: Digest,
     partitions: i32,
 }
 
+/// What the records of the topic add up to.
 #[derive(Default)]
-struct Settings {
-    /// The first on the topic. Each is written under a key of its own, so compaction never changes which that is.
+struct Contents {
+    /// The first such record on the topic. Each has a key of its own, so compaction never changes which is first.
     cluster: Option<Cluster>,
+    /// Policy documents, stored under the key `policy/<tenant>`.
     policies: BTreeMap<Tenant, Arc<str>>,
 }
 
-pub(super) struct Config {
-    reader: Reader,
-    settings: Settings,
-    cluster: Cluster,
-}
-
-impl Settings {
-    fn take(&mut self, message: &BorrowedMessage) -> Result<bool> {
-        let value = message.payload().map(Setting::decode).transpose()?.map(|setting| setting.value);
-        match (str::from_utf8(message.key().unwrap_or_default()).unwrap_or_default().split_once('/'), value) {
-            (Some(("policy", tenant)), Some(document)) => drop(self.policies.insert(tenant.parse()?, document.into())),
-            (Some(("policy", tenant)), None) => drop(self.policies.remove(&tenant.parse()?)),
-            (Some(("cluster", _)), Some(cluster)) if self.cluster.is_none() => {
-                self.cluster =
-                    Some(serde_json::from_str(&cluster).or_damaged("the config topic holds an unreadable record")?);
-            }
+impl Contents {
+    fn apply(&mut self, message: &BorrowedMessage) -> Flow {
+        let setting = message.payload().map(Setting::decode).transpose()?;
+        let key = str::from_utf8(message.key().unwrap_or_default()).unwrap_or_default();
+        match key.split_once('/') {
+            Some(("policy", tenant)) => self.set_policy(tenant.parse()?, setting),
+            Some(("cluster", _)) => self.set_cluster(setting)?,
             _ => {}
         }
         Ok(true)
     }
 
-    fn read(kafka: &Kafka) -> Result<(Self, Reader)> {
-        let (mut settings, mut reader) = (Self::default(), kafka.reader("reader", Topic::Config, 0, 0)?);
-        reader.read_to(kafka.offsets(Topic::Config, 0)?.1, |message| settings.take(message))?;
-        Ok((settings, reader))
+    fn set_policy(&mut self, tenant: Tenant, setting: Option<Setting>) {
+        if let Some(setting) = setting {
+            self.policies.insert(tenant, setting.value.into());
+        } else {
+            self.policies.remove(&tenant);
+        }
+    }
+
+    fn set_cluster(&mut self, setting: Option<Setting>) -> Result<()> {
+        if self.cluster.is_none()
+            && let Some(setting) = setting
+        {
+            let cluster =
+                serde_json::from_str(&setting.value).or_damaged("the config topic holds an unreadable record")?;
+            self.cluster = Some(cluster);
+        }
+        Ok(())
     }
 }
 
-/// Gives a new cluster its request key.
-pub(super) fn initialize(kafka: &Kafka) -> Result<()> {
-    if Settings::read(kafka)?.0.cluster.is_some() {
+/// A reader of the topic, and what it has read so far.
+struct Follower {
+    reader: Reader,
+    contents: Contents,
+}
+
+impl Follower {
+    /// Reads the whole topic.
+    fn start(connection: &Connection) -> Result<Self> {
+        let reader = connection.reader(READER_GROUP, Topic::Config, CONFIG_PARTITION, 0)?;
+        let mut follower = Self { reader, contents: Contents::default() };
+        follower.read_to_end(connection)?;
+        Ok(follower)
+    }
+
+    fn read_to_end(&mut self, connection: &Connection) -> Result<()> {
+        let end = connection.end_offset(Topic::Config, CONFIG_PARTITION)?;
+        self.reader.read_to(end, |message| self.contents.apply(message))
+    }
+
+    /// Reads the records that the client has already fetched, without waiting.
+    fn read_fetched(&mut self) -> Result<()> {
+        while let Some(applied) = self.reader.poll(Duration::ZERO, |message| self.contents.apply(message))? {
+            applied?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives a cluster its request key, unless it has one.
+pub(super) fn initialize(connection: &Connection) -> Result<()> {
+    if Follower::start(connection)?.contents.cluster.is_some() {
         return Ok(());
     }
-    let cluster = Cluster { request_key: keys::random()?, partitions: kafka.partitions };
+    let cluster = Cluster { request_key: keys::random()?, partitions: connection.partitions };
     let setting = Setting { value: serde_json::to_string(&cluster).or_failed("cannot write the cluster's settings")? };
-    let writer = Writer::prompt(&kafka.address)?;
-    writer.send(
-        &kafka.address.topic(Topic::Config),
-        Some(0),
-        &format!("cluster/{:.16}", keys::random()?),
-        Some(&setting.encode()?),
-        &[],
-    )?;
+    let writer = Writer::prompt(&connection.address)?;
+    let topic = connection.address.topic(Topic::Config);
+    let key = format!("cluster/{:.16}", keys::random()?);
+    let value = setting.encode()?;
+    writer.send(&topic, Some(CONFIG_PARTITION), &key, Some(&value), &[])?;
     writer.drain()
 }
 
+/// The config of a cluster that is set up.
+struct Config {
+    follower: Follower,
+    request_key: RequestKey,
+}
+
 impl Config {
-    pub fn load(kafka: &Kafka) -> Result<Self> {
-        let (settings, reader) = Settings::read(kafka)?;
-        let cluster = settings
-            .cluster
-            .ok_or_else(|| Error::failed("the topics are not set up yet").with_hint("run `precedent topics create`"))?;
-        if cluster.partitions != kafka.partitions {
-            return Err(topics::recounted(
-                &kafka.address.topic(Topic::Decisions),
-                kafka.partitions,
-                cluster.partitions,
-            ));
+    fn load(connection: &Connection) -> Result<Self> {
+        let follower = Follower::start(connection)?;
+        let Some(cluster) = follower.contents.cluster else {
+            return Err(Error::failed("the topics are not set up yet").with_hint("run `precedent topics create`"));
+        };
+        if cluster.partitions != connection.partitions {
+            let topic = connection.address.topic(Topic::Decisions);
+            return Err(metadata::wrong_partition_count(&topic, connection.partitions, cluster.partitions));
         }
-        Ok(Self { reader, settings, cluster })
+        Ok(Self { follower, request_key: RequestKey(cluster.request_key) })
+    }
+}
+
+/// This process's copy of the config topic. It is loaded on first use.
+pub(super) struct ConfigCache {
+    connection: Arc<Connection>,
+    config: Mutex<Option<Config>>,
+}
+
+impl ConfigCache {
+    pub fn new(connection: Arc<Connection>) -> Self {
+        Self { connection, config: Mutex::new(None) }
     }
 
-    pub fn catch_up(&mut self, kafka: &Kafka) -> Result<()> {
-        self.reader.read_to(kafka.offsets(Topic::Config, 0)?.1, |message| self.settings.take(message))
+    /// Waits until the copy has every record that is on the topic now.
+    pub fn refresh(&self) -> Result<()> {
+        self.with_config(|config| config.follower.read_to_end(&self.connection))
     }
 
-    pub fn policy(&mut self, tenant: &Tenant) -> Result<Arc<str>> {
-        while self.reader.poll(Duration::ZERO, |message| self.settings.take(message))?.transpose()?.is_some() {}
-        let policies = &self.settings.policies;
-        Ok(policies
-            .get(tenant)
-            .or_else(|| policies.get(&Tenant::defaults()))
-            .cloned()
-            .unwrap_or_else(|| policy::EMPTY.into()))
+    /// The tenant's own policy document, or else the default one, or else the empty one.
+    pub fn policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
+        self.with_config(|config| {
+            config.follower.read_fetched()?;
+            let policies = &config.follower.contents.policies;
+            let document = policies.get(tenant).or_else(|| policies.get(&Tenant::defaults()));
+            Ok(document.cloned().unwrap_or_else(|| policy::EMPTY.into()))
+        })
     }
 
-    pub fn documents(&self) -> Vec<Arc<str>> {
-        self.settings.policies.values().cloned().collect()
+    pub fn documents(&self) -> Result<Vec<Arc<str>>> {
+        self.with_config(|config| Ok(config.follower.contents.policies.values().cloned().collect()))
     }
 
-    pub fn request_key(&self) -> RequestKey {
-        RequestKey(self.cluster.request_key)
+    pub fn request_key(&self) -> Result<RequestKey> {
+        self.with_config(|config| Ok(config.request_key))
+    }
+
+    fn with_config<T>(&self, work: impl FnOnce(&mut Config) -> Result<T>) -> Result<T> {
+        let mut slot = lock(&self.config);
+        let config = match &mut *slot {
+            Some(config) => config,
+            empty => empty.insert(Config::load(&self.connection)?),
+        };
+        work(config)
     }
 }

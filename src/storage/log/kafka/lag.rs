@@ -1,35 +1,38 @@
-//! How far each stage is behind, as the cluster has it, so that a stage that is not running shows too.
+//! Measures how far each stage is behind. The figures come from the cluster, so they cover a stage that is not running.
 
 use super::{
-    Kafka, Topic,
-    client::{self, Context},
+    client::{self, ConsumerHandle, READER_GROUP},
+    handle::Kafka,
+    topic::Topic,
 };
 use crate::domain::{Result, time::Time};
-use rdkafka::{
-    Message, Offset, TopicPartitionList,
-    consumer::{BaseConsumer, Consumer},
+use rdkafka::{Message, Offset, TopicPartitionList, consumer::Consumer, error::KafkaResult};
+use std::{
+    ops::Range,
+    time::{Duration, Instant},
 };
-use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long each request to the cluster may take.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const POLL_WAIT: Duration = Duration::from_millis(20);
 
 /// What a stage has not yet read of one partition.
 pub struct Lag {
     pub topic: String,
     pub partition: i32,
-    pub unread: std::ops::Range<i64>,
+    pub unread: Range<i64>,
 }
 
 impl Lag {
-    /// Transaction markers count as records.
+    /// How many records are unread. Transaction markers count as records.
     pub fn records(&self) -> i64 {
         (self.unread.end - self.unread.start).max(0)
     }
 }
 
-/// Reads the progress that the stage which consumes a kind of topic has reported.
+/// Measures the lag of the stage that consumes one kind of topic, from the progress that the stage has reported.
 pub struct Gauge {
-    consumer: Option<BaseConsumer<Context>>,
+    consumer: ConsumerHandle,
     kafka: Kafka,
     topic: Topic,
 }
@@ -42,72 +45,85 @@ impl Gauge {
             Topic::Decisions => "chainer-progress",
             _ => "archiver-progress",
         };
-        let consumer =
-            client::consumer(&kafka.address, group, |config| _ = config.set("isolation.level", "read_uncommitted"))?;
-        Ok(Self { consumer: Some(consumer), kafka: kafka.clone(), topic })
+        let mut config = client::consumer_config(&kafka.address, group);
+        config.set("isolation.level", "read_uncommitted");
+        let consumer = client::consumer(&config)?;
+        Ok(Self { consumer: ConsumerHandle::new(consumer, Duration::ZERO), kafka: kafka.clone(), topic })
     }
 
+    /// The lag of each partition whose offsets the cluster can tell now.
     pub fn read(&self) -> Result<Vec<Lag>> {
-        let (consumer, name) =
-            (self.consumer.as_ref().expect("it is taken only on drop"), self.kafka.address.topic(self.topic));
-        // Complaints queue up until they are polled.
-        (0..100).take_while(|_| consumer.poll(Duration::ZERO).is_some()).count();
-        let read = || {
-            let mut places = TopicPartitionList::new();
-            if self.topic == Topic::Requests {
-                let is_wanted = |topic: &str| {
-                    topic.strip_prefix(&name).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-                };
-                for topic in
-                    consumer.fetch_metadata(None, PATIENCE)?.topics().iter().filter(|topic| is_wanted(topic.name()))
-                {
-                    topic
-                        .partitions()
-                        .iter()
-                        .for_each(|partition| _ = places.add_partition(topic.name(), partition.id()));
-                }
-            } else {
-                places.add_partition_range(&name, 0, self.kafka.partitions - 1);
+        client::drain_errors(&self.consumer);
+        self.measure().map_err(|error| self.consumer.explain(&self.kafka.address, error))
+    }
+
+    fn measure(&self) -> KafkaResult<Vec<Lag>> {
+        let partitions = self.partitions()?;
+        let committed_offsets = self.consumer.committed_offsets(partitions.clone(), TIMEOUT)?;
+        let first_offsets = self.resolve(&partitions, Offset::Beginning)?;
+        let end_offsets = self.resolve(&partitions, Offset::End)?;
+        let mut lags = Vec::new();
+        for element in partitions.elements() {
+            let topic = element.topic();
+            let partition = element.partition();
+            let Some(committed) = offset_in(&committed_offsets, topic, partition) else { continue };
+            let Some(first) = offset_in(&first_offsets, topic, partition) else { continue };
+            let Some(end) = offset_in(&end_offsets, topic, partition) else { continue };
+            // librdkafka gives a negative number for an offset that it does not know.
+            if end >= 0 {
+                lags.push(Lag { topic: topic.to_owned(), partition, unread: committed.max(first)..end });
             }
-            let edge = |edge: Offset| {
-                let mut asked = places.clone();
-                asked.set_all_offsets(edge).and_then(|()| consumer.offsets_for_times(asked, PATIENCE))
-            };
-            let lists =
-                [consumer.committed_offsets(places.clone(), PATIENCE)?, edge(Offset::Beginning)?, edge(Offset::End)?];
-            let lag = |topic: &str, partition: i32| {
-                let [done, first, end] = lists.each_ref().map(|list| {
-                    list.find_partition(topic, partition).filter(|found| found.error().is_ok())?.offset().to_raw()
-                });
-                Some(Lag {
-                    topic: topic.to_owned(),
-                    partition,
-                    unread: done?.max(first?)..end.filter(|end| *end >= 0)?,
-                })
-            };
-            Ok(places.elements().iter().filter_map(|place| lag(place.topic(), place.partition())).collect())
-        };
-        read().map_err(|error: rdkafka::error::KafkaError| consumer.context().explain(&self.kafka.address, error))
+        }
+        Ok(lags)
+    }
+
+    /// The partitions that the stage reads. For requests, they include those of the tenants' own topics.
+    fn partitions(&self) -> KafkaResult<TopicPartitionList> {
+        let name = self.kafka.address.topic(self.topic);
+        let mut partitions = TopicPartitionList::new();
+        if self.topic != Topic::Requests {
+            partitions.add_partition_range(&name, 0, self.kafka.partitions - 1);
+            return Ok(partitions);
+        }
+        let metadata = self.consumer.fetch_metadata(None, TIMEOUT)?;
+        for topic in metadata.topics() {
+            let Some(suffix) = topic.name().strip_prefix(&name) else { continue };
+            if suffix.is_empty() || suffix.starts_with('.') {
+                for partition in topic.partitions() {
+                    partitions.add_partition(topic.name(), partition.id());
+                }
+            }
+        }
+        Ok(partitions)
+    }
+
+    /// Asks for the number that a symbolic offset, such as the end, has in each partition.
+    fn resolve(&self, partitions: &TopicPartitionList, offset: Offset) -> KafkaResult<TopicPartitionList> {
+        let mut request = partitions.clone();
+        request.set_all_offsets(offset)?;
+        self.consumer.offsets_for_times(request, TIMEOUT)
     }
 }
 
-impl Drop for Gauge {
-    fn drop(&mut self) {
-        client::close(self.consumer.take(), Duration::ZERO);
+fn offset_in(offsets: &TopicPartitionList, topic: &str, partition: i32) -> Option<i64> {
+    let element = offsets.find_partition(topic, partition)?;
+    if element.error().is_err() {
+        return None;
     }
+    element.offset().to_raw()
 }
 
 impl Kafka {
-    /// When the first committed event among these offsets of the audit topic was written. `None` if there is none.
-    pub fn first_written(&self, partition: i32, offsets: std::ops::Range<i64>) -> Result<Option<Time>> {
+    /// When the first committed event among these offsets of the audit topic was written, or `None` if there is none.
+    pub fn first_written(&self, partition: i32, offsets: Range<i64>) -> Result<Option<Time>> {
         if offsets.is_empty() {
             return Ok(None);
         }
-        let (mut reader, end) =
-            (self.reader("reader", Topic::Audit, partition, offsets.start)?, Instant::now() + PATIENCE);
-        while reader.next_offset() < offsets.end && Instant::now() < end {
-            if let Some(written) = reader.poll(Duration::from_millis(20), |message| message.timestamp().to_millis())? {
-                return Ok(written.map(Time));
+        let mut reader = self.reader(READER_GROUP, Topic::Audit, partition, offsets.start)?;
+        let deadline = Instant::now() + TIMEOUT;
+        while reader.next_offset() < offsets.end && Instant::now() < deadline {
+            if let Some(timestamp) = reader.poll(POLL_WAIT, |message| message.timestamp())? {
+                return Ok(timestamp.to_millis().map(Time));
             }
         }
         Ok(None)

@@ -1,6 +1,14 @@
 //! Hands submissions to the chainer and waits for its replies. Many threads may share one submitter.
 
-use super::{Kafka, Topic, Writer};
+use super::{
+    client::READER_GROUP,
+    config::ConfigCache,
+    connection::Connection,
+    correlation::{self, ReplyId, SubmitterId},
+    reader::Reader,
+    topic::Topic,
+    writer::Writer,
+};
 use crate::domain::{
     Error, Result, Tenant,
     digest::Digest,
@@ -9,7 +17,7 @@ use crate::domain::{
     view::Details,
 };
 use crate::encoding::avro::{Record, Reply};
-use crate::storage::{Shutdown, keys, lock, log::Log, now, threads};
+use crate::storage::{Shutdown, keys, lock, log::memory::partition_of, now, threads};
 use rdkafka::Message;
 use std::{
     collections::HashMap,
@@ -17,7 +25,7 @@ use std::{
     sync::{
         Arc, Mutex,
         atomic::{AtomicU64, Ordering},
-        mpsc,
+        mpsc::{self, Receiver, Sender},
     },
     time::{Duration, Instant},
 };
@@ -25,160 +33,224 @@ use std::{
 /// The header with the writer's clock at sending, in milliseconds as eight big-endian bytes.
 pub(super) const SENT_AT: &CStr = c"sent-at";
 
-type Waiting = Arc<Mutex<HashMap<u64, mpsc::Sender<(usize, Answer)>>>>;
+/// The submitter's id lies within this many bytes from the start of an encoded reply.
+const REPLY_PREFIX_BYTES: usize = 48;
+
+/// How long a wait for a reply lasts before the waiting thread checks whether to give up.
+const REPLY_WAIT: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+/// The channel of each batch that waits for replies, by batch number. An answer is sent with its index in the batch.
+type Waiting = Mutex<HashMap<u64, Sender<(usize, Answer)>>>;
 
 pub(super) struct Submitter {
     writer: Writer,
-    /// Starts every correlation: the partition to reply on, then random bytes.
-    client: [u8; 16],
-    batches: AtomicU64,
-    waiting: Waiting,
+    connection: Arc<Connection>,
+    config: Arc<ConfigCache>,
+    decisions_topic: String,
+    id: SubmitterId,
+    next_batch: AtomicU64,
+    waiting: Arc<Waiting>,
+    /// Stops the thread that reads the replies.
     shutdown: Shutdown,
     /// Held while the default policy is changed, since two writers of one name would fence each other.
     changing_default: Mutex<()>,
 }
 
-/// The partition of the replies topic that a correlation asks for.
-pub(super) fn reply_partition(correlation: &[u8], partitions: i32) -> i32 {
-    i32::from(correlation.first().copied().unwrap_or(0)) % partitions
-}
-
-/// The part of a correlation that the submissions of one call share.
-pub fn batch_of(correlation: &[u8]) -> &[u8] {
-    &correlation[..correlation.len().saturating_sub(size_of::<u64>())]
-}
-
 impl Submitter {
-    pub fn start(kafka: &Kafka) -> Result<Self> {
-        let (client, waiting, shutdown) = (keys::random()?.key().0, Waiting::default(), Shutdown::default());
-        let partition = reply_partition(&client, kafka.partitions);
-        let mut reader =
-            kafka.reader("reader", Topic::Replies, partition, kafka.offsets(Topic::Replies, partition)?.1)?;
+    pub fn start(connection: &Arc<Connection>, config: &Arc<ConfigCache>) -> Result<Self> {
+        let id = keys::random()?.key().0;
+        let partition = correlation::reply_partition(&id, connection.partitions);
+        let end = connection.end_offset(Topic::Replies, partition)?;
+        let reader = connection.reader(READER_GROUP, Topic::Replies, partition, end)?;
         let submitter = Self {
-            writer: Writer::prompt(&kafka.address)?,
-            client,
-            batches: AtomicU64::new(0),
-            waiting: waiting.clone(),
-            shutdown: shutdown.clone(),
+            writer: Writer::prompt(&connection.address)?,
+            connection: connection.clone(),
+            config: config.clone(),
+            decisions_topic: connection.address.topic(Topic::Decisions),
+            id,
+            next_batch: AtomicU64::new(0),
+            waiting: Arc::default(),
+            shutdown: Shutdown::default(),
             changing_default: Mutex::new(()),
         };
-        threads::spawn("replies", move || {
-            let deliver = |payload: &[u8]| {
-                // Other clients' replies are passed over undecoded.
-                memchr::memmem::find(payload.get(..48)?, &client)?;
-                let reply = Reply::decode(payload).ok()?;
-                let (batch, index) = reply.correlation.strip_prefix(&client)?.split_first_chunk()?;
-                let sender = lock(&waiting).get(&u64::from_be_bytes(*batch))?.clone();
-                sender.send((u64::from_be_bytes(index.try_into().ok()?) as usize, reply.answer)).ok()
-            };
-            while !shutdown.requested() {
-                if let Err(error) = reader.poll(Duration::from_millis(100), |message| deliver(message.payload()?)) {
-                    tracing::warn!("{error}");
-                    shutdown.pause(Duration::from_secs(1));
-                }
-            }
-        });
+        let waiting = submitter.waiting.clone();
+        let shutdown = submitter.shutdown.clone();
+        threads::spawn("replies", move || read_replies(reader, &id, &waiting, &shutdown));
         Ok(submitter)
     }
 
-    /// A long outage can leave the producer unable to keep its order, after which it takes no record.
-    pub fn is_spent(&self) -> bool {
-        self.writer.is_spent()
+    /// Whether this submitter can send no more, and must be replaced.
+    pub fn has_fatal_error(&self) -> bool {
+        self.writer.has_fatal_error()
     }
 
-    pub fn submit(&self, kafka: &Kafka, batch: Vec<Submission>) -> Result<Vec<Answer>> {
-        let (number, (sender, receiver)) = (self.batches.fetch_add(1, Ordering::Relaxed), mpsc::channel());
-        lock(&self.waiting).insert(number, sender);
-        let answers = self.send(kafka, number, batch).and_then(|(wanted, all)| {
-            let mut answers = self.collect(kafka, &receiver, all)?;
-            // A default policy is answered by every partition; the first refusal speaks for them all.
-            if let Some(refusal) = answers.split_off(wanted).into_iter().find(|answer| answer.error.is_some()) {
-                answers.fill(refusal);
-            }
-            Ok(answers)
-        });
-        lock(&self.waiting).remove(&number);
+    pub fn submit(&self, submissions: Vec<Submission>) -> Result<Vec<Answer>> {
+        let batch = self.next_batch.fetch_add(1, Ordering::Relaxed);
+        let (sender, receiver) = mpsc::channel();
+        lock(&self.waiting).insert(batch, sender);
+        let answers = self.send_and_wait(batch, submissions, &receiver);
+        lock(&self.waiting).remove(&batch);
         answers
     }
 
-    /// Gives how many submissions there were, and how many replies will come.
-    fn send(&self, kafka: &Kafka, number: u64, batch: Vec<Submission>) -> Result<(usize, usize)> {
-        let (topic, wanted, mut all) = (kafka.address.topic(Topic::Decisions), batch.len(), batch.len());
-        for (index, mut submission) in batch.into_iter().enumerate() {
-            let (home, is_default) =
-                (kafka.partition_of(&submission.draft.tenant), submission.intent == Intent::SetDefault);
-            let change = is_default.then(|| submission.draft.clone());
-            let mut send = |writer: &Writer, partition: i32, index: usize| {
-                let correlation = [&self.client[..], &number.to_be_bytes(), &(index as u64).to_be_bytes()].concat();
-                submission.origin = Some(Origin { correlation, ..Origin::default() });
-                let headers = [(SENT_AT.to_str().unwrap_or_default(), &now().0.to_be_bytes()[..])];
-                writer.send(
-                    &topic,
-                    Some(partition),
-                    submission.draft.tenant.as_str(),
-                    Some(&submission.encode()?),
-                    &headers,
-                )
-            };
-            let Some(change) = change else {
-                send(&self.writer, home, index)?;
-                continue;
-            };
-            let _alone = lock(&self.changing_default);
-            // One name for all who do this, so that two changes reach every partition in the same order.
-            self.writer.drain()?;
-            let writer = Writer::transactional(&kafka.address, Tenant::defaults().as_str())?;
-            self.check_expected_default(kafka, &change)?;
-            writer.transact(|| {
-                send(&writer, home, index)?;
-                (0..kafka.partitions)
-                    .filter(|other| *other != home)
-                    .zip(all..)
-                    .try_for_each(|(other, index)| send(&writer, other, index))
-            })?;
-            all += kafka.partitions as usize - 1;
+    fn send_and_wait(
+        &self,
+        batch: u64,
+        submissions: Vec<Submission>,
+        receiver: &Receiver<(usize, Answer)>,
+    ) -> Result<Vec<Answer>> {
+        let submission_count = submissions.len();
+        let reply_count = self.send_batch(batch, submissions)?;
+        let mut answers = self.wait_for_answers(receiver, reply_count)?;
+        // Every partition answers a change of the default policy. If one refuses, its refusal is the batch's answer.
+        let extra_answers = answers.split_off(submission_count);
+        if let Some(refusal) = extra_answers.into_iter().find(|answer| answer.error.is_some()) {
+            answers.fill(refusal);
         }
-        Ok((wanted, all))
+        Ok(answers)
     }
 
-    /// Every partition must take a default policy or none, so the writer checks `expected` for them all. It has fenced
-    /// earlier writers, and a later one fences it, so no change can come between this check and its commit.
-    fn check_expected_default(&self, kafka: &Kafka, change: &Event) -> Result<()> {
+    /// Gives how many replies will come. The first are those of the submissions, in order. After them come the replies
+    /// of the other partitions to each change of the default policy.
+    fn send_batch(&self, batch: u64, submissions: Vec<Submission>) -> Result<usize> {
+        let mut reply_count = submissions.len();
+        for (index, mut submission) in submissions.into_iter().enumerate() {
+            let reply = ReplyId { batch, index };
+            if submission.intent == Intent::SetDefault {
+                self.send_to_every_partition(&mut submission, reply, reply_count)?;
+                reply_count += self.connection.partitions as usize - 1;
+            } else {
+                let partition = self.partition_for(&submission);
+                self.send(&self.writer, &mut submission, partition, reply)?;
+            }
+        }
+        Ok(reply_count)
+    }
+
+    /// Sends a change of the default policy in one transaction. The submission's own partition replies as `reply`, and
+    /// the others with indexes from `first_extra_index` on.
+    fn send_to_every_partition(
+        &self,
+        submission: &mut Submission,
+        reply: ReplyId,
+        first_extra_index: usize,
+    ) -> Result<()> {
+        let own_partition = self.partition_for(submission);
+        let _changing_default = lock(&self.changing_default);
+        self.writer.drain()?;
+        // Every process uses the same transactional name, so that two changes reach all partitions in the same order.
+        let writer = Writer::transactional(&self.connection.address, Tenant::defaults().as_str())?;
+        self.check_expected_default(&submission.draft)?;
+        writer.transact(|| {
+            self.send(&writer, submission, own_partition, reply)?;
+            let other_partitions = (0..self.connection.partitions).filter(|partition| *partition != own_partition);
+            for (partition, index) in other_partitions.zip(first_extra_index..) {
+                self.send(&writer, submission, partition, ReplyId { index, ..reply })?;
+            }
+            Ok(())
+        })
+    }
+
+    fn partition_for(&self, submission: &Submission) -> i32 {
+        partition_of(&submission.draft.tenant, self.connection.partitions)
+    }
+
+    fn send(&self, writer: &Writer, submission: &mut Submission, partition: i32, reply: ReplyId) -> Result<()> {
+        let correlation = correlation::encode(&self.id, reply);
+        submission.origin = Some(Origin { correlation, ..Origin::default() });
+        let sent_at = now().0.to_be_bytes();
+        let headers = [(SENT_AT.to_str().unwrap_or_default(), sent_at.as_slice())];
+        let key = submission.draft.tenant.as_str();
+        let value = submission.encode()?;
+        writer.send(&self.decisions_topic, Some(partition), key, Some(&value), &headers)
+    }
+
+    /// Either every partition must take a default policy or none may, so the writer checks the expected policy for them
+    /// all. It has fenced earlier writers, and a later one fences it, so no change can come between this check and its
+    /// commit.
+    fn check_expected_default(&self, change: &Event) -> Result<()> {
         if change.expected_policy().is_none() {
             return Ok(());
         }
         // The chainer refuses this record, but only after it has published every earlier change.
         let barrier = Submission::new(Intent::Record, Event::draft(Tenant::defaults(), "", now()));
-        self.submit(kafka, vec![barrier])?;
-        kafka.refresh()?;
-        let in_force = Digest::of(&*kafka.policy(&Tenant::defaults())?);
+        self.submit(vec![barrier])?;
+        self.config.refresh()?;
+        let document = self.config.policy(&Tenant::defaults())?;
+        let in_force = Digest::of(&*document);
         check_expected_policy(change, &in_force.to_string())
     }
 
-    fn collect(&self, kafka: &Kafka, receiver: &mpsc::Receiver<(usize, Answer)>, count: usize) -> Result<Vec<Answer>> {
-        let (mut answers, mut left, mut heard) = (vec![None; count], count, Instant::now());
-        while left > 0 {
-            if let Ok((index, answer)) = receiver.recv_timeout(Duration::from_millis(100)) {
-                left -= usize::from(answers.get_mut(index).is_some_and(|slot| slot.replace(answer).is_none()));
-                heard = Instant::now();
-            } else if heard.elapsed() > kafka.address.timeout {
-                return Err(self.writer.failure().unwrap_or_else(|| {
-                    Error::failed(format!(
-                        "the chainer gave no answer within {} s, so nothing may go ahead; check that Kafka and `precedent run chainer` are up, then send it again with the same id",
-                        kafka.address.timeout.as_secs()
-                    ))
-                    .public()
-                }));
-            } else {
-                kafka.check_up()?;
+    /// Collects `count` answers in the order of their indexes. The time-out starts again at each reply.
+    fn wait_for_answers(&self, receiver: &Receiver<(usize, Answer)>, count: usize) -> Result<Vec<Answer>> {
+        let mut answers = vec![None; count];
+        let mut missing = count;
+        let mut last_reply = Instant::now();
+        while missing > 0 {
+            let Ok((index, answer)) = receiver.recv_timeout(REPLY_WAIT) else {
+                if last_reply.elapsed() > self.connection.address.timeout {
+                    return Err(self.no_answer());
+                }
+                self.connection.check_up()?;
+                continue;
+            };
+            if let Some(slot) = answers.get_mut(index) {
+                if slot.is_none() {
+                    missing -= 1;
+                }
+                *slot = Some(answer);
             }
+            last_reply = Instant::now();
         }
         Ok(answers.into_iter().flatten().collect())
+    }
+
+    fn no_answer(&self) -> Error {
+        if let Some(undelivered) = self.writer.failure() {
+            return undelivered;
+        }
+        let seconds = self.connection.address.timeout.as_secs();
+        let message = format!(
+            "the chainer gave no answer within {seconds} s, so nothing may go ahead; check that Kafka and \
+             `precedent run chainer` are up, then send it again with the same id"
+        );
+        Error::failed(message).public()
     }
 }
 
 impl Drop for Submitter {
     fn drop(&mut self) {
         self.shutdown.request();
+    }
+}
+
+/// Passes each of a submitter's replies to the batch that waits for it.
+fn read_replies(mut reader: Reader, submitter: &SubmitterId, waiting: &Waiting, shutdown: &Shutdown) {
+    while !shutdown.requested() {
+        let polled = reader.poll(REPLY_WAIT, |message| {
+            if let Some(payload) = message.payload() {
+                deliver(payload, submitter, waiting);
+            }
+        });
+        if let Err(error) = polled {
+            tracing::warn!("{error}");
+            shutdown.pause(PAUSE_AFTER_FAILURE);
+        }
+    }
+}
+
+fn deliver(payload: &[u8], submitter: &SubmitterId, waiting: &Waiting) {
+    // Other submitters share the partition. Their replies are passed over without being decoded.
+    let Some(prefix) = payload.get(..REPLY_PREFIX_BYTES) else { return };
+    if memchr::memmem::find(prefix, submitter).is_none() {
+        return;
+    }
+    let Ok(reply) = Reply::decode(payload) else { return };
+    let Some(id) = correlation::decode(submitter, &reply.correlation) else { return };
+    let sender = lock(waiting).get(&id.batch).cloned();
+    if let Some(sender) = sender {
+        // The batch may have stopped waiting.
+        let _ = sender.send((id.index, reply.answer));
     }
 }

@@ -1,155 +1,180 @@
 //! The unarchived end of the audit topic.
 
 use super::{
-    Topic,
-    broker::{Broker, Cursor},
+    archive_offset::ArchiveOffset,
+    broker::{Broker, Cursor, Entry},
+    client::READER_GROUP,
+    topic::Topic,
 };
 use crate::domain::{
-    Context, Result, Tenant,
-    event::{Event, Seq, check_format},
+    Result, Tenant,
+    event::{Event, Seq},
 };
-use crate::encoding::{avro::Record, chain::Tip};
+use crate::encoding::chain::Tip;
 use crate::storage::{
     archive::Archive,
-    log::{Tail, TailSource, memory::partition_of},
+    log::{Tail, memory::partition_of, tail::TailSource},
     trail::{Flow, Trail},
 };
-use rdkafka::{Message, message::BorrowedMessage};
-use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 
-/// A tail of up to this many bytes is read once and kept. A longer one is read again for each tenant.
-const KEPT_BYTES_MAX: usize = 64 << 20;
-
-/// How far one partition of the audit topic is archived. It lies in the archive, since it is true of that archive
-/// alone, and it outlives a consumer group's offsets.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct ArchiveOffset {
-    pub offset: i64,
-    pub tips: BTreeMap<Tenant, Tip>,
-    #[serde(skip)]
-    name: String,
-}
-
-impl ArchiveOffset {
-    pub fn load(archive: &Archive, topic_id: &str, partition: i32) -> Result<Self> {
-        let name = format!("marks/{topic_id}-{partition}.json");
-        Ok(Self { name: name.clone(), ..archive.store.get_json(&name)?.unwrap_or_default() })
-    }
-
-    pub fn save(&self, archive: &Archive) -> Result<()> {
-        archive.store.put(&self.name, serde_json::to_vec(self).or_failed("cannot write a mark")?)
-    }
-
-    /// The tenant in an audit record's key, `<tenant>/<seq>`.
-    pub fn tenant_of(message: &BorrowedMessage) -> Option<Tenant> {
-        Self::tenant_in(message.key()?)
-    }
-
-    pub fn tenant_in(key: &[u8]) -> Option<Tenant> {
-        str::from_utf8(key).ok()?.split_once('/')?.0.parse().ok()
-    }
-
-    pub fn event_in(payload: Option<&[u8]>) -> Result<Event> {
-        let event = Event::decode(payload.unwrap_or_default()).map_err(|error| error.at("on the audit topic"))?;
-        check_format(event.format).map(|()| event)
-    }
-}
+/// A tail of up to this many bytes is read once and cached. A longer one is read again for each tenant.
+const CACHED_BYTES_MAX: usize = 64 << 20;
 
 struct KafkaTail {
     broker: Arc<dyn Broker>,
     archive: Archive,
-    /// Each partition's mark and end.
-    spans: BTreeMap<i32, (ArchiveOffset, i64)>,
-    kept: Option<BTreeMap<Tenant, Vec<Vec<u8>>>>,
-    /// The tenants that have events in it, each with the partition where they lie, whatever the count is now.
-    active: BTreeMap<Tenant, (i32, Tip)>,
+    /// The unarchived part of each partition.
+    ranges: BTreeMap<i32, UnarchivedRange>,
+    /// The chains that have events in the tail.
+    chains: BTreeMap<Tenant, ChainEnd>,
+    /// Each tenant's encoded events, unless the tail is too long to cache.
+    cache: Option<BTreeMap<Tenant, Vec<Vec<u8>>>>,
+    bytes_read: usize,
 }
 
-/// With `only`, the tail of other tenants may be left out.
+struct UnarchivedRange {
+    archived: ArchiveOffset,
+    /// The end of the partition when the tail was opened.
+    end: i64,
+}
+
+struct ChainEnd {
+    /// Where the events were found. It differs from `partition_of` if the topic's partition count was changed.
+    partition: i32,
+    tip: Tip,
+}
+
+/// The archive followed by the cluster's tail. With `only`, the tail of other tenants may be left out.
 pub fn trail_on(broker: &Arc<dyn Broker>, archive: &Archive, only: Option<&Tenant>) -> Result<Trail> {
-    Ok(Trail { tail: open(broker.clone(), archive, only)?, ..Trail::of_archive(archive.clone()) })
+    let tail = open(broker.clone(), archive, only)?;
+    Ok(Trail { tail, ..Trail::of_archive(archive.clone()) })
 }
 
 pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Tenant>) -> Result<Tail> {
-    let (topic_id, mut tail, mut bytes) = (broker.topic_id(Topic::Audit)?, Tail::default(), 0);
-    let mut source = KafkaTail {
-        broker: broker.clone(),
-        archive: archive.clone(),
-        spans: BTreeMap::new(),
-        kept: Some(BTreeMap::new()),
-        active: BTreeMap::new(),
-    };
-    let (mut reader, partitions) = (None::<Box<dyn Cursor>>, broker.partition_count());
-    for partition in
-        (0..partitions).filter(|partition| only.is_none_or(|tenant| partition_of(tenant, partitions) == *partition))
-    {
-        let (mark, (first, end)) =
-            (ArchiveOffset::load(archive, &topic_id, partition)?, broker.offsets(Topic::Audit, partition)?);
-        tail.tips.extend(mark.tips.clone());
-        if mark.offset.max(first) < end {
-            let reader = match &mut reader {
-                Some(reader) => reader.seek(Topic::Audit, partition, mark.offset.max(first)).map(|()| reader)?,
-                empty => empty.insert(broker.cursor("reader", Topic::Audit, partition, mark.offset)?),
-            };
-            reader.read_to(end, &mut |entry| {
-                let Some(tenant) = ArchiveOffset::tenant_in(entry.key).filter(|_| entry.offset < end) else {
-                    return Ok(true);
-                };
-                let (_, tip) = source.active.entry(tenant.clone()).or_insert((partition, Tip::default()));
-                // One that cannot be read fails the scan that reaches it, which can say where.
-                if let Ok(event) = ArchiveOffset::event_in(entry.payload)
-                    && event.seq > tip.seq
-                {
-                    *tip = Tip::of(&event);
-                    tail.note(&event);
+    let topic_id = broker.topic_id(Topic::Audit)?;
+    let mut tail = Tail::default();
+    let mut source = KafkaTail::new(broker.clone(), archive.clone());
+    // One cursor serves all the partitions, and none is opened if the archive is up to date.
+    let mut shared_cursor: Option<Box<dyn Cursor>> = None;
+    for partition in partitions_to_read(broker.partition_count(), only) {
+        let archived = ArchiveOffset::load(archive, &topic_id, partition)?;
+        let (first, end) = broker.offsets(Topic::Audit, partition)?;
+        tail.tips.extend(archived.tips.clone());
+        let start = archived.offset.max(first);
+        if start < end {
+            let cursor = match &mut shared_cursor {
+                Some(cursor) => {
+                    cursor.seek(Topic::Audit, partition, start)?;
+                    cursor
                 }
-                bytes += entry.payload.map_or(0, <[u8]>::len);
-                source.kept.take_if(|_| bytes > KEPT_BYTES_MAX);
-                if let Some(kept) = &mut source.kept {
-                    kept.entry(tenant).or_default().push(entry.payload.unwrap_or_default().to_vec());
+                empty => empty.insert(broker.cursor(READER_GROUP, Topic::Audit, partition, archived.offset)?),
+            };
+            cursor.read_to(end, &mut |entry| {
+                if entry.offset < end {
+                    source.add(partition, &entry, &mut tail);
                 }
                 Ok(true)
             })?;
         }
-        source.spans.insert(partition, (mark, end));
+        source.ranges.insert(partition, UnarchivedRange { archived, end });
     }
-    for (tenant, (_, tip)) in &source.active {
-        let known = tail.tips.entry(tenant.clone()).or_default();
-        *known = if tip.seq >= known.seq { *tip } else { *known };
+    for (tenant, chain) in &source.chains {
+        let tip = tail.tips.entry(tenant.clone()).or_default();
+        if chain.tip.seq >= tip.seq {
+            *tip = chain.tip;
+        }
     }
     tail.source = Some(Box::new(source));
     Ok(tail)
 }
 
-impl TailSource for KafkaTail {
-    fn read(&self, tenant: &Tenant, _: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
-        let Some(&(partition, _)) = self.active.get(tenant) else { return Ok(()) };
-        match (&self.kept, self.spans.get(&partition)) {
-            (_, None) => Ok(()),
-            (Some(kept), _) => {
-                let flows =
-                    kept.get(tenant).into_iter().flatten().map(|payload| each(ArchiveOffset::event_in(Some(payload))?));
-                { flows }.find(|flow| *flow != Ok(true)).transpose().map(drop)
-            }
-            (None, Some((mark, end))) => {
-                self.broker.cursor("reader", Topic::Audit, partition, mark.offset)?.read_to(*end, &mut |entry| {
-                    let is_wanted = entry.offset < *end && ArchiveOffset::tenant_in(entry.key).as_ref() == Some(tenant);
-                    if is_wanted { each(ArchiveOffset::event_in(entry.payload)?) } else { Ok(true) }
-                })
-            }
+fn partitions_to_read(partition_count: i32, only: Option<&Tenant>) -> Vec<i32> {
+    match only {
+        Some(tenant) => vec![partition_of(tenant, partition_count)],
+        None => (0..partition_count).collect(),
+    }
+}
+
+impl KafkaTail {
+    fn new(broker: Arc<dyn Broker>, archive: Archive) -> Self {
+        Self {
+            broker,
+            archive,
+            ranges: BTreeMap::new(),
+            chains: BTreeMap::new(),
+            cache: Some(BTreeMap::new()),
+            bytes_read: 0,
         }
     }
 
-    fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
-        for (partition, (mut mark, end)) in self.spans.into_iter().filter(|(_, (mark, end))| mark.offset < *end) {
-            let here = self.active.iter().filter(|(_, (home, _))| *home == partition);
-            let here: Vec<_> = here.map(|(tenant, (_, tip))| (tenant, tip)).collect();
-            if here.iter().all(|(tenant, tip)| tips.get(tenant).is_some_and(|archived| archived.seq >= tip.seq)) {
-                mark.offset = end;
-                mark.tips.extend(here.into_iter().map(|(tenant, tip)| (tenant.clone(), *tip)));
-                mark.save(&self.archive)?;
+    /// Takes in one record while the tail is being opened.
+    fn add(&mut self, partition: i32, entry: &Entry, tail: &mut Tail) {
+        let Some(tenant) = ArchiveOffset::tenant_in(entry.key) else { return };
+        let chain = self.chains.entry(tenant.clone()).or_insert(ChainEnd { partition, tip: Tip::default() });
+        // An unreadable event is passed over here. The scan that reaches it fails, and can say where it is.
+        if let Ok(event) = ArchiveOffset::event_in(entry.payload)
+            && event.seq > chain.tip.seq
+        {
+            chain.tip = Tip::of(&event);
+            tail.index(&event);
+        }
+        let payload = entry.payload.unwrap_or_default();
+        self.bytes_read += payload.len();
+        if self.bytes_read > CACHED_BYTES_MAX {
+            self.cache = None;
+        }
+        if let Some(cache) = &mut self.cache {
+            cache.entry(tenant).or_default().push(payload.to_vec());
+        }
+    }
+
+    fn read_from_topic(&self, tenant: &Tenant, partition: i32, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
+        let Some(range) = self.ranges.get(&partition) else { return Ok(()) };
+        let mut cursor = self.broker.cursor(READER_GROUP, Topic::Audit, partition, range.archived.offset)?;
+        cursor.read_to(range.end, &mut |entry| {
+            let is_wanted = entry.offset < range.end && ArchiveOffset::tenant_in(entry.key).as_ref() == Some(tenant);
+            if !is_wanted {
+                return Ok(true);
             }
+            each(ArchiveOffset::event_in(entry.payload)?)
+        })
+    }
+}
+
+impl TailSource for KafkaTail {
+    fn read(&self, tenant: &Tenant, _: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
+        let Some(chain) = self.chains.get(tenant) else { return Ok(()) };
+        let Some(cache) = &self.cache else { return self.read_from_topic(tenant, chain.partition, each) };
+        let Some(payloads) = cache.get(tenant) else { return Ok(()) };
+        for payload in payloads {
+            let event = ArchiveOffset::event_in(Some(payload))?;
+            let wants_more = each(event)?;
+            if !wants_more {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Advances the archive offset of each partition whose chains are all archived to their ends. Kafka's retention
+    /// deletes the records later.
+    fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
+        for (partition, UnarchivedRange { mut archived, end }) in self.ranges {
+            if archived.offset >= end {
+                continue;
+            }
+            let chains: Vec<_> = self.chains.iter().filter(|(_, chain)| chain.partition == partition).collect();
+            let is_all_archived =
+                chains.iter().all(|(tenant, chain)| tips.get(tenant).is_some_and(|tip| tip.seq >= chain.tip.seq));
+            if !is_all_archived {
+                continue;
+            }
+            archived.offset = end;
+            for (tenant, chain) in chains {
+                archived.tips.insert(tenant.clone(), chain.tip);
+            }
+            archived.save(&self.archive)?;
         }
         Ok(())
     }

@@ -1,0 +1,212 @@
+//! The handle on `log.db`, which implements `Log`.
+
+use super::{
+    connection,
+    error::SqlContext,
+    state_store::{self, SqliteStateStore},
+    tail,
+};
+use crate::domain::{
+    Context, Error, Result, Tenant,
+    clock::{Clocks, SKEW_MAX},
+    digest::RequestKey,
+    message::{Answer, Submission},
+    policy,
+    time::Time,
+};
+use crate::encoding::event_json;
+use crate::storage::{
+    archive::Archive,
+    clock::MachineClock,
+    files,
+    keys::Keys,
+    lock,
+    log::{Log, Sequencer, StateStore, Tail},
+    now,
+};
+use rusqlite::{Connection, OptionalExtension};
+use std::{
+    collections::VecDeque,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+/// A disk with less room than this counts as full, and a write of this size shows that writing works again.
+const PROBE_BYTES: u64 = 256 << 10;
+
+pub struct Sqlite {
+    pub(super) path: PathBuf,
+    keys: Keys,
+    /// Each connection is opened on first use, so that a command that only reads makes no files.
+    writer: Mutex<Option<Connection>>,
+    reader: Mutex<Option<Connection>>,
+    clock: MachineClock,
+    /// Whether this process's last write failed.
+    is_failing: AtomicBool,
+}
+
+impl Sqlite {
+    pub fn new(data: &Path) -> Self {
+        Self {
+            path: data.join("log.db"),
+            keys: Keys::of(data),
+            writer: Mutex::new(None),
+            reader: Mutex::new(None),
+            clock: MachineClock::new(data),
+            is_failing: AtomicBool::new(false),
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
+    }
+
+    /// Makes the database if there is none. The file appears at once, with whatever `fill` put in it.
+    pub fn create(&self, fill: impl FnOnce(&mut dyn StateStore) -> Result<()>) -> Result<()> {
+        let _lock = files::lock(&self.path.with_extension("lock"))?;
+        if self.exists() {
+            return Ok(());
+        }
+        let shown_path = self.path.display();
+        let folder = files::parent(&self.path);
+        let staged = files::staged(folder, false).or_failed(format_args!("cannot write beside {shown_path}"))?;
+        let mut connection = connection::create_staged(staged.path())?;
+        state_store::transact(&mut connection, |state_store| fill(state_store))?;
+        connection::close_staged(connection)?;
+        files::publish(staged, &self.path, false).or_failed(format_args!("cannot make {shown_path}"))?;
+        Ok(())
+    }
+
+    /// An upper bound on how many events wait to be archived.
+    pub fn backlog(&self) -> Result<u64> {
+        let sql = "SELECT coalesce((SELECT max(rowid) FROM events) - (SELECT min(rowid) FROM events) + 1, 0)";
+        self.read(|connection| connection.query_row(sql, [], |row| row.get(0)).or_sql_error())
+    }
+
+    /// When the event that has waited longest was recorded.
+    pub fn oldest(&self) -> Result<Option<Time>> {
+        let sql = "SELECT event FROM events ORDER BY rowid LIMIT 1";
+        let line: Option<String> =
+            self.read(|connection| connection.query_row(sql, [], |row| row.get(0)).optional().or_sql_error())?;
+        let Some(line) = line else { return Ok(None) };
+        let event = event_json::parse_stored(&line)?;
+        Ok(Some(event.recorded_at))
+    }
+
+    /// The time now by the machine's reference clock, and by this process's clock.
+    pub(crate) fn clocks(&self) -> Result<Clocks> {
+        Ok(Clocks { reference: self.clock.read()?, writer: Some(now()) })
+    }
+
+    /// Fails if a decision could not be recorded now.
+    pub(crate) fn check_ready(&self) -> Result<()> {
+        // Any query shows that the file can be read.
+        self.backlog()?;
+        self.check_free_space()?;
+        if self.is_failing.load(Ordering::Relaxed) {
+            self.write_probe()?;
+        }
+        self.check_clock()
+    }
+
+    fn check_free_space(&self) -> Result<()> {
+        let disk = rustix::fs::statvfs(&self.path).or_failed("cannot ask for the free space")?;
+        // Some file systems state no size at all.
+        let states_size = disk.f_blocks > 0;
+        let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
+        if states_size && free_bytes < PROBE_BYTES {
+            return Err(Error::failed("the disk of the data folder is full"));
+        }
+        Ok(())
+    }
+
+    fn write_probe(&self) -> Result<()> {
+        let filler = "0".repeat(PROBE_BYTES as usize);
+        self.write(|state_store| state_store.rows.put_setting("probe", &filler))?;
+        self.write(|state_store| state_store.rows.delete_setting("probe"))
+    }
+
+    fn check_clock(&self) -> Result<()> {
+        let reference = self.clock.read()?;
+        let skew = reference.0.abs_diff(now().0);
+        if skew > SKEW_MAX as u64 {
+            return Err(Error::failed("this process's clock is wrong"));
+        }
+        Ok(())
+    }
+
+    /// Runs one transaction on the state.
+    pub(crate) fn transact<T>(&self, work: impl FnOnce(&mut dyn StateStore) -> Result<T>) -> Result<T> {
+        self.write(|state_store| work(state_store))
+    }
+
+    pub(super) fn write<T>(&self, work: impl FnOnce(&mut SqliteStateStore) -> Result<T>) -> Result<T> {
+        let result = self.with_connection(&self.writer, |connection| state_store::transact(connection, work));
+        self.is_failing.store(result.is_err(), Ordering::Relaxed);
+        result
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        self.with_connection(&self.reader, work)
+    }
+
+    fn with_connection<T>(
+        &self,
+        slot: &Mutex<Option<Connection>>,
+        work: impl FnOnce(&mut Connection) -> Result<T>,
+    ) -> Result<T> {
+        let mut slot = lock(slot);
+        let connection = match &mut *slot {
+            Some(connection) => connection,
+            empty => empty.insert(connection::open(&self.path)?),
+        };
+        work(connection)
+    }
+}
+
+impl Log for Sqlite {
+    fn submit(&self, batch: Vec<Submission>, sequencer: &Sequencer) -> Result<Vec<Answer>> {
+        let mut queue = VecDeque::from(batch);
+        let mut answers = Vec::new();
+        while !queue.is_empty() {
+            let committed = self.transact(|state_store| sequencer(state_store, &mut queue))?;
+            answers.extend(committed);
+        }
+        Ok(answers)
+    }
+
+    fn policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
+        if !self.exists() {
+            return Ok(policy::EMPTY.into());
+        }
+        let document = self.read(|connection| document_in_force(connection, tenant))?;
+        Ok(document.as_deref().unwrap_or(policy::EMPTY).into())
+    }
+
+    fn refresh(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn request_key(&self) -> Result<RequestKey> {
+        self.keys.request_key()
+    }
+
+    fn tail(&self, _: &Archive, only: Option<&Tenant>) -> Result<Tail> {
+        if !self.exists() {
+            return Ok(Tail::default());
+        }
+        let connection = connection::open(&self.path)?;
+        tail::open(connection, only)
+    }
+}
+
+fn document_in_force(connection: &Connection, tenant: &Tenant) -> Result<Option<String>> {
+    let mut state_store = SqliteStateStore::new(connection);
+    let head = state_store.tenant_store(tenant)?.head();
+    let hash = if head.own_policy { head.policy.clone() } else { state_store.default_policy()? };
+    let Some(hash) = hash else { return Ok(None) };
+    state_store.document(&hash)
+}
