@@ -4,31 +4,40 @@ use super::{http, operations};
 use crate::domain::{Context, Result};
 use crate::jobs::{Stores, ops::monitor::Monitor};
 use crate::storage::{Shutdown, runtime};
+use axum::Router;
+use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use std::{net::SocketAddr, path::Path, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::Path, pin::pin, sync::Arc, time::Duration};
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
-    sync::Semaphore,
+    io::{self, AsyncRead, AsyncWrite, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::timeout,
 };
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        ServerConfig,
+        self, ServerConfig,
         crypto::aws_lc_rs,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
 
 const CONNECTIONS_MAX: u32 = 900;
-/// For a handshake, for a request's head, and for an idle connection.
+/// The most that a connection buffers, which also limits the size of a request's head.
+const BUFFER_BYTES_MAX: usize = 64 << 10;
+/// The time allowed for a TLS handshake, for a request's head, and for an idle connection.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a closing connection goes on reading what its client still sends.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the requests under way may take to finish once the server is asked to stop.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const SHUTDOWN_CHECK_EVERY: Duration = Duration::from_millis(100);
 
+/// A certificate and its key, ready to serve with.
 pub struct Tls(TlsAcceptor);
 
 impl Tls {
@@ -37,18 +46,20 @@ impl Tls {
             .and_then(Iterator::collect)
             .or_input(format_args!("cannot read the certificate {}", certificate.display()))?;
         let key = PrivateKeyDer::from_pem_file(key).or_input(format_args!("cannot read the key {}", key.display()))?;
-        let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions();
-        let config = builder
-            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
-            .or_input("the certificate and the key do not work together")?;
-        Ok(Self(Arc::new(config).into()))
+        let config = tls_config(chain, key).or_input("the certificate and the key do not work together")?;
+        Ok(Self(TlsAcceptor::from(Arc::new(config))))
     }
 }
 
+fn tls_config(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, rustls::Error> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    builder.with_no_client_auth().with_single_cert(chain, key)
+}
+
 pub struct Listener {
-    socket: tokio::net::TcpListener,
-    tls: Option<Tls>,
+    socket: TcpListener,
+    tls: Option<TlsAcceptor>,
     pub address: SocketAddr,
 }
 
@@ -57,75 +68,95 @@ impl Listener {
         Self::bind_for("--listen", address, tls)
     }
 
-    /// `flag` is where the address came from.
+    /// Like `bind`, for an address that was given with another command-line `flag`. An error names that flag.
     pub fn bind_for(flag: &str, address: &str, tls: Option<Tls>) -> Result<Self> {
-        let cannot = format!("cannot listen on {address}; give another with {flag}");
-        let socket = runtime().block_on(tokio::net::TcpListener::bind(address)).or_failed(&cannot)?;
-        Ok(Self { address: socket.local_addr().or_failed(&cannot)?, socket, tls })
+        let failure = format!("cannot listen on {address}; give another with {flag}");
+        let socket = runtime().block_on(TcpListener::bind(address)).or_failed(&failure)?;
+        let address = socket.local_addr().or_failed(&failure)?;
+        let tls = tls.map(|Tls(acceptor)| acceptor);
+        Ok(Self { socket, tls, address })
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.address)
     }
 
     /// Serves until asked to stop, then lets the requests under way finish.
     pub fn serve(self, stores: &Arc<Stores>, shutdown: &Shutdown) {
-        self.accept(|| http::router(stores, shutdown), shutdown);
-    }
-
-    /// Serves metrics, health and readiness alone.
-    pub fn serve_operations(self, monitor: Monitor, shutdown: &Shutdown) {
-        self.accept(|| operations::router(Arc::new(monitor)), shutdown);
-    }
-
-    fn accept(self, router: impl FnOnce() -> axum::Router, shutdown: &Shutdown) {
         runtime().block_on(async {
-            let (router, places) = (router(), Arc::new(Semaphore::new(CONNECTIONS_MAX as usize)));
-            let (closing, closed) = tokio::sync::watch::channel(());
-            while !shutdown.requested() {
-                let accepted = timeout(Duration::from_millis(100), async {
-                    (places.clone().acquire_owned().await, self.socket.accept().await)
-                });
-                let Ok((place, Ok((stream, _)))) = accepted.await else { continue };
-                drop(stream.set_nodelay(true));
-                let (router, closed, tls) =
-                    (router.clone(), closed.clone(), self.tls.as_ref().map(|tls| tls.0.clone()));
-                tokio::spawn(async move {
-                    match tls {
-                        None => converse(stream, router, closed).await,
-                        Some(tls) if let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, tls.accept(stream)).await => {
-                            converse(stream, router, closed).await
-                        }
-                        Some(_) => {}
-                    }
-                    drop(place);
-                });
-            }
-            drop(closing);
-            drop(timeout(DRAIN_TIMEOUT, places.acquire_many(CONNECTIONS_MAX)).await);
+            let router = http::router(stores, shutdown);
+            self.run(router, shutdown).await;
         });
+    }
+
+    /// Serves only metrics, health and readiness.
+    pub fn serve_operations(self, monitor: Monitor, shutdown: &Shutdown) {
+        runtime().block_on(async {
+            let router = operations::router(Arc::new(monitor));
+            self.run(router, shutdown).await;
+        });
+    }
+
+    async fn run(&self, router: Router, shutdown: &Shutdown) {
+        let permits = Arc::new(Semaphore::new(CONNECTIONS_MAX as usize));
+        // Nothing is sent on this channel. Dropping the sender tells every connection that the server is stopping.
+        let (stop_sender, stop_receiver) = watch::channel(());
+        while !shutdown.requested() {
+            let accepted = timeout(SHUTDOWN_CHECK_EVERY, self.accept(&permits)).await;
+            let Ok(Some((permit, stream))) = accepted else { continue };
+            let _ = stream.set_nodelay(true);
+            let connection = serve_connection(stream, self.tls.clone(), router.clone(), stop_receiver.clone());
+            tokio::spawn(async move {
+                connection.await;
+                drop(permit);
+            });
+        }
+        drop(stop_sender);
+        // Every permit is free again once the last connection has ended.
+        let _ = timeout(DRAIN_TIMEOUT, permits.acquire_many(CONNECTIONS_MAX)).await;
+    }
+
+    /// Waits until there is room for another connection, and then for a client.
+    async fn accept(&self, permits: &Arc<Semaphore>) -> Option<(OwnedSemaphorePermit, TcpStream)> {
+        let permit = permits.clone().acquire_owned().await.ok()?;
+        let (stream, _) = self.socket.accept().await.ok()?;
+        Some((permit, stream))
     }
 }
 
-async fn converse(
+async fn serve_connection(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, stop: watch::Receiver<()>) {
+    let Some(tls) = tls else { return serve_http(stream, router, stop).await };
+    if let Ok(Ok(stream)) = timeout(HEAD_TIMEOUT, tls.accept(stream)).await {
+        serve_http(stream, router, stop).await;
+    }
+}
+
+async fn serve_http(
     mut stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    router: axum::Router,
-    mut closed: tokio::sync::watch::Receiver<()>,
+    router: Router,
+    mut stop: watch::Receiver<()>,
 ) {
-    let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(64 << 10);
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(BUFFER_BYTES_MAX);
     {
-        let mut connection =
-            std::pin::pin!(builder.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router)));
+        let service = TowerToHyperService::new(router);
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
         tokio::select! {
             _ = connection.as_mut() => {}
-            _ = closed.changed() => {
+            _ = stop.changed() => {
                 connection.as_mut().graceful_shutdown();
-                return drop(connection.await);
+                let _ = connection.await;
+                return;
             }
         }
     }
-    // Closing with a body unread would reset the connection before its client has seen why it was refused.
-    let linger = async { stream.shutdown().await.and(tokio::io::copy(&mut stream, &mut tokio::io::sink()).await) };
-    drop(timeout(LINGER_TIMEOUT, linger).await);
+    let _ = timeout(LINGER_TIMEOUT, linger(&mut stream)).await;
+}
+
+/// Ends the output and discards the rest of the input. Closing with a body unread would reset the connection before the
+/// client has seen why its request was refused.
+async fn linger(stream: &mut (impl AsyncRead + AsyncWrite + Unpin)) {
+    let _ = stream.shutdown().await;
+    let _ = io::copy(stream, &mut io::sink()).await;
 }

@@ -1,4 +1,5 @@
-//! The doors: requests in, calls on jobs out. No policy logic lives here.
+//! The ways in over a network or the standard streams. This layer turns requests into calls on jobs, and holds no
+//! policy logic.
 
 pub mod client;
 mod console;

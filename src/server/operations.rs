@@ -1,4 +1,4 @@
-//! Metrics, health and readiness. On a port of their own they take no token.
+//! Serves metrics, health and readiness. On a port of their own, these routes take no token.
 
 use crate::jobs::ops::monitor::Monitor;
 use crate::storage::{metrics, threads};
@@ -10,28 +10,48 @@ use axum::{
 };
 use serde_json::json;
 use std::sync::Arc;
+use tokio::task::spawn_blocking;
 
-/// Health says only that the process has all its threads: a restart does not mend a log that is down.
-pub(super) fn probes<S: Clone + Send + Sync + 'static>(monitor: &Arc<Monitor>) -> Router<S> {
-    let monitor = monitor.clone();
-    let ready = async move || match tokio::task::spawn_blocking(move || monitor.check_ready()).await {
-        Ok(Ok(())) => (StatusCode::OK, Json(json!({"status": "ready"}))),
-        // The cause names brokers and paths, so it goes to the log and not to a caller with no token.
-        _ => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "unavailable"}))),
-    };
-    let healthy = get(async || match threads::check_alive() {
-        Ok(()) => (StatusCode::OK, Json(json!({"status": "ok"}))),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, Json(json!({"status": "unavailable"}))),
-    });
-    Router::new().route("/healthz", healthy.clone()).route("/health", healthy).route("/readyz", get(ready))
-}
-
+/// All the routes, for a port of their own.
 pub(super) fn router(monitor: Arc<Monitor>) -> Router {
     probes(&monitor).route("/metrics", get(async move || scrape(monitor).await))
 }
 
+/// The routes for health and readiness, which the API's port has too.
+pub(super) fn probes<S: Clone + Send + Sync + 'static>(monitor: &Arc<Monitor>) -> Router<S> {
+    let monitor = monitor.clone();
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/health", get(health))
+        .route("/readyz", get(async move || readiness(monitor).await))
+}
+
+/// Says only whether the process has all its threads, since a restart does not mend a log that is down.
+async fn health() -> Response {
+    match threads::check_alive() {
+        Ok(()) => status(StatusCode::OK, "ok"),
+        Err(_) => unavailable(),
+    }
+}
+
+async fn readiness(monitor: Arc<Monitor>) -> Response {
+    match spawn_blocking(move || monitor.check_ready()).await {
+        Ok(Ok(())) => status(StatusCode::OK, "ready"),
+        // The cause names brokers and paths, so it is not given to a caller with no token.
+        _ => unavailable(),
+    }
+}
+
+fn unavailable() -> Response {
+    status(StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+}
+
+fn status(code: StatusCode, status: &str) -> Response {
+    (code, Json(json!({"status": status}))).into_response()
+}
+
 pub(super) async fn scrape(monitor: Arc<Monitor>) -> Response {
-    match tokio::task::spawn_blocking(move || monitor.metrics()).await {
+    match spawn_blocking(move || monitor.metrics()).await {
         Ok(text) => ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

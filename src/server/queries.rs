@@ -1,6 +1,13 @@
-//! The questions that REST and MCP both answer, each within the caller's tenant.
+//! The queries that REST and MCP both answer, each within the caller's tenant.
+//!
+//! Throughout, `own_tenant` is the only tenant that the caller may see, or `None` if it may see them all.
 
-use crate::domain::{Error, Result, Tenant, event::Column, text, time::Time};
+use crate::domain::{
+    Error, Result, Tenant,
+    event::{Column, Seq},
+    text,
+    time::Time,
+};
 use crate::encoding::event_json;
 use crate::jobs::{
     Stores,
@@ -11,128 +18,175 @@ use crate::jobs::{
 use crate::storage::{now, trail::Trail};
 use serde::Serialize;
 use serde_json::{json, value::RawValue};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt::Display, str::FromStr, sync::Arc};
 
-/// A question's arguments, by name.
+/// A query's arguments, by name.
 pub type Arguments = BTreeMap<String, String>;
 
+/// The arguments that `selection` reads.
 pub const FILTERS: [&str; 11] =
     ["tenant", "since", "until", "session", "agent", "project", "action", "kind", "outcome", "rule", "where"];
-const PAGE_MAX: usize = 1000;
+
+const PAGE_DEFAULT: usize = 50;
+pub const PAGE_MAX: usize = 1000;
 
 pub fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| Error::failed(format!("cannot write JSON: {error}")))
 }
 
-/// `bound` is the only tenant that the caller may see. Naming another is as if it did not exist.
-pub fn selection(arguments: &Arguments, bound: Option<&Tenant>) -> Result<Selection> {
-    let given = |name: &str| arguments.get(name).map(String::as_str).filter(|value| !value.is_empty());
-    let (named, time) = (given("tenant").map(str::parse::<Tenant>).transpose()?, |name| {
-        given(name).map(|text| Time::parse_bound(text, now())).transpose()
-    });
-    if let Some((named, _)) = named.as_ref().zip(bound).filter(|(named, bound)| named != bound) {
+/// Reads the filters among the arguments. A tenant that the caller may not see is reported as not existing.
+pub fn selection(arguments: &Arguments, own_tenant: Option<&Tenant>) -> Result<Selection> {
+    let named_tenant = filter(arguments, "tenant").map(Tenant::from_str).transpose()?;
+    if let Some(named) = &named_tenant
+        && own_tenant.is_some_and(|own| own != named)
+    {
         return Err(Error::not_found(format!("there is no tenant `{named}` for this token")));
     }
-    let selection = Selection {
-        tenant: bound.cloned().or(named),
-        is_confined: bound.is_some(),
-        since: time("since")?,
-        until: time("until")?,
-        session: given("session").map(str::to_owned),
-        outcome: given("outcome").map(str::parse).transpose()?,
-        rule: given("rule").map(str::to_owned),
-        filter: given("where").map(policies::filter).transpose()?.map(Arc::new),
+    let mut selection = Selection {
+        tenant: own_tenant.cloned().or(named_tenant),
+        is_confined: own_tenant.is_some(),
+        since: time_filter(arguments, "since")?,
+        until: time_filter(arguments, "until")?,
+        session: filter(arguments, "session").map(str::to_owned),
+        outcome: filter(arguments, "outcome").map(str::parse).transpose()?,
+        rule: filter(arguments, "rule").map(str::to_owned),
         ..Selection::default()
     };
-    Ok([Column::Agent, Column::Project, Column::Action, Column::Kind]
-        .into_iter()
-        .fold(selection, |selection, column| selection.matching(column, given(column.name()))))
+    if let Some(condition) = filter(arguments, "where") {
+        selection.filter = Some(Arc::new(policies::filter(condition)?));
+    }
+    for column in [Column::Agent, Column::Project, Column::Action, Column::Kind] {
+        selection = selection.matching(column, filter(arguments, column.name()));
+    }
+    Ok(selection)
 }
 
-/// The trail, for a question about one event of the selection's tenant.
-pub fn trail_with(stores: &Stores, selection: &Selection, name: &str) -> Result<Trail> {
+/// A filter's value. An empty value counts as none.
+fn filter<'a>(arguments: &'a Arguments, name: &str) -> Option<&'a str> {
+    arguments.get(name).map(String::as_str).filter(|value| !value.is_empty())
+}
+
+fn time_filter(arguments: &Arguments, name: &str) -> Result<Option<Time>> {
+    filter(arguments, name).map(|text| Time::parse_bound(text, now())).transpose()
+}
+
+/// The trail in which to look for the event `name`. If the selection has no chain, the event is reported as not found.
+pub fn trail_for_event(stores: &Stores, selection: &Selection, name: &str) -> Result<Trail> {
     let trail = stores.trail_of(selection.tenant.as_ref())?;
     if selection.tenants(&trail)?.is_empty() {
-        Err(Error::not_found(format!("no event has the id or hash {}", text::quote(name))))
-    } else {
-        Ok(trail)
+        return Err(Error::not_found(format!("no event has the id or hash {}", text::quote(name))));
+    }
+    Ok(trail)
+}
+
+fn page_size(arguments: &Arguments) -> Result<usize> {
+    let Some(limit) = arguments.get("limit") else { return Ok(PAGE_DEFAULT) };
+    match limit.parse() {
+        Ok(size @ 1..=PAGE_MAX) => Ok(size),
+        _ => Err(Error::input(format!("`limit` must be a whole number from 1 to {PAGE_MAX}"))),
     }
 }
 
-fn limit(arguments: &Arguments) -> Result<usize> {
-    let limit = arguments
-        .get("limit")
-        .map_or(Some(50), |limit| limit.parse().ok())
-        .filter(|limit| (1..=PAGE_MAX).contains(limit));
-    limit.ok_or_else(|| Error::input(format!("`limit` must be a whole number from 1 to {PAGE_MAX}")))
+/// The sort key of the last item of a page. Its text is `<milliseconds>/<tenant>/<id>`.
+struct Cursor<Id> {
+    at: Time,
+    tenant: Tenant,
+    /// An event's `seq`, or a session's id.
+    id: Id,
 }
 
-/// A cursor is the place of the last item of a page: `<milliseconds>/<tenant>/<the rest>`.
-fn cursor<T: std::str::FromStr>(arguments: &Arguments) -> Result<Option<(Time, Tenant, T)>> {
-    let read = |text: &String| {
-        let mut parts = text.splitn(3, '/');
-        Some((Time(parts.next()?.parse().ok()?), parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
-    };
-    arguments
-        .get("cursor")
-        .map(|text| read(text).ok_or_else(|| Error::input("`cursor` must be a page's `next_cursor`")))
-        .transpose()
-}
-
-pub fn events(stores: &Stores, arguments: &Arguments, bound: Option<&Tenant>) -> Result<String> {
-    #[derive(Serialize)]
-    struct Page {
-        events: Vec<Box<RawValue>>,
-        remaining: u64,
-        next_cursor: Option<String>,
+impl<Id: FromStr> Cursor<Id> {
+    fn from_arguments(arguments: &Arguments) -> Result<Option<Self>> {
+        let Some(text) = arguments.get("cursor") else { return Ok(None) };
+        let cursor = Self::parse(text).ok_or_else(|| Error::input("`cursor` must be a page's `next_cursor`"))?;
+        Ok(Some(cursor))
     }
-    let (selection, before, limit) = (selection(arguments, bound)?, cursor(arguments)?, limit(arguments)?);
-    let (events, count) =
-        audit::newest(&stores.trail_of(selection.tenant.as_ref())?, &selection, before.as_ref(), limit)?;
+
+    fn parse(text: &str) -> Option<Self> {
+        let (millis, rest) = text.split_once('/')?;
+        let (tenant, id) = rest.split_once('/')?;
+        Some(Self { at: Time(millis.parse().ok()?), tenant: tenant.parse().ok()?, id: id.parse().ok()? })
+    }
+}
+
+fn cursor_text(at: Time, tenant: &Tenant, id: impl Display) -> String {
+    format!("{}/{tenant}/{id}", at.0)
+}
+
+#[derive(Serialize)]
+struct EventPage {
+    events: Vec<Box<RawValue>>,
+    remaining: u64,
+    next_cursor: Option<String>,
+}
+
+/// One page of events as JSON, newest first.
+pub fn events(stores: &Stores, arguments: &Arguments, own_tenant: Option<&Tenant>) -> Result<String> {
+    let selection = selection(arguments, own_tenant)?;
+    let cursor = Cursor::<Seq>::from_arguments(arguments)?;
+    let page_size = page_size(arguments)?;
+    let before = cursor.map(|cursor| (cursor.at, cursor.tenant, cursor.id));
+    let trail = stores.trail_of(selection.tenant.as_ref())?;
+    let (events, count) = audit::newest(&trail, &selection, before.as_ref(), page_size)?;
     let remaining = count - events.len() as u64;
-    let next_cursor =
-        events.last().filter(|_| remaining > 0).map(|last| format!("{}/{}/{}", last.at.0, last.tenant, last.seq));
-    to_json(&Page { events: events.iter().map(event_json::raw).collect(), remaining, next_cursor })
+    let next_cursor = match events.last() {
+        Some(last) if remaining > 0 => Some(cursor_text(last.at, &last.tenant, last.seq)),
+        _ => None,
+    };
+    let events = events.iter().map(event_json::raw).collect();
+    to_json(&EventPage { events, remaining, next_cursor })
 }
 
-pub fn sessions(stores: &Stores, arguments: &Arguments, bound: Option<&Tenant>) -> Result<String> {
-    let (selection, before, limit) = (selection(arguments, bound)?, cursor::<String>(arguments)?, limit(arguments)?);
-    let mut sessions = audit::sessions(&stores.trail_of(selection.tenant.as_ref())?, &selection)?;
-    sessions.retain(|session| {
-        before
-            .as_ref()
-            .is_none_or(|(at, tenant, id)| (&session.last_at, &session.tenant, &session.session_id) < (at, tenant, id))
-    });
-    let next_cursor = sessions
-        .get(limit - 1)
-        .filter(|_| sessions.len() > limit)
-        .map(|last| format!("{}/{}/{}", last.last_at.0, last.tenant, last.session_id));
-    sessions.truncate(limit);
+/// One page of sessions as JSON, the most recently active first.
+pub fn sessions(stores: &Stores, arguments: &Arguments, own_tenant: Option<&Tenant>) -> Result<String> {
+    let selection = selection(arguments, own_tenant)?;
+    let cursor = Cursor::<String>::from_arguments(arguments)?;
+    let page_size = page_size(arguments)?;
+    let trail = stores.trail_of(selection.tenant.as_ref())?;
+    let mut sessions = audit::sessions(&trail, &selection)?;
+    if let Some(cursor) = cursor {
+        let before = (&cursor.at, &cursor.tenant, &cursor.id);
+        sessions.retain(|session| (&session.last_at, &session.tenant, &session.session_id) < before);
+    }
+    let has_more = sessions.len() > page_size;
+    sessions.truncate(page_size);
+    let next_cursor = match sessions.last() {
+        Some(last) if has_more => Some(cursor_text(last.last_at, &last.tenant, &last.session_id)),
+        _ => None,
+    };
     to_json(&json!({"sessions": sessions, "next_cursor": next_cursor}))
 }
 
+/// The explanation of one event as JSON, under the recorded policy and under `candidate` if there is one.
 pub fn explain(stores: &Stores, selection: &Selection, name: &str, candidate: Option<&PolicyFile>) -> Result<String> {
-    let trail = trail_with(stores, selection, name)?;
+    let trail = trail_for_event(stores, selection, name)?;
     let event = audit::find_one(&trail, selection.tenant.as_ref(), name)?;
-    to_json(&explain::explain(&trail, event, candidate.map(|file| &*file.policy))?)
+    let candidate = candidate.map(|file| &*file.policy);
+    let explanation = explain::explain(&trail, event, candidate)?;
+    to_json(&explanation)
 }
 
-/// A candidate's text must be there, and within a door's limit, which is in characters.
+/// Refuses a candidate policy that is empty, or has more than `most` characters.
 pub fn check_length(yml: &str, most: usize) -> Result<()> {
-    if (1..=most).contains(&yml.chars().count()) {
-        Ok(())
-    } else {
-        Err(Error::input(format!("`yml` must hold 1 to {most} characters")))
+    let length = yml.chars().count();
+    if length == 0 || length > most {
+        return Err(Error::input(format!("`yml` must hold 1 to {most} characters")));
     }
+    Ok(())
 }
 
+/// One session's decisions as JSON, each beside what the candidate would have decided.
 pub fn replay_session(stores: &Stores, selection: Selection, session: &str, candidate: Candidate) -> Result<String> {
     let selection = Selection { session: Some(session.to_owned()), ..selection };
-    let replayed = replay::session(&stores.trail_of(selection.tenant.as_ref())?, &selection, candidate)?;
-    let (report, decisions) =
-        replayed.ok_or_else(|| Error::not_found(format!("there is no session {}", text::quote(session))))?;
+    let trail = stores.trail_of(selection.tenant.as_ref())?;
+    let Some((report, decisions)) = replay::session(&trail, &selection, candidate)? else {
+        return Err(Error::not_found(format!("there is no session {}", text::quote(session))));
+    };
     to_json(&json!({
-        "session_id": session, "policy_hash": report.policy_hash, "decisions": decisions,
-        "changed_count": report.changed_count, "unsupported_kinds": report.unsupported_kinds,
+        "session_id": session,
+        "policy_hash": report.policy_hash,
+        "decisions": decisions,
+        "changed_count": report.changed_count,
+        "unsupported_kinds": report.unsupported_kinds,
     }))
 }

@@ -1,80 +1,100 @@
-//! Held actions: the inbox, the human decision, the agent's wait and its release.
+//! The routes for held actions: listing them, granting or denying them, waiting for them and releasing them.
 
 use super::{
-    Problem, Reply, Request, blocking,
-    problem::{json, raw},
+    blocking::run_blocking,
+    problem::Problem,
+    reply::{self, Reply},
+    request::{FoundEvent, Purpose, Request},
+    watcher::Subscriber,
 };
 use crate::domain::{
     approval::{ApprovalStatus, Grant},
-    event::Event,
     json::Json,
     proposal::{ParseOptions, Proposal},
     time::Span,
 };
-use crate::encoding::event_json;
 use crate::jobs::{
     decide::{approvals::Approvals, release::IdempotencyKey},
     ops::tokens::Scope,
     query::{
-        approvals::{self, Approval},
+        approvals::{Approval, Listing},
         audit,
     },
 };
-use crate::storage::{now, trail::Trail};
-use axum::{http::StatusCode, response::IntoResponse};
+use crate::storage::now;
+use axum::http::StatusCode;
 use serde::Deserialize;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 const WAIT_SECONDS_MAX: u64 = 60;
+const WAIT_MILLIS_MAX: i64 = WAIT_SECONDS_MAX as i64 * 1000;
 
-fn approval((trail, event): (Trail, Event)) -> Result<Approval, Problem> {
-    let later = audit::about(&trail, &event)?;
-    Approval::of(event, &later).map_err(|error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))
+/// The state of the approval that a held decision opened.
+fn approval_of(found: FoundEvent) -> Result<Approval, Problem> {
+    let later_events = audit::about(&found.trail, &found.event)?;
+    Approval::of(found.event, &later_events).map_err(|error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))
+}
+
+/// The approval that the request's path names.
+fn find_approval(request: &Request, purpose: Purpose) -> Result<Approval, Problem> {
+    let found = request.find_event(&request.id, purpose)?;
+    approval_of(found)
 }
 
 pub(super) fn list(request: &Request) -> Reply {
     let selection = request.selection(&["all"])?;
-    let all = request
-        .query
-        .get("all")
-        .map_or(Ok(false), |flag| flag.parse())
-        .map_err(|_| Problem::invalid("`all` is true or false"))?;
-    json(&approvals::Listing::of(&request.app.stores.trail_of(selection.tenant.as_ref())?, &selection, all)?)
+    let includes_closed = match request.query.get("all") {
+        Some(flag) => flag.parse().map_err(|_| Problem::invalid("`all` is true or false"))?,
+        None => false,
+    };
+    let trail = request.app.stores.trail_of(selection.tenant.as_ref())?;
+    let listing = Listing::of(&trail, &selection, includes_closed)?;
+    reply::json(&listing)
 }
 
 /// Answers as soon as the approval is no longer pending, or after `wait` seconds.
 pub(super) async fn wait(request: Request) -> Reply {
-    let seconds = request
-        .query
-        .get("wait")
-        .map_or(Some(0), |wait| wait.parse().ok())
-        .filter(|seconds| *seconds <= WAIT_SECONDS_MAX);
-    let end = Instant::now()
-        + Duration::from_secs(seconds.ok_or_else(|| Problem::invalid("`wait` is a number of seconds from 0 to 60"))?);
-    // Listening starts before the first look, so that nothing falls between them.
-    let (mut news, request) =
-        (if seconds > Some(0) { Some(request.app.watcher.listen().await?) } else { None }, Arc::new(request));
+    let wait = wait_parameter(&request)?;
+    let deadline = Instant::now() + wait;
+    let request = Arc::new(request);
+    if wait.is_zero() {
+        return reply::json(&read_approval(&request).await?);
+    }
+    // The subscription starts before the first look, so that no event can fall between the two.
+    let mut subscriber = request.app.watcher.subscribe().await?;
     loop {
-        let own = request.clone();
-        let found = blocking(move || approval(own.find(&own.id, false)?)).await?;
-        let Some(news) = news.as_mut().filter(|_| {
-            found.hold.status(now()) == ApprovalStatus::Pending
-                && Instant::now() < end
-                && !request.app.shutdown.requested()
-        }) else {
-            return json(&found);
-        };
-        let lapse = Instant::now() + Duration::from_millis((found.hold.expires_at.0 - now().0).clamp(0, 60_000) as u64);
-        let concerned = async {
-            while news
-                .recv()
-                .await
-                .is_ok_and(|event| event.is_some_and(|event| event.r#ref.as_ref() != Some(&found.hold.id)))
-            {
-            }
-        };
-        drop(tokio::time::timeout_at(end.min(lapse), concerned).await);
+        let approval = read_approval(&request).await?;
+        let is_pending = approval.hold.status(now()) == ApprovalStatus::Pending;
+        if !is_pending || Instant::now() >= deadline || request.app.shutdown.requested() {
+            return reply::json(&approval);
+        }
+        // An approval expires without an event, so the wait also ends at that time.
+        let millis_to_expiry = (approval.hold.expires_at.0 - now().0).clamp(0, WAIT_MILLIS_MAX);
+        let expiry = Instant::now() + Duration::from_millis(millis_to_expiry as u64);
+        let _ = timeout_at(deadline.min(expiry), next_event_about(&mut subscriber, &approval.hold.id)).await;
+    }
+}
+
+fn wait_parameter(request: &Request) -> Result<Duration, Problem> {
+    let Some(text) = request.query.get("wait") else { return Ok(Duration::ZERO) };
+    match text.parse() {
+        Ok(seconds @ 0..=WAIT_SECONDS_MAX) => Ok(Duration::from_secs(seconds)),
+        _ => Err(Problem::invalid("`wait` is a number of seconds from 0 to 60")),
+    }
+}
+
+async fn read_approval(request: &Arc<Request>) -> Result<Approval, Problem> {
+    let request = request.clone();
+    run_blocking(move || find_approval(&request, Purpose::View)).await
+}
+
+/// Returns when an event refers to the hold, or when such an event may have been missed.
+async fn next_event_about(subscriber: &mut Subscriber, hold_id: &str) {
+    while let Some(event) = subscriber.next().await {
+        if event.r#ref.as_deref() == Some(hold_id) {
+            return;
+        }
     }
 }
 
@@ -84,46 +104,64 @@ struct Vote {
     comment: Option<String>,
 }
 
-pub(super) fn review(request: &Request, grants: bool) -> Reply {
-    let (Vote { comment }, stores, person) = (request.body()?, &request.app.stores, request.token.person());
-    let found = request.find(&request.id, false)?;
-    let event = match Grant::made_by(&found.1) {
-        Some(_) if !grants && request.token.allows(&[Scope::Admin]) => {
-            Approvals::new(&stores).withdraw_as_admin(&found.1, &person, comment.as_deref())?
-        }
-        Some(_) if !grants => Approvals::new(&stores).withdraw(&found.1, &person, comment.as_deref())?,
-        _ => Approvals::new(&stores).review(&approval(found)?, &person, grants, comment.as_deref())?,
-    };
-    Ok(raw(event_json::line(&event)))
+pub(super) fn grant(request: &Request) -> Reply {
+    let vote: Vote = request.parse_body()?;
+    let approval = find_approval(request, Purpose::View)?;
+    let person = request.token.person();
+    let grants = true;
+    let recorded = Approvals::new(&request.app.stores).review(&approval, &person, grants, vote.comment.as_deref())?;
+    reply::event(&recorded)
 }
 
+/// Denies a held action, or withdraws a standing grant.
+pub(super) fn deny(request: &Request) -> Reply {
+    let vote: Vote = request.parse_body()?;
+    let found = request.find_event(&request.id, Purpose::View)?;
+    let approvals = Approvals::new(&request.app.stores);
+    let person = request.token.person();
+    let comment = vote.comment.as_deref();
+    let is_standing_grant = Grant::made_by(&found.event).is_some();
+    let recorded = if !is_standing_grant {
+        let grants = false;
+        approvals.review(&approval_of(found)?, &person, grants, comment)?
+    } else if request.token.allows(&[Scope::Admin]) {
+        approvals.withdraw_as_admin(&found.event, &person, comment)?
+    } else {
+        approvals.withdraw(&found.event, &person, comment)?
+    };
+    reply::event(&recorded)
+}
+
+/// The body is the proposal again, which must be the one that was approved.
 pub(super) fn release(request: &Request) -> Reply {
-    let (text, approval) = (request.signed(Json(&request.stored()?)), approval(request.find(&request.id, true)?)?);
-    let proposal =
-        Proposal::parse(text.as_bytes(), &ParseOptions { tenant: Some(approval.decision.tenant.clone()), zone: None })?;
-    let header = request.head.headers.get("idempotency-key");
-    let key = header.map(|key| IdempotencyKey::new(&request.token.id, key.as_bytes())).transpose()?;
-    let release = Approvals::new(&request.app.stores).release_with_key(&approval, &proposal, key.as_ref())?;
-    Ok(raw(event_json::line(&release)))
+    let body = request.stored_body()?;
+    let text = request.with_token_identity(Json(&body))?;
+    let approval = find_approval(request, Purpose::ActAsAgent)?;
+    let options = ParseOptions { tenant: Some(approval.decision.tenant.clone()), zone: None };
+    let proposal = Proposal::parse(text.as_bytes(), &options)?;
+    let key = match request.head.headers.get("idempotency-key") {
+        Some(header) => Some(IdempotencyKey::new(&request.token.id, header.as_bytes())?),
+        None => None,
+    };
+    let recorded = Approvals::new(&request.app.stores).release_with_key(&approval, &proposal, key.as_ref())?;
+    reply::event(&recorded)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StandingGrant {
+    scope: BTreeMap<String, String>,
+    #[serde(rename = "for")]
+    span: Span,
+    tenant: Option<String>,
+    comment: Option<String>,
 }
 
 pub(super) fn grant_standing(request: &Request) -> Reply {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct Standing {
-        scope: BTreeMap<String, String>,
-        r#for: Span,
-        tenant: Option<String>,
-        comment: Option<String>,
-    }
-    let grant: Standing = request.body()?;
-    let tenant = request.tenant(grant.tenant.as_deref())?.unwrap_or_default();
-    let event = Approvals::new(&request.app.stores).grant_standing(
-        &tenant,
-        &grant.scope,
-        grant.r#for,
-        &request.token.person(),
-        grant.comment.as_deref(),
-    )?;
-    Ok((StatusCode::CREATED, raw(event_json::line(&event))).into_response())
+    let StandingGrant { scope, span, tenant, comment } = request.parse_body()?;
+    let tenant = request.tenant(tenant.as_deref())?.unwrap_or_default();
+    let person = request.token.person();
+    let approvals = Approvals::new(&request.app.stores);
+    let recorded = approvals.grant_standing(&tenant, &scope, span, &person, comment.as_deref())?;
+    reply::created(&recorded)
 }

@@ -1,53 +1,57 @@
-//! Responses: JSON, or a problem document as in RFC 9457.
+//! Error responses, as the problem documents of RFC 9457.
 
 use crate::domain::{Error, ErrorKind};
 use crate::jobs::policies::Diagnostic;
-use crate::server::queries::to_json;
 use axum::{
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderName, HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use serde_json::json;
-
-pub(super) type Reply = Result<Response, Problem>;
+use serde_json::{Value, json};
 
 pub(super) struct Problem {
     pub status: StatusCode,
     pub detail: String,
-    /// The place of a fault in a policy.
-    place: Option<Box<Diagnostic>>,
-    /// The error, whose whole message may name a bucket, a broker or a path.
+    /// Where the fault is, if it is in a policy.
+    diagnostic: Option<Box<Diagnostic>>,
+    /// The error behind the problem. Its whole message may name a bucket, a broker or a path.
     cause: Option<Error>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into(), place: None, cause: None }
-    }
-
-    /// The same problem for a caller who runs the system.
-    pub fn with_cause(self) -> Self {
-        match &self.cause {
-            Some(cause) => Self { detail: cause.to_string(), ..self },
-            None => self,
-        }
+        Self { status, detail: detail.into(), diagnostic: None, cause: None }
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     }
 
-    pub fn busy(what: &str) -> Self {
-        Self::new(
-            StatusCode::TOO_MANY_REQUESTS,
-            format!("the server has as many {what} as it takes; try again in a second"),
-        )
+    pub fn forbidden(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::FORBIDDEN, detail)
     }
 
-    pub fn document(&self) -> serde_json::Value {
-        let mut document = json!({"type": "about:blank", "title": self.status.canonical_reason(), "status": self.status.as_u16(), "detail": self.detail});
-        if let Some(place) = &self.place {
-            document["errors"] = json!([place]);
+    pub fn busy(what: &str) -> Self {
+        let detail = format!("the server has as many {what} as it takes; try again in a second");
+        Self::new(StatusCode::TOO_MANY_REQUESTS, detail)
+    }
+
+    /// The same problem with its cause's whole message, for a caller who operates the system.
+    pub fn with_cause(mut self) -> Self {
+        if let Some(cause) = &self.cause {
+            self.detail = cause.to_string();
+        }
+        self
+    }
+
+    pub fn document(&self) -> Value {
+        let mut document = json!({
+            "type": "about:blank",
+            "title": self.status.canonical_reason(),
+            "status": self.status.as_u16(),
+            "detail": self.detail,
+        });
+        if let Some(diagnostic) = &self.diagnostic {
+            document["errors"] = json!([diagnostic]);
         }
         document
     }
@@ -65,39 +69,36 @@ impl From<Error> for Problem {
         if status.is_server_error() {
             tracing::warn!("{error}");
         }
-        let public = Self::new(status, error.public_message());
-        Self { cause: Some(error), ..public }
+        Self { status, detail: error.public_message(), diagnostic: None, cause: Some(error) }
     }
 }
 
 impl From<Diagnostic> for Problem {
-    fn from(place: Diagnostic) -> Self {
-        let detail = format!("line {}, column {}: {}", place.line, place.column, place.message);
-        Self { place: Some(Box::new(place)), ..Self::invalid(detail) }
+    fn from(diagnostic: Diagnostic) -> Self {
+        let detail = format!("line {}, column {}: {}", diagnostic.line, diagnostic.column, diagnostic.message);
+        Self { diagnostic: Some(Box::new(diagnostic)), ..Self::invalid(detail) }
     }
 }
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let mut response =
-            (self.status, [(header::CONTENT_TYPE, "application/problem+json")], self.document().to_string())
-                .into_response();
-        let advice = match self.status {
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
-            // The rest of the body is unread, so the connection cannot carry another request.
-            StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT => Some((header::CONNECTION, "close")),
-            _ => None,
-        };
-        response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        let headers = [(header::CONTENT_TYPE, "application/problem+json")];
+        let body = self.document().to_string();
+        let mut response = (self.status, headers, body).into_response();
+        if let Some((name, value)) = advice_header(self.status) {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
         response
     }
 }
 
-pub(super) fn raw(json: String) -> Response {
-    ([(header::CONTENT_TYPE, "application/json")], json).into_response()
-}
-
-pub(super) fn json(value: &impl serde::Serialize) -> Reply {
-    Ok(raw(to_json(value)?))
+/// The header that tells the client what to do after this status.
+fn advice_header(status: StatusCode) -> Option<(HeaderName, &'static str)> {
+    match status {
+        StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Bearer")),
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, "1")),
+        // The rest of the body is unread, so the connection cannot carry another request.
+        StatusCode::PAYLOAD_TOO_LARGE | StatusCode::REQUEST_TIMEOUT => Some((header::CONNECTION, "close")),
+        _ => None,
+    }
 }

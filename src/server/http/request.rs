@@ -1,9 +1,9 @@
-//! Admits a request: who sends it, whether there is room, and its body within limits.
+//! An admitted request, and how handlers read its query and body within what its token allows.
 
-use super::{App, Problem};
+use super::{app::App, limiter::Permit, problem::Problem};
 use crate::domain::{
     Tenant,
-    event::{Event, Row},
+    event::{Column, Event, Row},
     json::{self, Json, Shape},
     proposal::ParseOptions,
     text,
@@ -15,13 +15,17 @@ use crate::jobs::{
 use crate::server::queries::{self, Arguments};
 use crate::storage::trail::Trail;
 use axum::{
-    body::{Bytes, HttpBody},
-    http::{Method, StatusCode, request::Parts},
+    body::Bytes,
+    http::{StatusCode, request::Parts},
 };
-use std::{sync::Arc, time::Duration};
+use serde::de::DeserializeOwned;
+use std::sync::Arc;
 
-const BODY_BYTES_MAX: usize = 4 << 20;
-const BODY_TIMEOUT: Duration = Duration::from_secs(5);
+/// A batch wraps its proposals in an object and a list, so a body may nest two levels deeper than a proposal.
+const BODY_DEPTH_MAX: usize = json::DEPTH_MAX + 2;
+/// How much of the parser's message about an invalid body is passed on.
+const PARSER_MESSAGE_LENGTH_MAX: usize = 300;
+const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub(super) struct Request {
     pub app: Arc<App>,
@@ -31,171 +35,131 @@ pub(super) struct Request {
     pub query: Arguments,
     pub head: Parts,
     pub body: Bytes,
-    _permit: super::limiter::Permit,
+    pub _permit: Permit,
+}
+
+/// Why a handler looks for an event. It matters only for a token that belongs to an agent.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    /// The token sees other agents' events only if it may read or approve.
+    View,
+    /// The caller acts as the event's agent, so the token never finds another agent's event.
+    ActAsAgent,
+}
+
+/// An event, and the trail in which it was found.
+pub(super) struct FoundEvent {
+    pub trail: Trail,
+    pub event: Event,
 }
 
 impl Request {
-    pub async fn read(
-        app: &Arc<App>,
-        scopes: &[Scope],
-        limiter: &super::ConcurrencyLimiter,
-        id: String,
-        incoming: axum::extract::Request,
-    ) -> Result<Self, Problem> {
-        let (head, body) = incoming.into_parts();
-        let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or_default());
-        let is_foreign =
-            header("origin").is_some_and(|origin| origin.split_once("://").map(|(_, host)| host) != header("host"));
-        if head.method != Method::GET
-            && (header("sec-fetch-site").map_or(is_foreign, |site| !["same-origin", "none"].contains(&site)))
-        {
-            return Err(Problem::new(StatusCode::FORBIDDEN, "a page of another site may not write here"));
-        }
-        let secret = header("authorization")
-            .and_then(|value| value.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let token = secret.map(|(_, secret)| app.tokens.check(secret.trim())).transpose()?.flatten();
-        let token = token.ok_or_else(|| {
-            Problem::new(
-                StatusCode::UNAUTHORIZED,
-                "send a valid token as `Authorization: Bearer …`; `precedent token create` makes one",
-            )
-        })?;
-        if !token.allows(scopes) {
-            let names: Vec<_> = scopes.iter().map(|scope| scope.name()).collect();
-            return Err(Problem::new(
-                StatusCode::FORBIDDEN,
-                format!("this needs a token with the scope {}", names.join(" or ")),
-            ));
-        }
-        let too_large =
-            || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is past the limit of 4 MiB; send less at a time");
-        let expected = body.size_hint().exact().unwrap_or(BODY_BYTES_MAX as u64);
-        if expected > BODY_BYTES_MAX as u64 {
-            return Err(too_large());
-        }
-        // A tenant's tokens share its room.
-        let caller = token.tenant.as_ref().map_or(&*token.id, Tenant::as_str);
-        let mut permit =
-            limiter.enter(caller, expected as u32).ok_or_else(|| Problem::busy("requests of this kind"))?;
-        let body = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, BODY_BYTES_MAX)).await;
-        let body = body
-            .map_err(|_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 5 seconds"))?
-            .map_err(|_| too_large())?;
-        permit.spare((expected as usize).saturating_sub(body.len()));
-        let mut query = Arguments::new();
-        for (name, value) in url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()) {
-            if query.insert(name.to_string(), value.into_owned()).is_some() {
-                return Err(Problem::invalid(format!(
-                    "the parameter {} is given twice; give it once",
-                    text::quote(&name)
-                )));
-            }
-        }
-        Ok(Self { app: app.clone(), token, id, query, head, body, _permit: permit })
-    }
-
-    pub fn bound(&self) -> Option<&Tenant> {
+    /// The only tenant that the token may see and write to, if it is confined to one.
+    pub fn own_tenant(&self) -> Option<&Tenant> {
         self.token.tenant.as_ref()
     }
 
-    /// The query, once it is known to hold no name but the filters' and these. A misspelt filter would widen the answer.
+    /// The query, which may hold the filters and `others`. Any other name is refused, since ignoring a misspelt filter
+    /// would widen the answer.
     pub fn arguments(&self, others: &[&str]) -> Result<&Arguments, Problem> {
-        let known = [&queries::FILTERS[..], others].concat();
-        self.query
-            .keys()
-            .find(|name| !known.contains(&name.as_str()))
-            .map_or(Ok(&self.query), |name| Err(Problem::invalid(text::unknown("parameter", name, &known))))
+        let known = [queries::FILTERS.as_slice(), others].concat();
+        self.check_parameters(&known)?;
+        Ok(&self.query)
     }
 
+    /// The events that the query's filters select. The query may also hold `others`.
     pub fn selection(&self, others: &[&str]) -> Result<Selection, Problem> {
-        Ok(queries::selection(self.arguments(others)?, self.bound())?)
+        let arguments = self.arguments(others)?;
+        Ok(queries::selection(arguments, self.own_tenant())?)
     }
 
-    /// Refuses any query parameter but these. One that is passed over could turn a trial into a change.
+    /// Refuses any query parameter but these. Ignoring a misspelt `dry_run` would turn a trial into a change.
     pub fn check_parameters(&self, known: &[&str]) -> Result<(), Problem> {
-        match self.query.keys().find(|name| !known.contains(&name.as_str())) {
-            Some(name) if known.is_empty() => {
-                Err(Problem::invalid(format!("unknown parameter {}; this route takes none", text::quote(name))))
-            }
-            Some(name) => Err(Problem::invalid(text::unknown("parameter", name, known))),
-            None => Ok(()),
+        let Some(unknown) = self.query.keys().find(|name| !known.contains(&name.as_str())) else { return Ok(()) };
+        if known.is_empty() {
+            return Err(Problem::invalid(format!("unknown parameter {}; this route takes none", text::quote(unknown))));
         }
+        Err(Problem::invalid(text::unknown("parameter", unknown, known)))
     }
 
-    /// A value that the query or the body may give.
+    /// A value that the query or the body may give. If both give it, they must agree.
     pub fn parameter<'a>(&'a self, name: &str, in_body: Option<&'a str>) -> Result<Option<&'a str>, Problem> {
-        match (self.query.get(name).map(String::as_str), in_body) {
-            (Some(in_query), Some(in_body)) if in_query != in_body => {
-                Err(Problem::invalid(format!("`{name}` differs in the query and the body; give it once")))
-            }
-            (in_query, in_body) => Ok(in_query.or(in_body)),
+        let Some(in_query) = self.query.get(name) else { return Ok(in_body) };
+        if in_body.is_some_and(|in_body| in_body != in_query) {
+            return Err(Problem::invalid(format!("`{name}` differs in the query and the body; give it once")));
         }
+        Ok(Some(in_query))
     }
 
-    /// How to read this request's proposals. A token's tenant takes the place of any that they or the query name.
+    /// How to read this request's proposals. The token's tenant replaces any that they or the query name.
     pub fn parse_options(&self) -> Result<ParseOptions, Problem> {
-        let tenant = if self.bound().is_some() { self.bound().cloned() } else { self.tenant(None)? };
+        let tenant = match self.own_tenant() {
+            Some(own) => Some(own.clone()),
+            None => self.tenant(None)?,
+        };
         Ok(ParseOptions { tenant, zone: None })
     }
 
-    /// The tenant that a write is for: the token's, or else the one named in the body or the query.
+    /// The tenant that a write is for: the token's, or else the one that the body or the query names.
     pub fn tenant(&self, in_body: Option<&str>) -> Result<Option<Tenant>, Problem> {
-        let named = self.parameter("tenant", in_body)?;
-        match (named.map(Tenant::parse_unreserved).transpose()?, self.bound()) {
-            (Some(named), Some(bound)) if named != *bound => {
-                Err(Problem::new(StatusCode::FORBIDDEN, format!("this token is for the tenant `{bound}` alone")))
-            }
-            (named, bound) => Ok(bound.cloned().or(named)),
+        let name = self.parameter("tenant", in_body)?;
+        let named = name.map(Tenant::parse_unreserved).transpose()?;
+        let Some(own) = self.own_tenant() else { return Ok(named) };
+        if named.is_some_and(|named| named != *own) {
+            return Err(Problem::forbidden(format!("this token is for the tenant `{own}` alone")));
         }
+        Ok(Some(own.clone()))
     }
 
-    /// The body in stored form.
-    pub fn stored(&self) -> Result<String, Problem> {
+    /// The body as JSON in stored form.
+    pub fn stored_body(&self) -> Result<String, Problem> {
         let text = str::from_utf8(&self.body).map_err(|_| Problem::invalid("the body is not UTF-8"))?;
-        Ok(json::compact_to_depth(text.trim_start_matches('\u{feff}'), json::DEPTH_MAX + 2)?)
+        let text = text.trim_start_matches(BYTE_ORDER_MARK);
+        Ok(json::compact_to_depth(text, BODY_DEPTH_MAX)?)
     }
 
-    /// A body that is one JSON object. An empty one stands for `{}`.
-    pub fn body<T: serde::de::DeserializeOwned>(&self) -> Result<T, Problem> {
-        let stored = if self.body.is_empty() { "{}".to_owned() } else { self.stored()? };
+    /// Parses a body that is one JSON object. An empty body stands for `{}`.
+    pub fn parse_body<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+        let stored = if self.body.is_empty() { "{}".to_owned() } else { self.stored_body()? };
         if Json(&stored).shape() != Shape::Object {
             return Err(Problem::invalid("the body must be a JSON object"));
         }
-        serde_json::from_str(&stored)
-            .map_err(|error| Problem::invalid(format!("the body is invalid: {}", text::clip(&error.to_string(), 300))))
+        serde_json::from_str(&stored).map_err(|error| {
+            let message = text::clip(&error.to_string(), PARSER_MESSAGE_LENGTH_MAX);
+            Problem::invalid(format!("the body is invalid: {message}"))
+        })
     }
 
-    /// The event that goes by a name. A token that acts for an agent finds only that agent's, unless it may read.
-    pub fn find(&self, name: &str, acts: bool) -> Result<(Trail, Event), Problem> {
+    /// Finds an event by its id, request id or hash, among those that the token may use for this purpose.
+    pub fn find_event(&self, name: &str, purpose: Purpose) -> Result<FoundEvent, Problem> {
         let selection = self.selection(&["wait"])?;
-        let trail = queries::trail_with(&self.app.stores, &selection, name)?;
+        let trail = queries::trail_for_event(&self.app.stores, &selection, name)?;
         let event = audit::find_one(&trail, selection.tenant.as_ref(), name)?;
-        let is_others = self
-            .token
-            .agent
-            .as_deref()
-            .is_some_and(|agent| event.text(crate::domain::event::Column::Agent) != Some(agent));
-        if is_others && (acts || !self.token.allows(&[Scope::Read, Scope::Approve])) {
+        if !self.may_use(&event, purpose) {
             return Err(Problem::new(StatusCode::NOT_FOUND, format!("this agent has no event {}", text::quote(name))));
         }
-        Ok((trail, event))
+        Ok(FoundEvent { trail, event })
+    }
+
+    fn may_use(&self, event: &Event, purpose: Purpose) -> bool {
+        let Some(agent) = self.token.agent.as_deref() else { return true };
+        if event.text(Column::Agent) == Some(agent) {
+            return true;
+        }
+        purpose == Purpose::View && self.token.allows(&[Scope::Read, Scope::Approve])
     }
 
     /// A proposal's JSON with the token's agent and tenant in place of its own.
-    pub fn signed(&self, proposal: Json) -> String {
-        let own = [("agent", self.token.agent.as_deref()), ("tenant", self.bound().map(Tenant::as_str))];
+    pub fn with_token_identity(&self, proposal: Json) -> Result<String, Problem> {
+        let own = [("agent", self.token.agent.as_deref()), ("tenant", self.own_tenant().map(Tenant::as_str))];
         let own: Vec<_> = own.into_iter().filter_map(|(name, value)| Some((name, json::quoted(value?)))).collect();
         if own.is_empty() || proposal.shape() != Shape::Object {
-            return proposal.0.to_owned();
+            return Ok(proposal.0.to_owned());
         }
-        let (kept, mut out) =
-            (proposal.entries().filter(|(key, _)| own.iter().all(|(name, _)| name != key)), String::new());
-        json::write_object(
-            &mut out,
-            own.iter().map(|(name, value)| ((*name).into(), Json(value))).chain(kept),
-            |value, out| out.push_str(value.0),
-        );
-        out
+        let kept = proposal.entries().filter(|(key, _)| own.iter().all(|(name, _)| name != key));
+        let members = own.iter().map(|(name, value)| ((*name).into(), Json(value))).chain(kept);
+        let mut out = String::new();
+        json::write_object(&mut out, members, |value, out| out.push_str(value.0));
+        Ok(out)
     }
 }

@@ -1,88 +1,104 @@
-//! Reading the trail.
+//! The routes that read the trail.
 
 use super::{
-    Reply, Request,
-    problem::{json, raw},
+    policies::PolicyBody,
+    reply::{self, Reply},
+    request::{Purpose, Request},
 };
-use crate::encoding::event_json;
+use crate::domain::ErrorKind;
 use crate::jobs::{
-    integrity::verify::{self as chains, Anchors, Verification},
-    policies::{self, PolicyFile},
+    integrity::verify::{Anchors, Verification, examine_trail},
+    policies::{PolicyFile, Tenants},
     query::audit,
     replay::Candidate,
 };
 use crate::server::queries;
 use serde_json::json;
 
-/// The most characters in a candidate for one session.
+/// The most characters in a candidate policy for one session.
 const SESSION_YML_MAX: usize = 65_536;
 
-#[derive(serde::Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Yml {
-    pub yml: String,
-}
+const PAGING_PARAMETERS: &[&str] = &["limit", "cursor"];
 
 pub(super) fn events(request: &Request) -> Reply {
-    Ok(raw(queries::events(&request.app.stores, request.arguments(&["limit", "cursor"])?, request.bound())?))
+    let arguments = request.arguments(PAGING_PARAMETERS)?;
+    let page = queries::events(&request.app.stores, arguments, request.own_tenant())?;
+    reply::json_text(page)
 }
 
 pub(super) fn event(request: &Request) -> Reply {
-    Ok(raw(event_json::line(&request.find(&request.id, false)?.1)))
+    let found = request.find_event(&request.id, Purpose::View)?;
+    reply::event(&found.event)
 }
 
 pub(super) fn explain(request: &Request) -> Reply {
-    Ok(raw(queries::explain(&request.app.stores, &request.selection(&[])?, &request.id, None)?))
+    let selection = request.selection(&[])?;
+    let explanation = queries::explain(&request.app.stores, &selection, &request.id, None)?;
+    reply::json_text(explanation)
 }
 
 pub(super) fn stats(request: &Request) -> Reply {
     let selection = request.selection(&[])?;
-    json(&json!({"hours": audit::by_hour(&request.app.stores.trail_of(selection.tenant.as_ref())?, &selection)?}))
+    let trail = request.app.stores.trail_of(selection.tenant.as_ref())?;
+    let hours = audit::by_hour(&trail, &selection)?;
+    reply::json(&json!({"hours": hours}))
 }
 
 pub(super) fn tenants(request: &Request) -> Reply {
-    let listing = policies::Tenants::of(&request.app.stores.trail()?, request.bound())?;
-    match listing.damaged.values().next() {
-        Some(error) if request.bound().is_some() => Err(error.clone().into()),
-        _ => json(&listing),
+    let trail = request.app.stores.trail()?;
+    let listing = Tenants::of(&trail, request.own_tenant())?;
+    if request.own_tenant().is_some()
+        && let Some(error) = listing.damaged.values().next()
+    {
+        return Err(error.clone().into());
     }
+    reply::json(&listing)
 }
 
 pub(super) fn verify(request: &Request) -> Reply {
-    let (stores, selection) = (&request.app.stores, request.selection(&[])?);
-    let (trail, anchors) = (
-        stores.trail_of(selection.tenant.as_ref())?,
-        Anchors { checkpoints: Vec::new(), keys: stores.keys.trusted()? },
-    );
+    let stores = &request.app.stores;
+    let selection = request.selection(&[])?;
+    let tenant = selection.tenant.as_ref();
+    let trail = stores.trail_of(tenant)?;
+    let anchors = Anchors { checkpoints: Vec::new(), keys: stores.keys.trusted()? };
+    // A misspelt tenant fails here. Below, a trail with nothing to verify counts as intact.
     selection.tenants(&trail)?;
-    match chains::examine_trail(&trail, selection.tenant.as_ref(), &anchors, &()) {
-        Err(error) if error.kind() == crate::domain::ErrorKind::NotFound => {
-            json(&Verification { intact: true, ..Verification::default() })
+    let mut findings = match examine_trail(&trail, tenant, &anchors, &()) {
+        Ok(findings) => findings,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            return reply::json(&Verification { intact: true, ..Verification::default() });
         }
-        verified => {
-            let mut findings = verified?;
-            if !request.token.is_operator() {
-                for fault in &mut findings.chains.breaks {
-                    fault.detail = fault.detail.replace(&stores.archive.store.url, "the archive");
-                }
-            }
-            json(&findings)
+        Err(error) => return Err(error.into()),
+    };
+    // Only an operator may learn where the archive is.
+    if !request.token.is_operator() {
+        for fault in &mut findings.chains.breaks {
+            fault.detail = fault.detail.replace(&stores.archive.store.url, "the archive");
         }
     }
+    reply::json(&findings)
 }
 
 pub(super) fn sessions(request: &Request) -> Reply {
-    Ok(raw(queries::sessions(&request.app.stores, request.arguments(&["limit", "cursor"])?, request.bound())?))
+    let arguments = request.arguments(PAGING_PARAMETERS)?;
+    let page = queries::sessions(&request.app.stores, arguments, request.own_tenant())?;
+    reply::json_text(page)
 }
 
 pub(super) fn session(request: &Request) -> Reply {
-    Ok(raw(queries::replay_session(&request.app.stores, request.selection(&[])?, &request.id, Candidate::Recorded)?))
+    session_under(request, Candidate::Recorded)
 }
 
 /// The candidate is checked before the session is looked for.
 pub(super) fn replay_session(request: &Request) -> Reply {
-    let Yml { yml } = request.body()?;
+    let PolicyBody { yml } = request.parse_body()?;
     queries::check_length(&yml, SESSION_YML_MAX)?;
-    let candidate = Candidate::Policy(PolicyFile::parse("yml", &yml)?.policy);
-    Ok(raw(queries::replay_session(&request.app.stores, request.selection(&[])?, &request.id, candidate)?))
+    let file = PolicyFile::parse("yml", &yml)?;
+    session_under(request, Candidate::Policy(file.policy))
+}
+
+fn session_under(request: &Request, candidate: Candidate) -> Reply {
+    let selection = request.selection(&[])?;
+    let replayed = queries::replay_session(&request.app.stores, selection, &request.id, candidate)?;
+    reply::json_text(replayed)
 }

@@ -1,0 +1,204 @@
+//! Takes one tool call through the gate: the decision, the wait for approval, the release and the receipt.
+
+use super::{
+    local::LocalTransport,
+    rest::RestTransport,
+    transport::{Poll, Transport},
+};
+use crate::domain::{
+    Context, Error, Result, Tenant,
+    approval::ApprovalStatus,
+    decision::Outcome,
+    json::{self, Json},
+    text::clip,
+};
+use crate::jobs::Settings;
+use crate::storage::keys;
+use std::{
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+/// How much of a decision's rule and reason is passed on to the agent.
+const WHY_LENGTH_MAX: usize = 1000;
+/// The pause between two looks at a pending approval.
+const POLL_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct Client {
+    transport: Arc<dyn Transport>,
+    tenant: Option<Tenant>,
+    /// The longest that any one call on the gate may take.
+    deadline: Duration,
+}
+
+/// Whether a tool call may run.
+pub enum Clearance {
+    Go {
+        /// The id of the decision, for the receipt.
+        decision: String,
+        warning: Option<String>,
+    },
+    Stop {
+        why: String,
+        /// Whether a failure stopped the call, rather than a rule or a person.
+        is_failure: bool,
+    },
+}
+
+impl Clearance {
+    fn stop(why: String) -> Self {
+        Self::Stop { why, is_failure: false }
+    }
+}
+
+/// What the client needs of a decision's event.
+struct DecisionSummary {
+    id: Arc<str>,
+    outcome: Outcome,
+    /// The rule and the reason.
+    why: String,
+}
+
+impl DecisionSummary {
+    fn of(event: Json) -> Option<Self> {
+        let id = event.text_at("id")?;
+        let outcome = Outcome::named(&event.text_at("outcome")?)?;
+        let parts: Vec<_> = ["rule", "reason"].into_iter().filter_map(|name| event.text_at(name)).collect();
+        let why = clip(&parts.join(": "), WHY_LENGTH_MAX);
+        Some(Self { id: id.into(), outcome, why })
+    }
+}
+
+/// How the wait for an approval ended.
+enum WaitOutcome {
+    Approved,
+    /// The time ran out, or the agent no longer wants the call.
+    GaveUp,
+    Closed(ApprovalStatus),
+}
+
+impl Client {
+    pub fn local(settings: Settings, tenant: Option<Tenant>, deadline: Duration) -> Self {
+        let transport = LocalTransport::new(settings, tenant.clone());
+        Self { transport: Arc::new(transport), tenant, deadline }
+    }
+
+    pub fn remote(url: &str, token: &str, tenant: Option<Tenant>, deadline: Duration) -> Result<Self> {
+        let url = url.parse().or_input("--url is no URL")?;
+        let transport = RestTransport { url, token: token.to_owned(), tenant: tenant.clone(), deadline };
+        Ok(Self { transport: Arc::new(transport), tenant, deadline })
+    }
+
+    /// Decides the proposal that has these fields. If it is held, this waits for a person as long as `wait` and
+    /// `is_wanted` allow, and then releases it.
+    pub fn ask(&self, fields: &[(&str, Option<Json>)], wait: Duration, is_wanted: impl Fn() -> bool) -> Clearance {
+        self.try_ask(fields, wait, is_wanted).unwrap_or_else(|error| Clearance::Stop {
+            why: format!("precedent could not clear this call, so it is blocked: {error}"),
+            is_failure: true,
+        })
+    }
+
+    /// Records what a tool returned. `decision` is an event id or a request id.
+    pub fn receipt(&self, decision: &str, status: &'static str, result: Json) -> Result<()> {
+        let decision = decision.to_owned();
+        let result = result.0.to_owned();
+        self.call(move |transport| transport.receipt(&decision, status, result))
+    }
+
+    fn try_ask(
+        &self,
+        fields: &[(&str, Option<Json>)],
+        wait: Duration,
+        is_wanted: impl Fn() -> bool,
+    ) -> Result<Clearance> {
+        let proposal: Arc<str> = proposal_json(fields, self.tenant.as_ref()).into();
+        let sent = proposal.clone();
+        let verdict = self.call(move |transport| transport.decide(&sent))?;
+        let Some(DecisionSummary { id, outcome, why }) = DecisionSummary::of(Json(&verdict.event)) else {
+            return Err(Error::failed("its answer holds no decision"));
+        };
+        if verdict.goes_ahead {
+            let warning = (outcome == Outcome::Warn).then(|| format!("precedent warns of this call ({why})"));
+            return Ok(Clearance::Go { decision: id.to_string(), warning });
+        }
+        if outcome != Outcome::RequireApproval {
+            return Ok(Clearance::stop(format!("precedent blocked this call ({why}). Its record is {id}.")));
+        }
+        match self.wait_for_approval(&id, wait, is_wanted)? {
+            WaitOutcome::Approved => {
+                self.release(&id, &proposal)?;
+                Ok(Clearance::Go { decision: id.to_string(), warning: None })
+            }
+            WaitOutcome::GaveUp => Ok(Clearance::stop(format!(
+                "precedent held this call ({why}), and no approval came in time. Its record is {id}. To have it \
+                 approved, make the call again while a person watches `precedent approvals list`."
+            ))),
+            WaitOutcome::Closed(status) => {
+                Ok(Clearance::stop(format!("precedent held this call ({why}), and its approval {id} is {status}.")))
+            }
+        }
+    }
+
+    fn wait_for_approval(&self, id: &Arc<str>, wait: Duration, is_wanted: impl Fn() -> bool) -> Result<WaitOutcome> {
+        let end = Instant::now() + wait;
+        loop {
+            let poll = if Instant::now() < end { Poll::Long } else { Poll::Immediate };
+            match self.approval_status(id, poll)? {
+                ApprovalStatus::Approved if is_wanted() => return Ok(WaitOutcome::Approved),
+                ApprovalStatus::Pending if Instant::now() < end && is_wanted() => continue,
+                ApprovalStatus::Pending | ApprovalStatus::Approved => return Ok(WaitOutcome::GaveUp),
+                status => return Ok(WaitOutcome::Closed(status)),
+            }
+        }
+    }
+
+    fn approval_status(&self, id: &Arc<str>, poll: Poll) -> Result<ApprovalStatus> {
+        let id = id.clone();
+        let status = self.call(move |transport| transport.approval_status(&id, poll))?;
+        if poll == Poll::Long && status == ApprovalStatus::Pending {
+            thread::sleep(POLL_PAUSE);
+        }
+        Ok(status)
+    }
+
+    /// Tries twice, since a release may be recorded though its answer is lost. The idempotency key makes that safe.
+    fn release(&self, id: &Arc<str>, proposal: &Arc<str>) -> Result<()> {
+        let key = keys::random()?.to_string();
+        let id = id.clone();
+        let proposal = proposal.clone();
+        let release = move |transport: &dyn Transport| transport.release(&id, &proposal, &key);
+        if self.call(release.clone()).is_ok() {
+            return Ok(());
+        }
+        self.call(release)
+    }
+
+    /// Makes a call on a thread of its own and waits until the deadline, so a gate that hangs cannot hang its agent.
+    fn call<T: Send + 'static>(&self, work: impl FnOnce(&dyn Transport) -> Result<T> + Send + 'static) -> Result<T> {
+        let (sender, receiver) = mpsc::channel();
+        let transport = self.transport.clone();
+        thread::spawn(move || {
+            let result = work(&*transport);
+            // The caller then holds the last reference, and closes the stores before the process can end.
+            drop(transport);
+            // The caller may have stopped waiting.
+            let _ = sender.send(result);
+        });
+        match receiver.recv_timeout(self.deadline) {
+            Ok(result) => result,
+            Err(_) => Err(Error::failed(format!("no answer came within {:?}", self.deadline))),
+        }
+    }
+}
+
+/// The fields that have a value, and then the tenant, as one object.
+fn proposal_json(fields: &[(&str, Option<Json>)], tenant: Option<&Tenant>) -> String {
+    let tenant = tenant.map(|tenant| json::quoted(tenant.as_str()));
+    let fields = fields.iter().copied().chain([("tenant", tenant.as_deref().map(Json))]);
+    let given = fields.filter_map(|(name, value)| Some((name, value?)));
+    let mut text = String::new();
+    json::write_object(&mut text, given, |value, out| out.push_str(value.0));
+    text
+}

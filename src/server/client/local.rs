@@ -1,0 +1,79 @@
+//! The transport to a gate in this process, which works on the log itself.
+
+use super::transport::{Poll, Transport, Verdict};
+use crate::domain::{
+    Result, Tenant,
+    approval::ApprovalStatus,
+    proposal::{ParseOptions, Proposal},
+};
+use crate::encoding::event_json;
+use crate::jobs::{
+    Settings, Stores,
+    decide::{approvals::Approvals, gate::Gate, receipts::Body, release::IdempotencyKey},
+    query::{approvals::Approval, audit},
+};
+use crate::storage::{lock, now};
+use std::sync::{Arc, Mutex};
+
+pub(super) struct LocalTransport {
+    settings: Settings,
+    tenant: Option<Tenant>,
+    /// The stores are opened by the first call, so that opening them is under that call's deadline.
+    stores: Mutex<Option<Arc<Stores>>>,
+}
+
+impl LocalTransport {
+    pub fn new(settings: Settings, tenant: Option<Tenant>) -> Self {
+        Self { settings, tenant, stores: Mutex::new(None) }
+    }
+
+    fn stores(&self) -> Result<Arc<Stores>> {
+        let mut slot = lock(&self.stores);
+        if let Some(stores) = &*slot {
+            return Ok(stores.clone());
+        }
+        let stores = Arc::new(Stores::open(self.settings.clone())?);
+        *slot = Some(stores.clone());
+        Ok(stores)
+    }
+}
+
+impl Transport for LocalTransport {
+    fn decide(&self, proposal: &str) -> Result<Verdict> {
+        let stores = self.stores()?;
+        let gate = Gate::new(&stores);
+        let proposal = gate.admit(proposal.as_bytes(), &ParseOptions::default())?;
+        let answer = gate.decide(proposal)?;
+        let goes_ahead = answer.decision.as_ref().is_some_and(|decision| decision.goes_ahead());
+        let event = answer.into_event()?;
+        Ok(Verdict { goes_ahead, event: event_json::line(&event) })
+    }
+
+    fn approval_status(&self, decision: &str, _: Poll) -> Result<ApprovalStatus> {
+        let stores = self.stores()?;
+        let tenant = self.tenant.as_ref();
+        let trail = stores.trail_of(tenant)?;
+        let approval = Approval::find(&trail, tenant, decision)?;
+        Ok(approval.hold.status(now()))
+    }
+
+    fn release(&self, decision: &str, proposal: &str, key: &str) -> Result<()> {
+        let stores = self.stores()?;
+        let tenant = self.tenant.as_ref();
+        let trail = stores.trail_of(tenant)?;
+        let approval = Approval::find(&trail, tenant, decision)?;
+        let proposal = Proposal::parse(proposal.as_bytes(), &ParseOptions::default())?;
+        let key = IdempotencyKey::local(key)?;
+        Approvals::new(&stores).release_with_key(&approval, &proposal, Some(&key))?;
+        Ok(())
+    }
+
+    fn receipt(&self, decision: &str, status: &str, result: String) -> Result<()> {
+        let stores = self.stores()?;
+        let tenant = self.tenant.as_ref();
+        let trail = stores.trail_of(tenant)?;
+        let decision = audit::find_decision(&trail, tenant, decision)?;
+        Gate::new(&stores).receipt(&decision, status, Body::Text(result))?;
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+//! The four calls that a client makes on the gate, wherever the gate runs.
+
+use crate::domain::{Result, approval::ApprovalStatus};
+use std::panic::RefUnwindSafe;
+
+/// Every call blocks, and may hang. `Client` puts the deadline on it.
+pub(super) trait Transport: Send + Sync + RefUnwindSafe {
+    /// Decides a proposal, which is given as JSON.
+    fn decide(&self, proposal: &str) -> Result<Verdict>;
+
+    fn approval_status(&self, decision: &str, poll: Poll) -> Result<ApprovalStatus>;
+
+    /// Releases a granted action. A second call with the same `key` gets the first call's answer.
+    fn release(&self, decision: &str, proposal: &str, key: &str) -> Result<()>;
+
+    /// Records a tool's `result`, which is given as JSON.
+    fn receipt(&self, decision: &str, status: &str, result: String) -> Result<()>;
+}
+
+pub(super) struct Verdict {
+    pub goes_ahead: bool,
+    /// The recorded event, as JSON in stored form.
+    pub event: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Poll {
+    /// The answer comes at once.
+    Immediate,
+    /// The answer may take a moment if the approval is still pending.
+    Long,
+}

@@ -1,0 +1,127 @@
+//! Admits a request. It checks the origin and the token, gets a concurrency permit, and only then reads the body.
+
+use super::{app::App, limiter::RequestClass, problem::Problem, request::Request};
+use crate::domain::text;
+use crate::jobs::ops::tokens::{Scope, Token};
+use crate::server::queries::Arguments;
+use axum::{
+    body::{self, Body, Bytes, HttpBody},
+    extract::Request as HttpRequest,
+    http::{Method, StatusCode, request::Parts},
+};
+use std::{sync::Arc, time::Duration};
+use tokio::time::timeout;
+use url::form_urlencoded;
+
+const BODY_BYTES_MAX: usize = 4 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// `scopes` and `class` are the route's, and `id` is the `{id}` of its path.
+pub(super) async fn admit(
+    app: &Arc<App>,
+    scopes: &[Scope],
+    class: RequestClass,
+    id: String,
+    incoming: HttpRequest,
+) -> Result<Request, Problem> {
+    let (head, body) = incoming.into_parts();
+    if head.method != Method::GET && is_cross_site(&head) {
+        return Err(Problem::forbidden("a page of another site may not write here"));
+    }
+    let token = authenticate(app, &head)?;
+    check_scopes(&token, scopes)?;
+
+    let expected_bytes = expected_length(&body)?;
+    let Some(mut permit) = app.limiters.of(class).try_acquire(caller_of(&token), expected_bytes as u32) else {
+        return Err(Problem::busy("requests of this kind"));
+    };
+    let body = read_body(body).await?;
+    permit.release_bytes(expected_bytes.saturating_sub(body.len()));
+
+    let query = parse_query(&head)?;
+    Ok(Request { app: app.clone(), token, id, query, head, body, _permit: permit })
+}
+
+/// A header's value. One that is not text counts as empty.
+fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
+    let value = head.headers.get(name)?;
+    Some(value.to_str().unwrap_or_default())
+}
+
+/// Whether a browser sent the request for a page of another site. Older browsers send only `Origin`.
+fn is_cross_site(head: &Parts) -> bool {
+    if let Some(site) = header(head, "sec-fetch-site") {
+        return !matches!(site, "same-origin" | "none");
+    }
+    let Some(origin) = header(head, "origin") else { return false };
+    let origin_host = origin.split_once("://").map(|(_scheme, host)| host);
+    origin_host != header(head, "host")
+}
+
+/// The request's bearer token, if it is valid now.
+fn authenticate(app: &App, head: &Parts) -> Result<Token, Problem> {
+    if let Some(secret) = bearer_secret(head)
+        && let Some(token) = app.tokens.check(secret)?
+    {
+        return Ok(token);
+    }
+    let detail = "send a valid token as `Authorization: Bearer …`; `precedent token create` makes one";
+    Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
+}
+
+pub(super) fn bearer_secret(head: &Parts) -> Option<&str> {
+    let (scheme, secret) = header(head, "authorization")?.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("bearer") {
+        return None;
+    }
+    Some(secret.trim())
+}
+
+fn check_scopes(token: &Token, scopes: &[Scope]) -> Result<(), Problem> {
+    if token.allows(scopes) {
+        return Ok(());
+    }
+    let names: Vec<_> = scopes.iter().map(|scope| scope.name()).collect();
+    Err(Problem::forbidden(format!("this needs a token with the scope {}", names.join(" or "))))
+}
+
+/// Whom the limiter counts a request against. All the tokens of one tenant count as one caller.
+fn caller_of(token: &Token) -> &str {
+    match &token.tenant {
+        Some(tenant) => tenant.as_str(),
+        None => &token.id,
+    }
+}
+
+/// The body's stated length. A body that states none is assumed to be as long as is allowed.
+fn expected_length(body: &Body) -> Result<usize, Problem> {
+    match body.size_hint().exact() {
+        Some(length) if length > BODY_BYTES_MAX as u64 => Err(too_large()),
+        Some(length) => Ok(length as usize),
+        None => Ok(BODY_BYTES_MAX),
+    }
+}
+
+async fn read_body(body: Body) -> Result<Bytes, Problem> {
+    match timeout(BODY_TIMEOUT, body::to_bytes(body, BODY_BYTES_MAX)).await {
+        Ok(Ok(bytes)) => Ok(bytes),
+        Ok(Err(_)) => Err(too_large()),
+        Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 5 seconds")),
+    }
+}
+
+fn too_large() -> Problem {
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is past the limit of 4 MiB; send less at a time")
+}
+
+fn parse_query(head: &Parts) -> Result<Arguments, Problem> {
+    let encoded = head.uri.query().unwrap_or_default();
+    let mut query = Arguments::new();
+    for (name, value) in form_urlencoded::parse(encoded.as_bytes()) {
+        let earlier = query.insert(name.to_string(), value.into_owned());
+        if earlier.is_some() {
+            return Err(Problem::invalid(format!("the parameter {} is given twice; give it once", text::quote(&name))));
+        }
+    }
+    Ok(query)
+}

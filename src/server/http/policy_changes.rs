@@ -1,0 +1,168 @@
+//! The routes that put a policy in force, or show in a dry run what that would change.
+
+use super::{
+    blocking::run_blocking,
+    policies::find_version,
+    problem::Problem,
+    reply::{self, Reply},
+    request::Request,
+};
+use crate::domain::{Tenant, event::Event, policy::Policy, view::Note};
+use crate::jobs::{
+    ops::tokens::Scope,
+    policies::{Expected, Policies, PolicyFile},
+    replay::{Assessment, PolicyChange},
+};
+use serde::Deserialize;
+use serde_json::json;
+use std::sync::Arc;
+
+/// The query parameters of a change. Its body may give them instead.
+pub(super) const PARAMETERS: &[&str] = &["tenant", "dry_run", "expect"];
+
+const REASON_BYTES_MAX: usize = 2000;
+
+// The two bodies repeat their options, since serde cannot refuse unknown fields beside a flattened struct.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ApplyBody {
+    yml: String,
+    tenant: Option<String>,
+    reason: Option<String>,
+    dry_run: Option<bool>,
+    expect: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RollbackBody {
+    policy_hash: String,
+    tenant: Option<String>,
+    reason: Option<String>,
+    dry_run: Option<bool>,
+    expect: Option<String>,
+}
+
+/// The options of a change as its body gives them.
+struct BodyOptions {
+    tenant: Option<String>,
+    reason: Option<String>,
+    dry_run: Option<bool>,
+    expect: Option<String>,
+}
+
+/// The options of a change, from its body and its query together.
+struct Options {
+    tenant: Option<Tenant>,
+    reason: Option<String>,
+    is_dry_run: bool,
+    /// The version that must be in force for the change to be made.
+    expected: Option<Expected>,
+}
+
+impl Options {
+    fn read(request: &Request, body: BodyOptions) -> Result<Self, Problem> {
+        if body.reason.as_ref().is_some_and(|reason| reason.len() > REASON_BYTES_MAX) {
+            return Err(Problem::invalid("`reason` holds at most 2,000 bytes"));
+        }
+        let dry_run_in_body = body.dry_run.map(|flag| flag.to_string());
+        let dry_run = request.parameter("dry_run", dry_run_in_body.as_deref())?.unwrap_or("false");
+        let tenant = request.tenant(body.tenant.as_deref())?;
+        let is_dry_run = dry_run.parse().map_err(|_| Problem::invalid("`dry_run` is true or false"))?;
+        let expect = request.parameter("expect", body.expect.as_deref())?;
+        let expected = expect.map(str::parse).transpose()?;
+        Ok(Self { tenant, reason: body.reason, is_dry_run, expected })
+    }
+}
+
+/// A change that has passed its checks.
+struct Change {
+    options: Options,
+    policy: Arc<Policy>,
+    /// The YAML as it was sent, or `None` for a rollback.
+    source: Option<String>,
+}
+
+pub(super) async fn apply(request: Request) -> Reply {
+    handle(request, read_apply).await
+}
+
+pub(super) async fn rollback(request: Request) -> Reply {
+    handle(request, read_rollback).await
+}
+
+fn read_apply(request: &Request) -> Result<Change, Problem> {
+    let ApplyBody { yml, tenant, reason, dry_run, expect } = request.parse_body()?;
+    let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
+    let file = PolicyFile::parse("yml", &yml)?;
+    Ok(Change { options, source: Some(file.source().to_string()), policy: file.policy })
+}
+
+fn read_rollback(request: &Request) -> Result<Change, Problem> {
+    let RollbackBody { policy_hash, tenant, reason, dry_run, expect } = request.parse_body()?;
+    let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
+    let trail = request.app.stores.trail()?;
+    let policy = find_version(request, &trail, &policy_hash, options.tenant.as_ref())?;
+    Ok(Change { options, policy, source: None })
+}
+
+async fn handle(request: Request, read: fn(&Request) -> Result<Change, Problem>) -> Reply {
+    let request = Arc::new(request);
+    let reading = request.clone();
+    let change = run_blocking(move || read(&reading)).await?;
+    if !change.options.is_dry_run {
+        return run_blocking(move || activate(&request, change)).await;
+    }
+    // A dry run replays a week of the trail, so it waits its turn among the other scans.
+    let app = request.app.clone();
+    let _permit = app.scan_permits.acquire().await;
+    run_blocking(move || dry_run(&request, &change)).await
+}
+
+fn activate(request: &Request, change: Change) -> Reply {
+    let Change { options, policy, source } = change;
+    let annotate = |draft: &mut Event| {
+        draft.reason = options.reason;
+        if let Some(expected) = &options.expected {
+            expected.note(draft);
+        }
+        match source {
+            Some(source) => draft.note(Note::PolicySource(&source)),
+            None => draft.note(Note::Rollback),
+        }
+    };
+    let person = request.token.person();
+    let event = Policies::new(&request.app.stores).activate(options.tenant.as_ref(), &policy, &person, annotate)?;
+    reply::json(&json!({"policy_hash": policy.hash, "tenant": event.tenant, "event_id": event.id, "at": event.at}))
+}
+
+fn dry_run(request: &Request, change: &Change) -> Reply {
+    let Change { options, policy, .. } = change;
+    let trial = PolicyChange { stores: &request.app.stores, tenant: options.tenant.as_ref(), policy };
+    let in_force = trial.in_force()?;
+    if let Some(expected) = &options.expected {
+        expected.check(&in_force)?;
+    }
+    let mut replay = trial.preview(&in_force, &())?;
+    if !request.token.allows(&[Scope::Read]) {
+        keep_only_counts(&mut replay);
+    }
+    reply::json(&json!({
+        "policy_hash": policy.hash,
+        "tenant": options.tenant.clone().unwrap_or_else(Tenant::defaults),
+        "dry_run": true,
+        "in_force": in_force.hash,
+        "replay": replay,
+    }))
+}
+
+/// Removes agents' names and inputs, for a token that may change policies but may not read the trail.
+fn keep_only_counts(replay: &mut Assessment) {
+    for group in &mut replay.report.groups {
+        group.examples.clear();
+        group.agents.clear();
+    }
+    for field in &mut replay.report.unknown_fields {
+        field.nearest = None;
+    }
+}

@@ -1,0 +1,35 @@
+//! The routes that are about the server itself, and the one that leads to its MCP service.
+
+use super::{
+    problem::Problem,
+    reply::{self, Reply},
+    request::Request,
+};
+use crate::server::operations;
+use axum::{body::Body, extract::Request as HttpRequest};
+
+pub(super) const OPENAPI: &str = include_str!("../../../schemas/openapi.json");
+
+pub(super) fn whoami(request: &Request) -> Reply {
+    reply::json(&request.token)
+}
+
+pub(super) fn openapi(_: &Request) -> Reply {
+    reply::json_text(OPENAPI.to_owned())
+}
+
+pub(super) async fn metrics(request: Request) -> Reply {
+    if request.own_tenant().is_some() {
+        return Err(Problem::forbidden("metrics name every tenant; use a token that is not confined to one"));
+    }
+    Ok(operations::scrape(request.app.monitor.clone()).await)
+}
+
+/// Passes the request on to the MCP service, with the token that confines its tools.
+pub(super) async fn mcp(request: Request) -> Reply {
+    let mut forwarded = HttpRequest::from_parts(request.head.clone(), Body::from(request.body.clone()));
+    forwarded.extensions_mut().insert(request.token.clone());
+    let _permit = request.app.scan_permits.acquire().await;
+    let response = request.app.mcp.handle(forwarded).await;
+    Ok(response.map(Body::new))
+}
