@@ -7,16 +7,21 @@ use super::{
     request::Request,
 };
 use crate::domain::{
-    Error,
+    Context, Error,
     event::Event,
     json::{Json, Shape},
-    message::{Answer, Status},
+    message::{Answer, Decision, Status},
     proposal::{self, ParseOptions, Proposal},
 };
 use crate::encoding::event_json;
 use crate::jobs::decide::gate::Gate;
+use crate::server::raw_json::Members;
 use axum::http::StatusCode;
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 
 const BATCH_MAX: usize = 1000;
 
@@ -35,7 +40,7 @@ pub(super) async fn decide(request: Request) -> Reply {
         Err(_) => request.body.to_vec(),
     };
     let result = decide_one(&request, text).await?;
-    reply::json_text(answer_json(&result?))
+    reply::json(&answer_json(&result?)?)
 }
 
 /// The list of proposals, if the body is a list or `{"proposals": [...]}`.
@@ -57,7 +62,11 @@ async fn decide_batch(request: &Request, batch: Json<'_>) -> Reply {
         texts.push(request.with_token_identity(proposal)?.into_bytes());
     }
     let results = decide_all(request, texts).await?;
-    reply::json_text(batch_json(&results))
+    let mut decisions = Vec::with_capacity(results.len());
+    for result in &results {
+        decisions.push(BatchItem::of(result)?);
+    }
+    reply::json(&BatchBody { decisions })
 }
 
 /// The outer error is a failure of the whole request, and the inner one is about the proposal.
@@ -121,24 +130,44 @@ fn complete_all(gate: &Gate, drafts: Vec<Result<Event, Problem>>, answers: Vec<A
 }
 
 /// What the agent needs to know, followed by the members of the event as `decide --json` prints it.
-fn answer_json(answer: &Answer) -> String {
-    let event = answer.event.as_ref().map(event_json::line).unwrap_or_default();
-    let decision = answer.decision.as_ref();
-    let verdict = json!({
-        "status": answer.status,
-        "goes_ahead": decision.is_some_and(|decision| decision.goes_ahead()),
-        "released": decision.and_then(|decision| decision.released.as_ref()),
-    });
-    format!("{},{}", verdict.to_string().trim_end_matches('}'), event.trim_start_matches('{'))
+#[derive(Serialize)]
+struct AnswerBody<'a> {
+    status: Status,
+    goes_ahead: bool,
+    released: Option<&'a str>,
+    #[serde(flatten)]
+    event: Members<'a>,
 }
 
-fn batch_json(results: &[ProposalResult]) -> String {
-    let mut items = Vec::new();
-    for result in results {
+fn answer_json(answer: &Answer) -> Result<Box<RawValue>, Problem> {
+    let event = answer.event.as_ref().map(event_json::line).unwrap_or_default();
+    let decision = answer.decision.as_ref();
+    let body = AnswerBody {
+        status: answer.status,
+        goes_ahead: decision.is_some_and(Decision::goes_ahead),
+        released: decision.and_then(|decision| decision.released.as_deref()),
+        event: Members::of(Json(&event))?,
+    };
+    Ok(to_raw_value(&body).or_failed("cannot write JSON")?)
+}
+
+#[derive(Serialize)]
+struct BatchBody {
+    decisions: Vec<BatchItem>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum BatchItem {
+    Answer(Box<RawValue>),
+    Problem { goes_ahead: bool, error: Value },
+}
+
+impl BatchItem {
+    fn of(result: &ProposalResult) -> Result<Self, Problem> {
         match result {
-            Ok(answer) => items.push(answer_json(answer)),
-            Err(problem) => items.push(json!({"goes_ahead": false, "error": problem.document()}).to_string()),
+            Ok(answer) => Ok(Self::Answer(answer_json(answer)?)),
+            Err(problem) => Ok(Self::Problem { goes_ahead: false, error: problem.document() }),
         }
     }
-    format!("{{\"decisions\":[{}]}}", items.join(","))
 }
