@@ -133,7 +133,8 @@ fn old_names_are_used_only_in_compat() {
     // Text in quotes is a message or a stored name, and stays as it is.
     let is_old = |line: &str| {
         let code = line.split('"').step_by(2);
-        code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).any(|word| old.iter().any(|name| name == word))
+        code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'))
+            .any(|word| old.iter().any(|name| name == word))
     };
     forbid("use the new name", |_| true, is_old);
 

@@ -1,4 +1,5 @@
-//! The doors: requests in, calls on jobs out. No policy logic lives here.
+//! The ways in over a network or the standard streams. This layer turns requests into calls on jobs, and holds no
+//! policy logic.
 
 pub mod client;
 mod console;
@@ -7,6 +8,7 @@ mod listen;
 pub mod mcp;
 mod operations;
 mod queries;
+mod raw_json;
 
 pub use http::ROUTES;
 pub use listen::{Listener, Tls};
