@@ -8,6 +8,7 @@ mod listen;
 pub mod mcp;
 mod operations;
 mod queries;
+mod raw_json;
 
 pub use http::ROUTES;
 pub use listen::{Listener, Tls};

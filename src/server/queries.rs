@@ -2,6 +2,7 @@
 //!
 //! Throughout, `own_tenant` is the only tenant that the caller may see, or `None` if it may see them all.
 
+use super::raw_json::to_json;
 use crate::domain::{
     Error, Result, Tenant,
     event::{Column, Seq},
@@ -29,10 +30,6 @@ pub const FILTERS: [&str; 11] =
 
 const PAGE_DEFAULT: usize = 50;
 pub const PAGE_MAX: usize = 1000;
-
-pub fn to_json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| Error::failed(format!("cannot write JSON: {error}")))
-}
 
 /// Reads the filters among the arguments. A tenant that the caller may not see is reported as not existing.
 pub fn selection(arguments: &Arguments, own_tenant: Option<&Tenant>) -> Result<Selection> {

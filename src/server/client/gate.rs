@@ -6,14 +6,12 @@ use super::{
     transport::{Poll, Transport},
 };
 use crate::domain::{
-    Context, Error, Result, Tenant,
-    approval::ApprovalStatus,
-    decision::Outcome,
-    json::{self, Json},
-    text::clip,
+    Context, Error, Result, Tenant, approval::ApprovalStatus, decision::Outcome, json::Json, text::clip,
 };
 use crate::jobs::Settings;
+use crate::server::raw_json::{Members, to_json};
 use crate::storage::keys;
+use serde::Serialize;
 use std::{
     sync::{Arc, mpsc},
     thread,
@@ -113,7 +111,7 @@ impl Client {
         wait: Duration,
         is_wanted: impl Fn() -> bool,
     ) -> Result<Clearance> {
-        let proposal: Arc<str> = proposal_json(fields, self.tenant.as_ref()).into();
+        let proposal: Arc<str> = proposal_json(fields, self.tenant.as_ref())?.into();
         let sent = proposal.clone();
         let verdict = self.call(move |transport| transport.decide(&sent))?;
         let Some(DecisionSummary { id, outcome, why }) = DecisionSummary::of(Json(&verdict.event)) else {
@@ -193,12 +191,21 @@ impl Client {
     }
 }
 
+#[derive(Serialize)]
+struct ProposalBody<'a> {
+    #[serde(flatten)]
+    fields: Members<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
+}
+
 /// The fields that have a value, and then the tenant, as one object.
-fn proposal_json(fields: &[(&str, Option<Json>)], tenant: Option<&Tenant>) -> String {
-    let tenant = tenant.map(|tenant| json::quoted(tenant.as_str()));
-    let fields = fields.iter().copied().chain([("tenant", tenant.as_deref().map(Json))]);
-    let given = fields.filter_map(|(name, value)| Some((name, value?)));
-    let mut text = String::new();
-    json::write_object(&mut text, given, |value, out| out.push_str(value.0));
-    text
+fn proposal_json(fields: &[(&str, Option<Json>)], tenant: Option<&Tenant>) -> Result<String> {
+    let mut given = Members::default();
+    for &(name, value) in fields {
+        if let Some(value) = value {
+            given.push(name, value);
+        }
+    }
+    to_json(&ProposalBody { fields: given, tenant: tenant.map(Tenant::as_str) })
 }

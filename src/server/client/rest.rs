@@ -5,17 +5,14 @@ use super::{
     transport::{Poll, Transport, Verdict},
 };
 use crate::domain::{
-    Context, Error, Result, Tenant,
-    approval::ApprovalStatus,
-    digest::Digest,
-    json::{self, Json},
-    proposal,
-    text::clip,
+    Context, Error, Result, Tenant, approval::ApprovalStatus, digest::Digest, json::Json, proposal, text::clip,
 };
+use crate::server::raw_json::{Raw, to_json};
 use reqwest::{
     blocking::{Client as HttpClient, RequestBuilder},
     redirect,
 };
+use serde::Serialize;
 use std::time::Duration;
 use url::Url;
 
@@ -58,21 +55,32 @@ impl Transport for RestTransport {
     }
 
     fn receipt(&self, decision: &str, status: &str, result: String) -> Result<()> {
-        let body = receipt_json(decision, status, &result);
+        let body = receipt_json(decision, status, &result)?;
         let request = self.post(&["v1", "receipts"], &body)?;
         self.send(request)?;
         Ok(())
     }
 }
 
+#[derive(Serialize)]
+struct ReceiptBody<'a> {
+    decision: &'a str,
+    status: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    result: Option<Raw<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    digest: Option<String>,
+}
+
 /// A result that is too large to record is sent as its digest.
-fn receipt_json(decision: &str, status: &str, result: &str) -> String {
-    let kept = if result.len() > proposal::BYTES_MAX {
-        format!("\"digest\":\"{}\"", Digest::of(result))
+fn receipt_json(decision: &str, status: &str, result: &str) -> Result<String> {
+    let mut body = ReceiptBody { decision, status, result: None, digest: None };
+    if result.len() > proposal::BYTES_MAX {
+        body.digest = Some(Digest::of(result).to_string());
     } else {
-        format!("\"result\":{result}")
-    };
-    format!("{{\"decision\":{},\"status\":\"{status}\",{kept}}}", json::quoted(decision))
+        body.result = Some(Raw(Json(result)));
+    }
+    to_json(&body)
 }
 
 impl RestTransport {

@@ -7,14 +7,18 @@ use super::{
     request::Request,
 };
 use crate::domain::{
-    json::{self, Json, Shape},
+    Result,
+    json::{Json, Shape},
     message::Decision,
-    proposal,
 };
+use crate::server::raw_json::{Members, Raw, to_json};
 use axum::http::StatusCode;
 use serde::Serialize;
 
 const REQUIRED_TEXTS: [&str; 5] = ["subject.type", "subject.id", "action.name", "resource.type", "resource.id"];
+
+/// The fields of a proposal that an evaluation can give in its context.
+const CONTEXT_FIELDS: [&str; 4] = ["tenant", "session", "environment", "project"];
 
 #[derive(Serialize)]
 struct EvaluationResponse {
@@ -28,7 +32,7 @@ pub(super) async fn evaluate(request: Request) -> Reply {
     if let Some(missing) = REQUIRED_TEXTS.iter().find(|path| evaluation.text_at(path).is_none()) {
         return Err(Problem::new(StatusCode::BAD_REQUEST, format!("`{missing}` must be there, as text")));
     }
-    let proposal = proposal_json(evaluation);
+    let proposal = proposal_json(evaluation)?;
     let proposal = request.with_token_identity(Json(&proposal))?;
     let result = decide_one(&request, proposal.into_bytes()).await?;
     let answer = result.map_err(as_bad_request)?;
@@ -43,23 +47,57 @@ fn as_bad_request(problem: Problem) -> Problem {
     problem
 }
 
-/// The proposal that an evaluation stands for. Rules read its two entities as `context.subject` and `context.resource`.
-fn proposal_json(evaluation: Json) -> String {
-    let given_context = evaluation.at("context").unwrap_or(Json::NULL);
-    let entities = ["subject", "resource"];
-    let kept = given_context.entries().filter(|(key, _)| !entities.contains(&&**key));
-    let added = entities.into_iter().filter_map(|name| Some((name.into(), evaluation.at(name)?)));
-    let mut context = String::new();
-    json::write_object(&mut context, kept.chain(added), |value, out| out.push_str(value.0));
+/// The proposal that an evaluation stands for.
+#[derive(Serialize)]
+struct MappedProposal<'a> {
+    agent: Option<Raw<'a>>,
+    action: Option<Raw<'a>>,
+    target: Option<Raw<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    args: Option<Raw<'a>>,
+    /// Those of `CONTEXT_FIELDS` that the evaluation's context gives as text.
+    #[serde(flatten)]
+    from_context: Members<'a>,
+    context: MappedContext<'a>,
+    /// Always true, so that no action's name can make an evaluation an escalation, to which no rule applies.
+    tool_call: bool,
+}
 
-    let paths =
-        [("agent", "subject.id"), ("action", "action.name"), ("target", "resource.id"), ("args", "action.properties")];
-    let mapped = paths.into_iter().filter_map(|(name, path)| Some((name, evaluation.at(path)?)));
-    let passed = ["tenant", "session", "environment", "project"]
-        .into_iter()
-        .filter_map(|name| Some((name, given_context.at(name).filter(|value| value.shape() == Shape::Text)?)));
-    let fields = mapped.chain(passed).chain([("context", Json(&context)), (proposal::TOOL_CALL, Json("true"))]);
-    let mut text = String::new();
-    json::write_object(&mut text, fields, |value, out| out.push_str(value.0));
-    text
+/// The evaluation's context, with its two entities added so that rules can read them.
+#[derive(Serialize)]
+struct MappedContext<'a> {
+    #[serde(flatten)]
+    given: Members<'a>,
+    subject: Option<Raw<'a>>,
+    resource: Option<Raw<'a>>,
+}
+
+/// The caller has checked that the evaluation has all of `REQUIRED_TEXTS`.
+fn proposal_json(evaluation: Json) -> Result<String> {
+    let raw_at = |path| evaluation.at(path).map(Raw);
+    let given_context = evaluation.at("context").unwrap_or(Json::NULL);
+
+    let mut given = Members::of(given_context);
+    given.remove("subject");
+    given.remove("resource");
+    let context = MappedContext { given, subject: raw_at("subject"), resource: raw_at("resource") };
+
+    let mut from_context = Members::default();
+    for name in CONTEXT_FIELDS {
+        if let Some(value) = given_context.at(name)
+            && value.shape() == Shape::Text
+        {
+            from_context.push(name, value);
+        }
+    }
+
+    to_json(&MappedProposal {
+        agent: raw_at("subject.id"),
+        action: raw_at("action.name"),
+        target: raw_at("resource.id"),
+        args: raw_at("action.properties"),
+        from_context,
+        context,
+        tool_call: true,
+    })
 }

@@ -10,13 +10,15 @@ use crate::domain::{
     Error,
     event::Event,
     json::{Json, Shape},
-    message::{Answer, Status},
+    message::{Answer, Decision, Status},
     proposal::{self, ParseOptions, Proposal},
 };
 use crate::encoding::event_json;
 use crate::jobs::decide::gate::Gate;
+use crate::server::raw_json::Members;
 use axum::http::StatusCode;
-use serde_json::json;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 const BATCH_MAX: usize = 1000;
 
@@ -35,7 +37,8 @@ pub(super) async fn decide(request: Request) -> Reply {
         Err(_) => request.body.to_vec(),
     };
     let result = decide_one(&request, text).await?;
-    reply::json_text(answer_json(&result?))
+    let answer = result?;
+    reply::json(&AnswerBody::of(&answer))
 }
 
 /// The list of proposals, if the body is a list or `{"proposals": [...]}`.
@@ -57,7 +60,8 @@ async fn decide_batch(request: &Request, batch: Json<'_>) -> Reply {
         texts.push(request.with_token_identity(proposal)?.into_bytes());
     }
     let results = decide_all(request, texts).await?;
-    reply::json_text(batch_json(&results))
+    let decisions = results.iter().map(BatchItem::of).collect();
+    reply::json(&BatchBody { decisions })
 }
 
 /// The outer error is a failure of the whole request, and the inner one is about the proposal.
@@ -121,24 +125,55 @@ fn complete_all(gate: &Gate, drafts: Vec<Result<Event, Problem>>, answers: Vec<A
 }
 
 /// What the agent needs to know, followed by the members of the event as `decide --json` prints it.
-fn answer_json(answer: &Answer) -> String {
-    let event = answer.event.as_ref().map(event_json::line).unwrap_or_default();
-    let decision = answer.decision.as_ref();
-    let verdict = json!({
-        "status": answer.status,
-        "goes_ahead": decision.is_some_and(|decision| decision.goes_ahead()),
-        "released": decision.and_then(|decision| decision.released.as_ref()),
-    });
-    format!("{},{}", verdict.to_string().trim_end_matches('}'), event.trim_start_matches('{'))
+#[derive(Serialize)]
+struct AnswerBody<'a> {
+    status: Status,
+    goes_ahead: bool,
+    released: Option<&'a str>,
+    #[serde(flatten)]
+    event: Option<EventMembers<'a>>,
 }
 
-fn batch_json(results: &[ProposalResult]) -> String {
-    let mut items = Vec::new();
-    for result in results {
-        match result {
-            Ok(answer) => items.push(answer_json(answer)),
-            Err(problem) => items.push(json!({"goes_ahead": false, "error": problem.document()}).to_string()),
+impl<'a> AnswerBody<'a> {
+    fn of(answer: &'a Answer) -> Self {
+        let decision = answer.decision.as_ref();
+        Self {
+            status: answer.status,
+            goes_ahead: decision.is_some_and(Decision::goes_ahead),
+            released: decision.and_then(|decision| decision.released.as_deref()),
+            event: answer.event.as_ref().map(EventMembers),
         }
     }
-    format!("{{\"decisions\":[{}]}}", items.join(","))
+}
+
+/// Writes the members of an event's exported line.
+struct EventMembers<'a>(&'a Event);
+
+impl Serialize for EventMembers<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(event) = self;
+        let line = event_json::line(*event);
+        Members::of(Json(&line)).serialize(serializer)
+    }
+}
+
+#[derive(Serialize)]
+struct BatchBody<'a> {
+    decisions: Vec<BatchItem<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum BatchItem<'a> {
+    Answer(AnswerBody<'a>),
+    Problem { goes_ahead: bool, error: Value },
+}
+
+impl<'a> BatchItem<'a> {
+    fn of(result: &'a ProposalResult) -> Self {
+        match result {
+            Ok(answer) => Self::Answer(AnswerBody::of(answer)),
+            Err(problem) => Self::Problem { goes_ahead: false, error: problem.document() },
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use super::problem::Problem;
 use crate::domain::event::Event;
 use crate::encoding::event_json;
-use crate::server::queries::to_json;
+use crate::server::raw_json::to_json;
 use axum::{
     http::{StatusCode, header},
     response::{IntoResponse, Response},

@@ -12,13 +12,16 @@ use crate::jobs::{
     ops::tokens::{Scope, Token},
     query::{audit, selection::Selection},
 };
-use crate::server::queries::{self, Arguments};
+use crate::server::{
+    queries::{self, Arguments},
+    raw_json::{Members, to_json},
+};
 use crate::storage::trail::Trail;
 use axum::{
     body::Bytes,
     http::{StatusCode, request::Parts},
 };
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use std::sync::Arc;
 
 /// A batch wraps its proposals in an object and a list, so a body may nest two levels deeper than a proposal.
@@ -51,6 +54,17 @@ pub(super) enum Purpose {
 pub(super) struct FoundEvent {
     pub trail: Trail,
     pub event: Event,
+}
+
+/// A proposal with the agent and the tenant that a token is tied to.
+#[derive(Serialize)]
+struct IdentifiedProposal<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    agent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tenant: Option<&'a str>,
+    #[serde(flatten)]
+    others: Members<'a>,
 }
 
 impl Request {
@@ -151,15 +165,19 @@ impl Request {
 
     /// A proposal's JSON with the token's agent and tenant in place of its own.
     pub fn with_token_identity(&self, proposal: Json) -> Result<String, Problem> {
-        let own = [("agent", self.token.agent.as_deref()), ("tenant", self.own_tenant().map(Tenant::as_str))];
-        let own: Vec<_> = own.into_iter().filter_map(|(name, value)| Some((name, json::quoted(value?)))).collect();
-        if own.is_empty() || proposal.shape() != Shape::Object {
+        let agent = self.token.agent.as_deref();
+        let tenant = self.own_tenant().map(Tenant::as_str);
+        let has_identity = agent.is_some() || tenant.is_some();
+        if !has_identity || proposal.shape() != Shape::Object {
             return Ok(proposal.0.to_owned());
         }
-        let kept = proposal.entries().filter(|(key, _)| own.iter().all(|(name, _)| name != key));
-        let members = own.iter().map(|(name, value)| ((*name).into(), Json(value))).chain(kept);
-        let mut out = String::new();
-        json::write_object(&mut out, members, |value, out| out.push_str(value.0));
-        Ok(out)
+        let mut others = Members::of(proposal);
+        if agent.is_some() {
+            others.remove("agent");
+        }
+        if tenant.is_some() {
+            others.remove("tenant");
+        }
+        Ok(to_json(&IdentifiedProposal { agent, tenant, others })?)
     }
 }

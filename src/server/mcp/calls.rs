@@ -7,7 +7,10 @@ use crate::jobs::{
     policies::{self, Diagnostic, PolicyFile},
     replay::Candidate,
 };
-use crate::server::queries::{self, Arguments};
+use crate::server::{
+    queries::{self, Arguments},
+    raw_json::to_json,
+};
 use rmcp::model::Tool;
 use serde_json::{Map, Value};
 
@@ -67,7 +70,7 @@ fn missing(name: &str) -> Error {
 
 fn validate_policy(policy: Option<ParsedPolicy>) -> Result<String> {
     let policy = policy.ok_or_else(|| missing("yml"))?;
-    queries::to_json(&policies::validation(&policy))
+    to_json(&policies::validation(&policy))
 }
 
 fn explain(

@@ -2,10 +2,11 @@
 
 use crate::domain::{
     Context, Result,
-    json::{self, Json, Shape},
+    json::{Json, Shape},
     text::fold,
 };
-use serde_json::json;
+use crate::server::raw_json::{Members, Raw, to_json};
+use serde::Serialize;
 use std::io::{BufRead, BufReader, Read};
 
 pub(super) const TOOLS_CALL: &str = "tools/call";
@@ -14,6 +15,8 @@ pub(super) const CANCELLED: &str = "notifications/cancelled";
 pub(super) const PARSE_ERROR: i32 = -32700;
 pub(super) const INVALID_REQUEST: i32 = -32600;
 pub(super) const INTERNAL_ERROR: i32 = -32603;
+
+const VERSION: &str = "2.0";
 
 const LINE_BYTES_MAX: u64 = 64 << 20;
 const STANDARD_MEMBERS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
@@ -66,29 +69,96 @@ fn is_other_spelling(given: &str, exact: &str) -> bool {
     given != exact && fold(given.trim()) == exact
 }
 
+/// Writing cannot fail, since every part of a message comes from `messages` or from the proxy itself.
+fn encode(message: &impl Serialize) -> String {
+    to_json(message).expect("the parts of a message are checked JSON")
+}
+
 /// The object with the value of one member replaced.
 pub(super) fn with_member(object: Json, name: &str, value: Json) -> String {
-    let members = object.entries().map(|(key, old)| if key == name { (key, value) } else { (key, old) });
-    let mut out = String::new();
-    json::write_object(&mut out, members, |value, out| out.push_str(value.0));
-    out
+    let mut members = Members::of(object);
+    members.replace(name, value);
+    encode(&members)
+}
+
+#[derive(Serialize)]
+struct ErrorResponse<'a> {
+    jsonrpc: &'static str,
+    id: Raw<'a>,
+    error: ErrorObject<'a>,
+}
+
+#[derive(Serialize)]
+struct ErrorObject<'a> {
+    code: i32,
+    message: &'a str,
 }
 
 pub(super) fn error_response(id: Option<Json>, code: i32, message: &str) -> String {
-    let id = id.unwrap_or(Json::NULL).0;
-    let error = json!({"code": code, "message": message});
-    format!("{{\"jsonrpc\":\"2.0\",\"id\":{id},\"error\":{error}}}")
+    let id = Raw(id.unwrap_or(Json::NULL));
+    let response = ErrorResponse { jsonrpc: VERSION, id, error: ErrorObject { code, message } };
+    encode(&response)
+}
+
+#[derive(Serialize)]
+struct ToolResponse<'a> {
+    jsonrpc: &'static str,
+    id: Raw<'a>,
+    result: ToolResult<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ToolResult<'a> {
+    result_type: &'static str,
+    content: [TextContent<'a>; 1],
+    is_error: bool,
+}
+
+#[derive(Serialize)]
+struct TextContent<'a> {
+    #[serde(rename = "type")]
+    kind: &'static str,
+    text: &'a str,
 }
 
 /// The response to a call that the gate stopped. It is a tool's error and not a protocol error, so the model reads it.
 pub(super) fn stopped_response(id: Json, why: &str) -> String {
-    let result = json!({"resultType": "complete", "content": [{"type": "text", "text": why}], "isError": true});
-    format!("{{\"jsonrpc\":\"2.0\",\"id\":{},\"result\":{result}}}", id.0)
+    let content = [TextContent { kind: "text", text: why }];
+    let result = ToolResult { result_type: "complete", content, is_error: true };
+    encode(&ToolResponse { jsonrpc: VERSION, id: Raw(id), result })
+}
+
+#[derive(Serialize)]
+struct ProposalContext<'a> {
+    input_responses: Raw<'a>,
 }
 
 /// The `context` of a call's proposal, if the call answers a question that the server has asked. Such an answer can
 /// change what the call does, so rules get to see it.
 pub(super) fn proposal_context(call: Json) -> Option<String> {
     let responses = call.at("params.inputResponses")?;
-    Some(format!("{{\"input_responses\":{}}}", responses.0))
+    let context = ProposalContext { input_responses: Raw(responses) };
+    Some(encode(&context))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn responses_keep_the_digits_of_an_id() {
+        let id = Json("12345678901234567890.0");
+        assert_eq!(
+            error_response(Some(id), INTERNAL_ERROR, "no"),
+            r#"{"jsonrpc":"2.0","id":12345678901234567890.0,"error":{"code":-32603,"message":"no"}}"#
+        );
+        assert_eq!(
+            stopped_response(id, "no"),
+            concat!(
+                r#"{"jsonrpc":"2.0","id":12345678901234567890.0,"#,
+                r#""result":{"resultType":"complete","content":[{"type":"text","text":"no"}],"isError":true}}"#
+            )
+        );
+    }
 }
