@@ -1,72 +1,176 @@
 // @ts-check
-// The approvals inbox, and policy versions.
+// The pages on which people change what the gate allows: approvals and policy versions.
 import * as ui from "./parts.js";
-const { h, api, badge, card, link, time } = ui;
+const { h, api, badge, card, code, link, note, time } = ui;
 
-/** @param {any} approval */
-function request(approval) {
-  const { event, id, tenant } = approval;
-  const [out, comment, status] = [h("div", { "aria-live": "polite" }), h("input", { autocomplete: "off" }), h("span")];
-  const show = (/** @type {any} */ now) => {
-    ui.fill(status, badge(now.status), h("small", {}, ` ${now.granted_by.length} of ${now.quorum}`));
-    controls.hidden = now.status !== "pending";
-  };
-  const vote = (/** @type {string} */ verb) => async () => {
-    await api(`/v1/approvals/${id}/${verb}?${ui.query({ tenant })}`, comment.value ? { comment: comment.value } : {});
-    show(await api(`/v1/approvals/${id}?${ui.query({ tenant })}`));
-    ui.fill(out, h("p.soft", {}, verb === "grant" ? "Your approval is recorded." : "Your denial is recorded."));
-  };
-  const controls = h("div", {}, h("div.row", {}, h("label", {}, "Comment (optional)", comment), ui.action("button.primary", "Approve", out, vote("grant")), ui.action("button", "Deny", out, vote("deny"))));
-  show(approval);
-  return card([link("events", id, tenant, event.action), " ", status], ui.facts([
-    ["Why it is held", [event.rule, event.reason].filter(Boolean).join(": ")], ["Agent", `${event.agent} in ${tenant}${event.on_behalf_of ? `, for ${event.on_behalf_of}` : ""}`],
-    ["Target", event.target], ["Approvers", approval.approvers.join(", ") || "Anyone but the requester"], ["Expires (UTC)", time(approval.expires_at)],
-    ["Arguments", event.args ? ui.block(event.args) : event.payload_hash && "Not stored"], ["Model output", event.model_output && ui.block(event.model_output)],
-  ]), controls, out);
-}
+const APPROVALS_SHOWN_MAX = 200;
+/** The tenant whose chain records the default policy. */
+const DEFAULTS_TENANT = "_default";
 
-export async function approvals() {
+// Approvals
+
+export async function approvalsPage() {
   const { approvals, standing_grants: grants } = await api("/v1/approvals");
+  const cards = approvals.slice(0, APPROVALS_SHOWN_MAX).map(approvalCard);
+  const nothingWaits = ui.empty("Nothing is waiting. Actions that a require_approval rule holds will appear here.");
+  const hasMore = approvals.length > APPROVALS_SHOWN_MAX;
   return [
     ui.heading("Approvals", "Actions that wait for a person. An approval lets that very action go ahead, once."),
-    approvals.length ? h("div.columns", {}, approvals.slice(0, 200).map(request)) : card(null, ui.empty("Nothing is waiting. Actions that a require_approval rule holds will appear here.")),
-    approvals.length > 200 && h("p.soft", {}, `These are the oldest 200 of ${ui.number(approvals.length)}.`),
-    grants.length > 0 && card("Standing grants", ui.table(["Scope", "By", "Until (UTC)"],
-      grants.map((/** @type {any} */ grant) => [link("events", grant.id, "", JSON.stringify(grant.scope)), grant.by.user, time(grant.expires_at)]))),
+    cards.length ? h("div.columns", {}, cards) : card(null, nothingWaits),
+    hasMore && note(`These are the oldest ${APPROVALS_SHOWN_MAX} of ${ui.number(approvals.length)}.`),
+    grants.length > 0 && card("Standing grants", ui.table(["Scope", "By", "Until (UTC)"], grants.map(grantCells))),
   ];
+}
+
+/** @param {any} grant */
+function grantCells(grant) {
+  return [link("events", grant.id, "", JSON.stringify(grant.scope)), grant.by.user, time(grant.expires_at)];
+}
+
+/** @param {any} approval */
+function approvalCard(approval) {
+  const { event, id, tenant } = approval;
+  const output = h("div", { "aria-live": "polite" });
+  const comment = h("input", { autocomplete: "off" });
+  const status = h("span");
+  const approve = ui.actionButton("button.primary", "Approve", output, () => vote("grant"));
+  const deny = ui.actionButton("button", "Deny", output, () => vote("deny"));
+  const controls = h("div", {}, h("div.row", {}, h("label", {}, "Comment (optional)", comment), approve, deny));
+
+  /** @param {any} current */
+  function showStatus(current) {
+    ui.fill(status, badge(current.status), h("small", {}, ` ${current.granted_by.length} of ${current.quorum}`));
+    controls.hidden = current.status !== "pending";
+  }
+
+  /** @param {"grant" | "deny"} verb */
+  async function vote(verb) {
+    const query = ui.query({ tenant });
+    const body = comment.value ? { comment: comment.value } : {};
+    await api(`/v1/approvals/${id}/${verb}?${query}`, body);
+    showStatus(await api(`/v1/approvals/${id}?${query}`));
+    ui.fill(output, note(verb === "grant" ? "Your approval is recorded." : "Your denial is recorded."));
+  }
+
+  showStatus(approval);
+  const title = [link("events", id, tenant, event.action), " ", status];
+  return card(title, approvalFacts(approval), controls, output);
+}
+
+/** @param {any} approval */
+function approvalFacts(approval) {
+  const { event, tenant } = approval;
+  const onBehalfOf = event.on_behalf_of ? `, for ${event.on_behalf_of}` : "";
+  return ui.facts([
+    ["Why it is held", [event.rule, event.reason].filter(Boolean).join(": ")],
+    ["Agent", `${event.agent} in ${tenant}${onBehalfOf}`],
+    ["Target", event.target],
+    ["Approvers", approval.approvers.join(", ") || "Anyone but the requester"],
+    ["Expires (UTC)", time(approval.expires_at)],
+    ["Arguments", event.args ? ui.block(event.args) : event.payload_hash && "Not stored"],
+    ["Model output", event.model_output && ui.block(event.model_output)],
+  ]);
+}
+
+// Policies
+
+/**
+ * The history of versions, and the version that the address names or else the newest.
+ * @param {ui.Route} route
+ */
+export async function policiesPage({ id, query }) {
+  const listing = await api("/v1/policies");
+  const newestFirst = listing.versions.reverse();
+  const heading = ui.heading("Policies", "Every version is kept. A rollback is a new event, so nothing is lost.");
+  if (!newestFirst.length) {
+    const advice = [code("precedent init"), " writes one to start from."];
+    return [heading, card(null, ui.empty("No policy is applied, so everything is blocked. ", advice))];
+  }
+  const hash = id || newestFirst[0].policy_hash;
+  const tenant = id ? query.get("tenant") : tenantOf(newestFirst[0]);
+  const [shown, inForce] = await Promise.all([fetchVersion(hash, tenant), fetchVersion("current", tenant)]);
+  return [
+    heading,
+    historyCard(newestFirst),
+    shown.policy_hash !== inForce.policy_hash && rollbackCard(shown, inForce, tenant),
+    card(["Version ", ui.shortHash(shown.policy_hash)], ui.block(shown.yml)),
+  ];
+}
+
+/**
+ * The tenant that a version is for. It is empty for the default policy.
+ * @param {any} version
+ */
+function tenantOf(version) {
+  return version.tenant === DEFAULTS_TENANT ? "" : version.tenant;
+}
+
+/** @param {string} name @param {string | null} tenant */
+function fetchVersion(name, tenant) {
+  return api(`/v1/policies/${encodeURIComponent(name)}?${ui.query({ tenant, against: "current" })}`);
+}
+
+/** @param {any[]} newestFirst */
+function historyCard(newestFirst) {
+  const rows = newestFirst.map((version) => {
+    const isTenantsNewest = newestFirst.find((other) => other.tenant === version.tenant) === version;
+    const isInForce = isTenantsNewest && !version.inherited;
+    const versionLink = link("policies", version.policy_hash, tenantOf(version), ui.shortHash(version.policy_hash));
+    return [
+      [versionLink, " ", isInForce && badge("In force", "good")],
+      tenantOf(version) || "The default",
+      time(version.at),
+      version.actor,
+      [version.rollback && badge("Rollback", "warn"), version.inherited && "Follows the default", " ", version.reason],
+    ];
+  });
+  return card("History", ui.table(["Version", "For", "Since (UTC)", "By", "Note"], rows));
+}
+
+/** @param {any} shown @param {any} inForce @param {string | null} tenant */
+function rollbackCard(shown, inForce, tenant) {
+  const output = h("div");
+  const button = ui.actionButton("button.primary", "Roll back to this version", output, async () => {
+    if (!confirm(`Put this version in force for ${tenant || "every tenant with no policy of its own"}?`)) return;
+    const body = { policy_hash: shown.policy_hash, tenant: tenant || null, expect: inForce.policy_hash };
+    await api("/v1/policies/rollback", body);
+    // This makes the app load the page again.
+    dispatchEvent(new Event("hashchange"));
+  });
+  return card("How it differs from the version in force", differences(shown.diff), h("div.row", {}, button), output);
 }
 
 /** @param {any} diff */
 function differences(diff) {
-  const side = (/** @type {string | null} */ value) => (value === null ? h("span.soft", {}, "not set") : h("code", {}, value));
-  const lines = (/** @type {any[]} */ rules, /** @type {string} */ word, /** @type {string} */ tone) =>
-    rules.flatMap((rule) => rule.changes.map((/** @type {any} */ change) => [[badge(word, tone), " ", rule.id], change.path, side(change.from), side(change.to)]));
-  const rows = [...lines([{ id: "", changes: diff.settings }], "setting", "warn"), ...lines(diff.removed, "removed", "bad"), ...lines(diff.added, "added", "good"), ...lines(diff.changed, "changed", "changed")];
-  return [rows.length > 0 && h("div.diff", {}, ui.table(["Rule", "Part", "In force", "This version"], rows)), diff.reordered && h("p", {}, "The rules stand in another order.")];
+  const rows = [
+    ...changeRows([{ id: "", changes: diff.settings }], "setting", "warn"),
+    ...changeRows(diff.removed, "removed", "bad"),
+    ...changeRows(diff.added, "added", "good"),
+    ...changeRows(diff.changed, "changed", "changed"),
+  ];
+  return [
+    rows.length > 0 && h("div.diff", {}, ui.table(["Rule", "Part", "In force", "This version"], rows)),
+    diff.reordered && h("p", {}, "The rules stand in another order."),
+  ];
 }
 
-/** @param {ui.Place} place */
-export async function policies({ id, query }) {
-  const versions = (await api("/v1/policies")).versions.reverse();
-  const own = (/** @type {any} */ version) => (version.tenant === "_default" ? "" : version.tenant);
-  const isLatest = (/** @type {any} */ version) => versions.find((/** @type {any} */ other) => other.tenant === version.tenant) === version;
-  const cells = (/** @type {any} */ version) => [
-    [link("policies", version.policy_hash, own(version), ui.short(version.policy_hash)), " ", isLatest(version) && !version.inherited && badge("In force", "good")],
-    own(version) || "The default", time(version.at), version.actor, [version.rollback && badge("Rollback", "warn"), version.inherited && "Follows the default", " ", version.reason],
-  ];
-  const top = ui.heading("Policies", "Every version is kept. A rollback is a new event, so nothing is lost.");
-  if (!versions.length) return [top, card(null, ui.empty("No policy is applied, so everything is blocked. ", h("code", {}, "precedent init"), " writes one to start from."))];
-  const [hash, tenant] = id ? [id, query.get("tenant")] : [versions[0].policy_hash, own(versions[0])];
-  const [shown, current] = await Promise.all([hash, "current"].map((name) => api(`/v1/policies/${encodeURIComponent(name)}?${ui.query({ tenant, against: "current" })}`)));
-  const out = h("div");
-  const rollBack = ui.action("button.primary", "Roll back to this version", out, async () => {
-    if (!confirm(`Put this version in force for ${tenant || "every tenant with no policy of its own"}?`)) return;
-    await api("/v1/policies/rollback", { policy_hash: shown.policy_hash, tenant: tenant || null, expect: current.policy_hash });
-    dispatchEvent(new Event("hashchange"));
-  });
-  return [
-    top, card("History", ui.table(["Version", "For", "Since (UTC)", "By", "Note"], versions.map(cells))),
-    shown.policy_hash !== current.policy_hash && card("How it differs from the version in force", differences(shown.diff), h("div.row", {}, rollBack), out),
-    card(["Version ", ui.short(shown.policy_hash)], ui.block(shown.yml)),
-  ];
+/**
+ * One row for each changed part of each rule.
+ * @param {any[]} rules
+ * @param {string} word
+ * @param {string} tone
+ */
+function changeRows(rules, word, tone) {
+  const rows = [];
+  for (const rule of rules) {
+    for (const change of rule.changes) {
+      rows.push([[badge(word, tone), " ", rule.id], change.path, diffValue(change.from), diffValue(change.to)]);
+    }
+  }
+  return rows;
+}
+
+/** @param {string | null} value */
+function diffValue(value) {
+  return value === null ? h("span.soft", {}, "not set") : code(value);
 }

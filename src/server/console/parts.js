@@ -1,170 +1,410 @@
 // @ts-check
-// The pieces that every page is made of. Text reaches the page only as text nodes, through `h`.
+// The parts that every page is made of. Text reaches the page only as text nodes, through `h` and `fill`.
 
 /** @typedef {Node | string | number | false | null | undefined} Leaf */
-/** @typedef {Leaf | Leaf[] | (Leaf | Leaf[])[]} Child */
-/** @typedef {{id: string, query: URLSearchParams, signal: AbortSignal}} Place */
+/** @typedef {Leaf | Leaf[] | (Leaf | Leaf[])[]} Child Content for an element. False and null stand for nothing. */
+/** @typedef {{id: string, query: URLSearchParams, signal: AbortSignal}} Route What a page is asked to show. */
 
-/** Spells out characters that could hide from a reader or reorder what they see. @param {string} text */
-export const visible = (text) =>
-  text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\u2028\u2029]/gu, (c) => `\\u{${c.codePointAt(0)?.toString(16)}}`);
+// Building elements
 
-/** @param {string} spec `tag.class` @param {Record<string, any>} attributes @param {Child[]} children @returns {any} */
+const SVG_TAGS = ["svg", "rect", "title"];
+const INVISIBLE_CHARACTERS = /(?![\n\t])[\p{Cc}\p{Cf}\p{Default_Ignorable_Code_Point}\u2028\u2029]/gu;
+
+/**
+ * Spells out characters that could hide from a reader, or reorder what the reader sees.
+ * @param {string} text
+ */
+function visible(text) {
+  return text.replace(INVISIBLE_CHARACTERS, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
+}
+
+/**
+ * Makes an element.
+ * @param {string} spec the tag and its classes, as in `div.card.alarm`
+ * @param {Record<string, any>} attributes one whose name starts with `on` is an event listener
+ * @param {Child[]} children
+ * @returns {any}
+ */
 export function h(spec, attributes = {}, ...children) {
   const [tag, ...classes] = spec.split(".");
-  const element = ["svg", "rect", "title"].includes(tag)
+  const element = SVG_TAGS.includes(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)
     : document.createElement(tag);
   if (classes.length) element.classList.add(...classes);
   for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (value !== false && value != null) element.setAttribute(name, value);
+    if (name.startsWith("on")) {
+      element.addEventListener(name.slice("on".length), value);
+    } else if (value !== false && value != null) {
+      element.setAttribute(name, value);
+    }
   }
   return fill(element, ...children);
 }
 
-/** @param {Element} element @param {Child[]} children */
+/**
+ * Replaces an element's content.
+ * @param {Element} element
+ * @param {Child[]} children
+ */
 export function fill(element, ...children) {
-  const shown = /** @type {unknown[]} */ (children).flat(Infinity).filter((child) => child !== false && child != null);
-  element.replaceChildren(...shown.map((child) => (child instanceof Node ? child : visible(String(child)))));
+  const leaves = /** @type {unknown[]} */ (children).flat(Infinity);
+  const shown = leaves.filter((leaf) => leaf !== false && leaf != null);
+  const nodes = shown.map((leaf) => (leaf instanceof Node ? leaf : visible(String(leaf))));
+  element.replaceChildren(...nodes);
   return element;
 }
 
-/** @param {string} path @param {RequestInit} options */
+// Calling the API
+
+/**
+ * Sends a request with the user's token.
+ * @param {string} path
+ * @param {RequestInit} options
+ */
 export function send(path, options = {}) {
   const headers = { authorization: `Bearer ${sessionStorage.getItem("token")}`, "content-type": "application/json" };
   return fetch(path, { ...options, headers });
 }
 
-/** A number that JavaScript would change keeps its digits. @param {string} text */
-export const parse = (text) =>
-  JSON.parse(text, /** @type {any} */ ((/** @type {string} */ _, /** @type {unknown} */ value, /** @type {any} */ context) =>
-    typeof value === "number" && context && String(value) !== context.source && !/\.0$/.test(context.source)
-      ? /** @type {any} */ (JSON).rawJSON(context.source)
-      : value));
+/**
+ * A reviver for `JSON.parse` that keeps the digits of a number which JavaScript would change. A whole number that is
+ * written with `.0` stays an ordinary number.
+ * @param {string} _key
+ * @param {unknown} value
+ * @param {{source: string}} [context]
+ */
+function keepDigits(_key, value, context) {
+  if (typeof value !== "number" || !context) return value;
+  if (String(value) === context.source || context.source.endsWith(".0")) return value;
+  return /** @type {any} */ (JSON).rawJSON(context.source);
+}
 
-/** @param {string} path @param {object} [body] @param {string} [method] @returns {Promise<any>} */
+/** @param {string} text */
+export function parseJson(text) {
+  return JSON.parse(text, keepDigits);
+}
+
+/**
+ * Gives a route's answer. A refusal is thrown as an error that has the members of the problem document.
+ * @param {string} path
+ * @param {object} [body]
+ * @param {string} [method]
+ * @returns {Promise<any>}
+ */
 export async function api(path, body, method = body ? "POST" : "GET") {
   const response = await send(path, { method, body: body && JSON.stringify(body) });
-  const answer = parse(await response.text());
+  const answer = parseJson(await response.text());
   if (!response.ok) throw Object.assign(new Error(answer.detail), answer);
   return answer;
 }
 
-/** @param {Record<string, string | null | undefined>} values */
-export const query = (values) =>
-  new URLSearchParams(/** @type {string[][]} */ (Object.entries(values).filter(([, value]) => value)));
+/**
+ * A query string of the values that are not empty.
+ * @param {Record<string, string | null | undefined>} values
+ */
+export function query(values) {
+  const given = Object.entries(values).filter(([, value]) => value);
+  return new URLSearchParams(/** @type {string[][]} */ (given));
+}
+
+/**
+ * The name of every tenant, including those whose chain is damaged.
+ * @returns {Promise<string[]>}
+ */
+export async function tenants() {
+  const listing = await api("/v1/tenants");
+  const readable = listing.tenants.map((/** @type {any} */ entry) => entry.tenant);
+  const damaged = listing.damaged ?? [];
+  return [...readable, ...damaged];
+}
+
+// Showing values
+
+const SHORT_HASH_LENGTH = 12;
 
 /** @param {number} value */
-export const number = (value) => value.toLocaleString("en");
-/** @param {string} at */
-export const time = (at) => h("time", { datetime: at, title: at }, at.slice(0, 19).replace("T", " "));
+export function number(value) {
+  return value.toLocaleString("en");
+}
+
+/** @param {string} at a time as in RFC 3339 */
+export function time(at) {
+  const toTheSecond = at.slice(0, "2000-01-01T00:00:00".length).replace("T", " ");
+  return h("time", { datetime: at, title: at }, toTheSecond);
+}
+
+/** @param {Child} text */
+export function code(text) {
+  return h("code", {}, text);
+}
+
 /** @param {string} hash */
-export const short = (hash) => h("code", { title: hash }, hash.slice(0, 12));
-/** @param {string} word @param {string} [tone] */
-export const badge = (word, tone = word) =>
-  h(/^[a-z_]+$/.test(tone) ? `span.badge.${tone}` : "span.badge", {}, word.replaceAll("_", " "));
-/** @param {string} section @param {string} id @param {string} tenant @param {Child} label */
-export const link = (section, id, tenant, label) =>
-  h("a", { href: `#/${section}/${encodeURIComponent(id)}?${query({ tenant })}` }, label);
+export function shortHash(hash) {
+  return h("code", { title: hash }, hash.slice(0, SHORT_HASH_LENGTH));
+}
+
+/**
+ * @param {string} word
+ * @param {string} [tone] the class that colours the badge. It may come from data, so only a plain word is used.
+ */
+export function badge(word, tone = word) {
+  const spec = /^[a-z_]+$/.test(tone) ? `span.badge.${tone}` : "span.badge";
+  return h(spec, {}, word.replaceAll("_", " "));
+}
+
+/**
+ * A link to the page of one event, session or policy.
+ * @param {string} section
+ * @param {string} id
+ * @param {string} tenant
+ * @param {Child} label
+ */
+export function link(section, id, tenant, label) {
+  return h("a", { href: `#/${section}/${encodeURIComponent(id)}?${query({ tenant })}` }, label);
+}
+
+/**
+ * Shows text as it is, and any other value as indented JSON.
+ * @param {unknown} value
+ */
+export function block(value) {
+  const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
+  return h("pre", { tabindex: 0 }, text);
+}
+
+// Laying out a page
+
 /** @param {Child} title @param {Child} about */
-export const heading = (title, about) => h("div", {}, h("h1", {}, title), h("p.soft", {}, about));
+export function heading(title, about) {
+  return h("div", {}, h("h1", {}, title), note(about));
+}
+
 /** @param {Child} title @param {Child[]} children */
-export const card = (title, ...children) => h("section.card", {}, title ? h("h2", {}, title) : null, ...children);
-/** @param {Child[]} children */
-export const empty = (...children) => h("p.empty", {}, ...children);
+export function card(title, ...children) {
+  return h("section.card", {}, title ? h("h2", {}, title) : null, ...children);
+}
+
+/**
+ * A paragraph in a softer colour.
+ * @param {Child[]} children
+ */
+export function note(...children) {
+  return h("p.soft", {}, ...children);
+}
+
+/**
+ * The message that stands in for a list with no items.
+ * @param {Child[]} children
+ */
+export function empty(...children) {
+  return h("p.empty", {}, ...children);
+}
+
 /** @param {any} error */
-export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
-/** @param {unknown} value */
-export const block = (value) => h("pre", { tabindex: 0 }, typeof value === "string" ? value : JSON.stringify(value, null, 2));
+export function problem(error) {
+  return h("p.problem", { role: "alert" }, error.message);
+}
 
-/** @param {[string, string | number, string?][]} figures each a label, a figure and a tone */
-export const tiles = (figures) =>
-  h("div.tiles", {}, figures.map(([label, figure, tone]) =>
-    h(tone ? `div.card.${tone}` : "div.card", {}, h("b", {}, typeof figure === "number" ? number(figure) : figure), h("span", {}, label))));
+/**
+ * One headline figure, for `tiles`.
+ * @param {string} label
+ * @param {string | number} figure
+ * @param {string} [tone]
+ */
+export function tile(label, figure, tone) {
+  const spec = tone ? `div.card.${tone}` : "div.card";
+  const text = typeof figure === "number" ? number(figure) : figure;
+  return h(spec, {}, h("b", {}, text), h("span", {}, label));
+}
 
-/** @param {[string, Child][]} pairs */
-export const facts = (pairs) =>
-  h("dl", {}, pairs.filter(([, value]) => value).flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+/** @param {Child[]} children */
+export function tiles(...children) {
+  return h("div.tiles", {}, ...children);
+}
 
-/** @param {string[]} labels @param {Child[]} cells */
-export const row = (labels, cells) =>
-  h("tr", {}, cells.map((cell, index) => h("td", { "data-label": labels[index] }, h("div", {}, cell))));
+/**
+ * A list of names and values. A name whose value is empty is left out.
+ * @param {[string, Child][]} pairs
+ */
+export function facts(pairs) {
+  const given = pairs.filter(([, value]) => value);
+  const items = given.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
+  return h("dl", {}, items);
+}
+
+/**
+ * A table's row. Each cell carries its column's label, which a narrow screen shows beside it.
+ * @param {string[]} labels
+ * @param {Child[]} cells
+ */
+export function row(labels, cells) {
+  const elements = cells.map((cell, index) => h("td", { "data-label": labels[index] }, h("div", {}, cell)));
+  return h("tr", {}, elements);
+}
 
 /** @param {string[]} labels @param {Child[][]} rows */
-export const table = (labels, rows) =>
-  h("table", {}, h("thead", {}, h("tr", {}, labels.map((label) => h("th", { scope: "col" }, label)))),
-    h("tbody", {}, rows.map((cells) => row(labels, cells))));
+export function table(labels, rows) {
+  const headers = labels.map((label) => h("th", { scope: "col" }, label));
+  const body = rows.map((cells) => row(labels, cells));
+  return h("table", {}, h("thead", {}, h("tr", {}, headers)), h("tbody", {}, body));
+}
 
-/** A button whose work shows its failure in `out`. @param {string} spec @param {string} label @param {Element} out @param {() => Promise<unknown>} work */
-export function action(spec, label, out, work) {
+// Buttons and forms
+
+/**
+ * A button that runs `work`, one run at a time, and shows a failure in `output`.
+ * @param {string} spec
+ * @param {string} label
+ * @param {Element} output
+ * @param {() => Promise<unknown>} work
+ */
+export function actionButton(spec, label, output, work) {
   const button = h(spec, { type: "button" }, label);
   button.addEventListener("click", async () => {
-    // `disabled` would take the keyboard's focus away.
+    // The `disabled` attribute is not used, since it would take the keyboard's focus away.
     if (button.ariaDisabled) return;
     button.ariaDisabled = "true";
-    await work().catch((error) => fill(out, problem(error)));
+    try {
+      await work();
+    } catch (error) {
+      fill(output, problem(error));
+    }
     button.ariaDisabled = null;
   });
   return button;
 }
 
-/** @param {string} label @param {string} name @param {URLSearchParams} given @param {string | string[]} hint a placeholder, or the choices */
-export function field(label, name, given, hint) {
-  const options = (/** @type {string[]} */ choices) =>
-    ["", ...choices].map((value) => h("option", { value, selected: value === given.get(name) }, value || "All"));
-  return h("label", {}, label, Array.isArray(hint)
-    ? h("select", { name }, options(hint))
-    : h("input", { name, value: given.get(name), placeholder: hint, autocomplete: "off" }));
+/**
+ * A button that fetches a listing's further pages. Gives nothing if the first page is the last.
+ * @param {string} path the path and query of the listing
+ * @param {any} firstPage
+ * @param {(page: any) => void} addPage
+ */
+export function showMoreButton(path, firstPage, addPage) {
+  let cursor = firstPage.next_cursor;
+  if (!cursor) return null;
+  const output = h("div");
+  const button = actionButton("button", "Show more", output, async () => {
+    const page = await api(`${path}&${query({ cursor })}`);
+    cursor = page.next_cursor;
+    addPage(page);
+    button.hidden = !cursor;
+  });
+  return h("div.row", {}, button, output);
 }
 
-/** @param {HTMLFormElement} form @returns {Record<string, string>} */
-export const values = (form) => Object.fromEntries(query(/** @type {any} */ (Object.fromEntries(new FormData(form)))));
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {URLSearchParams} given the current values, by name
+ * @param {string} placeholder
+ */
+export function textField(label, name, given, placeholder) {
+  return h("label", {}, label, h("input", { name, value: given.get(name), placeholder, autocomplete: "off" }));
+}
 
-/** Filters live in the address, so that a view can be shared. @param {string} section @param {Child[]} fields */
-export function filters(section, ...fields) {
+/**
+ * @param {string} label
+ * @param {string} name
+ * @param {URLSearchParams} given the current values, by name
+ * @param {string[]} choices
+ */
+export function choiceField(label, name, given, choices) {
+  const values = ["", ...choices];
+  const options = values.map((value) => h("option", { value, selected: value === given.get(name) }, value || "All"));
+  return h("label", {}, label, h("select", { name }, options));
+}
+
+/**
+ * The values of a form that are not empty.
+ * @param {HTMLFormElement} form
+ * @returns {Record<string, string>}
+ */
+export function formValues(form) {
+  const values = /** @type {Record<string, string>} */ (Object.fromEntries(new FormData(form)));
+  return Object.fromEntries(query(values));
+}
+
+/**
+ * A form of filters. It puts them in the address, so that a view can be shared.
+ * @param {string} section
+ * @param {Child[]} fields
+ */
+export function filterForm(section, ...fields) {
   const apply = (/** @type {any} */ event) => {
     event.preventDefault();
-    location.hash = `#/${section}?${query(values(event.target))}`;
+    location.hash = `#/${section}?${query(formValues(event.target))}`;
   };
   return h("form.row", { onsubmit: apply }, ...fields, h("button", {}, "Filter"));
 }
 
-/** @returns {Promise<string[]>} */
-export async function tenants() {
-  const listing = await api("/v1/tenants");
-  return [...listing.tenants.map((/** @type {any} */ each) => each.tenant), ...(listing.damaged ?? [])];
-}
+// Charts
 
-/** Stacked bars over time. @param {Record<string, Record<string, number>>} hours @param {string[]} kinds @param {string} label */
-export function chart(hours, kinds, label) {
-  const hour = 3_600_000;
+const HOUR_MILLIS = 3_600_000;
+/** A bar covers as many hours as it takes to stay within this many bars. */
+const BARS_MOST = 96;
+const BARS_LEAST = 12;
+/** The share of its slot that a bar fills. */
+const BAR_WIDTH = 0.8;
+
+/** @typedef {Record<string, Record<string, number>>} HourlyCounts For each hour, a count of each kind. */
+
+/**
+ * Adds hourly counts up into bars. Each bar is a list with the count of each kind.
+ * @param {HourlyCounts} hours
+ * @param {string[]} kinds
+ */
+function groupIntoBars(hours, kinds) {
   const times = Object.keys(hours).sort().map(Date.parse);
-  if (!times.length) return null;
-  const [first, last] = [times[0], times[times.length - 1]];
-  const step = Math.ceil((last - first + hour) / hour / 96) * hour;
-  const bars = Array.from({ length: Math.max(12, Math.floor((last - first) / step) + 1) }, () => kinds.map(() => 0));
+  const start = times[0];
+  const span = times[times.length - 1] - start;
+  const hoursPerBar = Math.ceil((span + HOUR_MILLIS) / HOUR_MILLIS / BARS_MOST);
+  const barMillis = hoursPerBar * HOUR_MILLIS;
+  const length = Math.max(BARS_LEAST, Math.floor(span / barMillis) + 1);
+  const bars = Array.from({ length }, () => kinds.map(() => 0));
   for (const [at, counts] of Object.entries(hours)) {
-    kinds.forEach((kind, index) => (bars[Math.floor((Date.parse(at) - first) / step)][index] += counts[kind] ?? 0));
+    const bar = bars[Math.floor((Date.parse(at) - start) / barMillis)];
+    for (const [index, kind] of kinds.entries()) {
+      bar[index] += counts[kind] ?? 0;
+    }
   }
-  const most = Math.max(...bars.map((bar) => bar.reduce((sum, count) => sum + count)));
-  const spelt = (/** @type {number} */ index) => new Date(first + index * step).toISOString().slice(0, 16).replace("T", " ");
-  const rects = bars.flatMap((bar, x) => {
-    let y = most;
-    return bar.map((height, index) => height > 0 &&
-      h(`rect.${kinds[index]}`, { x, y: (y -= height), width: 0.8, height }, h("title", {}, `${height} ${kinds[index]} from ${spelt(x)}`)));
-  });
-  return h("div", {}, h("svg.chart", { viewBox: `0 0 ${bars.length} ${most}`, preserveAspectRatio: "none", role: "img", "aria-label": label }, rects),
-    h("div.axis", {}, h("span", {}, spelt(0)), h("span", {}, `${step / hour} h a bar, at most ${number(most)}`), h("span", {}, `${spelt(bars.length)} UTC`)));
+  return { bars, start, hoursPerBar };
 }
 
-/** A button that adds pages to a table. @param {string} path @param {any} page @param {(page: any) => void} add */
-export function more(path, page, add) {
-  const out = h("div");
-  const button = action("button", "Show more", out, async () => {
-    page = await api(`${path}&${query({ cursor: page.next_cursor })}`);
-    add(page);
-    button.hidden = !page.next_cursor;
-  });
-  return page.next_cursor && h("div.row", {}, button, out);
+/**
+ * Stacked bars over time. Gives nothing if there are no counts.
+ * @param {HourlyCounts} hours
+ * @param {string[]} kinds from the bottom of a bar to its top
+ * @param {string} label
+ */
+export function chart(hours, kinds, label) {
+  if (!Object.keys(hours).length) return null;
+  const { bars, start, hoursPerBar } = groupIntoBars(hours, kinds);
+  const totals = bars.map((bar) => bar.reduce((sum, count) => sum + count));
+  const tallest = Math.max(...totals);
+  const startOfBar = (/** @type {number} */ index) => {
+    const at = new Date(start + index * hoursPerBar * HOUR_MILLIS);
+    return at.toISOString().slice(0, "2000-01-01T00:00".length).replace("T", " ");
+  };
+
+  const rects = [];
+  for (const [x, bar] of bars.entries()) {
+    let y = tallest;
+    for (const [index, height] of bar.entries()) {
+      if (height === 0) continue;
+      y -= height;
+      const tooltip = h("title", {}, `${height} ${kinds[index]} from ${startOfBar(x)}`);
+      rects.push(h(`rect.${kinds[index]}`, { x, y, width: BAR_WIDTH, height }, tooltip));
+    }
+  }
+  const viewBox = `0 0 ${bars.length} ${tallest}`;
+  const svg = h("svg.chart", { viewBox, preserveAspectRatio: "none", role: "img", "aria-label": label }, rects);
+  const axis = h(
+    "div.axis",
+    {},
+    h("span", {}, startOfBar(0)),
+    h("span", {}, `${hoursPerBar} h a bar, at most ${number(tallest)}`),
+    h("span", {}, `${startOfBar(bars.length)} UTC`),
+  );
+  return h("div", {}, svg, axis);
 }
