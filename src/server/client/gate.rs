@@ -204,7 +204,7 @@ fn proposal_json(fields: &[(&str, Option<Json>)], tenant: Option<&Tenant>) -> Re
     let mut given = Members::default();
     for &(name, value) in fields {
         if let Some(value) = value {
-            given.push(name, value)?;
+            given.push(name, value);
         }
     }
     to_json(&ProposalBody { fields: given, tenant: tenant.map(Tenant::as_str) })

@@ -7,13 +7,12 @@ use super::{
 use crate::domain::{
     Context, Error, Result, Tenant, approval::ApprovalStatus, digest::Digest, json::Json, proposal, text::clip,
 };
-use crate::server::raw_json::{raw, to_json};
+use crate::server::raw_json::{Raw, to_json};
 use reqwest::{
     blocking::{Client as HttpClient, RequestBuilder},
     redirect,
 };
 use serde::Serialize;
-use serde_json::value::RawValue;
 use std::time::Duration;
 use url::Url;
 
@@ -68,7 +67,7 @@ struct ReceiptBody<'a> {
     decision: &'a str,
     status: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    result: Option<&'a RawValue>,
+    result: Option<Raw<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     digest: Option<String>,
 }
@@ -79,7 +78,7 @@ fn receipt_json(decision: &str, status: &str, result: &str) -> Result<String> {
     if result.len() > proposal::BYTES_MAX {
         body.digest = Some(Digest::of(result).to_string());
     } else {
-        body.result = Some(raw(Json(result))?);
+        body.result = Some(Raw(Json(result)));
     }
     to_json(&body)
 }

@@ -11,7 +11,7 @@ use crate::domain::{
     json::{Json, Shape},
     message::Decision,
 };
-use crate::server::raw_json::{Members, raw, to_json};
+use crate::server::raw_json::{Members, Raw, to_json};
 use axum::http::StatusCode;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -51,11 +51,11 @@ fn as_bad_request(problem: Problem) -> Problem {
 /// The proposal that an evaluation stands for.
 #[derive(Serialize)]
 struct MappedProposal<'a> {
-    agent: Option<&'a RawValue>,
-    action: Option<&'a RawValue>,
-    target: Option<&'a RawValue>,
+    agent: Option<Raw<'a>>,
+    action: Option<Raw<'a>>,
+    target: Option<Raw<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    args: Option<&'a RawValue>,
+    args: Option<Raw<'a>>,
     /// Those of `CONTEXT_FIELDS` that the evaluation's context gives as text.
     #[serde(flatten)]
     from_context: Members<'a>,
@@ -69,34 +69,34 @@ struct MappedProposal<'a> {
 struct MappedContext<'a> {
     #[serde(flatten)]
     given: Members<'a>,
-    subject: Option<&'a RawValue>,
-    resource: Option<&'a RawValue>,
+    subject: Option<Raw<'a>>,
+    resource: Option<Raw<'a>>,
 }
 
 /// The caller has checked that the evaluation has all of `REQUIRED_TEXTS`.
 fn proposal_json(evaluation: Json) -> Result<String> {
-    let raw_at = |path| evaluation.at(path).map(raw).transpose();
+    let raw_at = |path| evaluation.at(path).map(Raw);
     let given_context = evaluation.at("context").unwrap_or(Json::NULL);
 
-    let mut given = Members::of(given_context)?;
+    let mut given = Members::of(given_context);
     given.remove("subject");
     given.remove("resource");
-    let context = MappedContext { given, subject: raw_at("subject")?, resource: raw_at("resource")? };
+    let context = MappedContext { given, subject: raw_at("subject"), resource: raw_at("resource") };
 
     let mut from_context = Members::default();
     for name in CONTEXT_FIELDS {
         if let Some(value) = given_context.at(name)
             && value.shape() == Shape::Text
         {
-            from_context.push(name, value)?;
+            from_context.push(name, value);
         }
     }
 
     to_json(&MappedProposal {
-        agent: raw_at("subject.id")?,
-        action: raw_at("action.name")?,
-        target: raw_at("resource.id")?,
-        args: raw_at("action.properties")?,
+        agent: raw_at("subject.id"),
+        action: raw_at("action.name"),
+        target: raw_at("resource.id"),
+        args: raw_at("action.properties"),
         from_context,
         context,
         tool_call: true,

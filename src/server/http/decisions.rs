@@ -17,11 +17,8 @@ use crate::encoding::event_json;
 use crate::jobs::decide::gate::Gate;
 use crate::server::raw_json::Members;
 use axum::http::StatusCode;
-use serde::Serialize;
-use serde_json::{
-    Value,
-    value::{RawValue, to_raw_value},
-};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
 
 const BATCH_MAX: usize = 1000;
 
@@ -40,7 +37,8 @@ pub(super) async fn decide(request: Request) -> Reply {
         Err(_) => request.body.to_vec(),
     };
     let result = decide_one(&request, text).await?;
-    reply::json(&answer_json(&result?)?)
+    let answer = result?;
+    reply::json(&AnswerBody::of(&answer))
 }
 
 /// The list of proposals, if the body is a list or `{"proposals": [...]}`.
@@ -62,10 +60,7 @@ async fn decide_batch(request: &Request, batch: Json<'_>) -> Reply {
         texts.push(request.with_token_identity(proposal)?.into_bytes());
     }
     let results = decide_all(request, texts).await?;
-    let mut decisions = Vec::with_capacity(results.len());
-    for result in &results {
-        decisions.push(BatchItem::of(result)?);
-    }
+    let decisions = results.iter().map(BatchItem::of).collect();
     reply::json(&BatchBody { decisions })
 }
 
@@ -136,38 +131,49 @@ struct AnswerBody<'a> {
     goes_ahead: bool,
     released: Option<&'a str>,
     #[serde(flatten)]
-    event: Members<'a>,
+    event: Option<EventMembers<'a>>,
 }
 
-fn answer_json(answer: &Answer) -> Result<Box<RawValue>, Problem> {
-    let event = answer.event.as_ref().map(event_json::line).unwrap_or_default();
-    let decision = answer.decision.as_ref();
-    let body = AnswerBody {
-        status: answer.status,
-        goes_ahead: decision.is_some_and(Decision::goes_ahead),
-        released: decision.and_then(|decision| decision.released.as_deref()),
-        event: Members::of(Json(&event))?,
-    };
-    Ok(to_raw_value(&body).or_failed("cannot write JSON")?)
+impl<'a> AnswerBody<'a> {
+    fn of(answer: &'a Answer) -> Self {
+        let decision = answer.decision.as_ref();
+        Self {
+            status: answer.status,
+            goes_ahead: decision.is_some_and(Decision::goes_ahead),
+            released: decision.and_then(|decision| decision.released.as_deref()),
+            event: answer.event.as_ref().map(EventMembers),
+        }
+    }
+}
+
+/// Writes the members of an event's exported line.
+struct EventMembers<'a>(&'a Event);
+
+impl Serialize for EventMembers<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(event) = self;
+        let line = event_json::line(*event);
+        Members::of(Json(&line)).serialize(serializer)
+    }
 }
 
 #[derive(Serialize)]
-struct BatchBody {
-    decisions: Vec<BatchItem>,
+struct BatchBody<'a> {
+    decisions: Vec<BatchItem<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum BatchItem {
-    Answer(Box<RawValue>),
+enum BatchItem<'a> {
+    Answer(AnswerBody<'a>),
     Problem { goes_ahead: bool, error: Value },
 }
 
-impl BatchItem {
-    fn of(result: &ProposalResult) -> Result<Self, Problem> {
+impl<'a> BatchItem<'a> {
+    fn of(result: &'a ProposalResult) -> Self {
         match result {
-            Ok(answer) => Ok(Self::Answer(answer_json(answer)?)),
-            Err(problem) => Ok(Self::Problem { goes_ahead: false, error: problem.document() }),
+            Ok(answer) => Self::Answer(AnswerBody::of(answer)),
+            Err(problem) => Self::Problem { goes_ahead: false, error: problem.document() },
         }
     }
 }

@@ -171,7 +171,7 @@ impl Request {
         if !has_identity || proposal.shape() != Shape::Object {
             return Ok(proposal.0.to_owned());
         }
-        let mut others = Members::of(proposal)?;
+        let mut others = Members::of(proposal);
         if agent.is_some() {
             others.remove("agent");
         }

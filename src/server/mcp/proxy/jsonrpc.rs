@@ -5,9 +5,8 @@ use crate::domain::{
     json::{Json, Shape},
     text::fold,
 };
-use crate::server::raw_json::{Members, raw, to_json};
+use crate::server::raw_json::{Members, Raw, to_json};
 use serde::Serialize;
-use serde_json::value::RawValue;
 use std::io::{BufRead, BufReader, Read};
 
 pub(super) const TOOLS_CALL: &str = "tools/call";
@@ -70,20 +69,22 @@ fn is_other_spelling(given: &str, exact: &str) -> bool {
     given != exact && fold(given.trim()) == exact
 }
 
-/// Why building a message cannot fail: all its parts come from `messages`, or from the proxy itself.
-const CHECKED: &str = "the parts of a message are checked JSON";
+/// Writing cannot fail, since every part of a message comes from `messages` or from the proxy itself.
+fn encode(message: &impl Serialize) -> String {
+    to_json(message).expect("the parts of a message are checked JSON")
+}
 
 /// The object with the value of one member replaced.
 pub(super) fn with_member(object: Json, name: &str, value: Json) -> String {
-    let mut members = Members::of(object).expect(CHECKED);
-    members.replace(name, value).expect(CHECKED);
-    to_json(&members).expect(CHECKED)
+    let mut members = Members::of(object);
+    members.replace(name, value);
+    encode(&members)
 }
 
 #[derive(Serialize)]
 struct ErrorResponse<'a> {
     jsonrpc: &'static str,
-    id: &'a RawValue,
+    id: Raw<'a>,
     error: ErrorObject<'a>,
 }
 
@@ -94,15 +95,15 @@ struct ErrorObject<'a> {
 }
 
 pub(super) fn error_response(id: Option<Json>, code: i32, message: &str) -> String {
-    let id = raw(id.unwrap_or(Json::NULL)).expect(CHECKED);
+    let id = Raw(id.unwrap_or(Json::NULL));
     let response = ErrorResponse { jsonrpc: VERSION, id, error: ErrorObject { code, message } };
-    to_json(&response).expect(CHECKED)
+    encode(&response)
 }
 
 #[derive(Serialize)]
 struct ToolResponse<'a> {
     jsonrpc: &'static str,
-    id: &'a RawValue,
+    id: Raw<'a>,
     result: ToolResult<'a>,
 }
 
@@ -123,23 +124,22 @@ struct TextContent<'a> {
 
 /// The response to a call that the gate stopped. It is a tool's error and not a protocol error, so the model reads it.
 pub(super) fn stopped_response(id: Json, why: &str) -> String {
-    let id = raw(id).expect(CHECKED);
     let content = [TextContent { kind: "text", text: why }];
     let result = ToolResult { result_type: "complete", content, is_error: true };
-    to_json(&ToolResponse { jsonrpc: VERSION, id, result }).expect(CHECKED)
+    encode(&ToolResponse { jsonrpc: VERSION, id: Raw(id), result })
 }
 
 #[derive(Serialize)]
 struct ProposalContext<'a> {
-    input_responses: &'a RawValue,
+    input_responses: Raw<'a>,
 }
 
 /// The `context` of a call's proposal, if the call answers a question that the server has asked. Such an answer can
 /// change what the call does, so rules get to see it.
 pub(super) fn proposal_context(call: Json) -> Option<String> {
     let responses = call.at("params.inputResponses")?;
-    let context = ProposalContext { input_responses: raw(responses).expect(CHECKED) };
-    Some(to_json(&context).expect(CHECKED))
+    let context = ProposalContext { input_responses: Raw(responses) };
+    Some(encode(&context))
 }
 
 #[cfg(test)]
