@@ -129,6 +129,8 @@ fn old_names_are_used_only_in_compat() {
     let word = |text: &str| text.split(|c: char| !c.is_alphanumeric()).next().unwrap().to_owned();
     let mut old: Vec<_> = aliases.split(" as ").skip(1).map(word).collect();
     old.push("Workspace".to_owned());
+    // These are ordinary words too, and name variants of enums.
+    old.retain(|name| !["Runs", "Standing", "Stop"].contains(&name.as_str()));
     assert!(old.contains(&"Ledger".to_owned()));
     // Text in quotes is a message or a stored name, and stays as it is.
     let is_old = |line: &str| {
@@ -140,7 +142,8 @@ fn old_names_are_used_only_in_compat() {
 
     let modules = "batcher gate checkpoints erase period doctor monitor tokens notifier explain follow selection ingest \
                    approvals archiver audit chainer evaluator export import receipts verify";
-    let old_paths: Vec<_> = modules.split_whitespace().map(|module| format!("jobs::{module}")).collect();
+    let mut old_paths: Vec<_> = modules.split_whitespace().map(|module| format!("jobs::{module}")).collect();
+    old_paths.extend(["event::Runs", "approval::Standing", "storage::Stop"].map(String::from));
     forbid("use the path through the group", |_| true, |line| holds_any(line, &old_paths));
 }
 

@@ -1,10 +1,22 @@
 //! The released names of renamed methods.
 
-use crate::domain::{Result, Tenant, approval::{ApprovalStatus, Hold}, event::Event, message::Submission, time::Time};
+use crate::domain::{
+    Result, Tenant,
+    approval::{ApprovalStatus, Hold},
+    event::Event,
+    message::Submission,
+    time::Time,
+};
 use crate::encoding::chain::Tip;
 use crate::jobs::{decide::batcher::Batcher, pipeline::chainer::Chainer, query::backfill::Backfill};
-use crate::storage::{archive::OpenFile, log::{StateStore, Tail}};
-use std::{collections::BTreeMap, panic::{RefUnwindSafe, UnwindSafe}};
+use crate::storage::{
+    archive::OpenFile,
+    log::{StateStore, Tail},
+};
+use std::{
+    collections::BTreeMap,
+    panic::{RefUnwindSafe, UnwindSafe},
+};
 
 impl Tenant {
     #[deprecated(note = "use `Tenant::parse_unreserved`")]

@@ -1,8 +1,16 @@
 //! Adapts the Parquet decoder: chooses the Arrow types that it produces, and turns its panics into errors.
 
+use crate::domain::{
+    Context, Result,
+    event::{Column, Type},
+    panics,
+};
 use arrow::datatypes::{DataType, FieldRef, Schema};
-use crate::domain::{Context, Result, event::{Column, Type}, panics};
-use parquet::{arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions}, errors::ParquetError, file::metadata::ParquetMetaData};
+use parquet::{
+    arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
+    errors::ParquetError,
+    file::metadata::ParquetMetaData,
+};
 use std::{panic::AssertUnwindSafe, sync::Arc};
 
 /// Runs the decoder on the file at `url`. The decoder can panic on damaged bytes, so a panic is reported like any

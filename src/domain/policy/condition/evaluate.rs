@@ -1,7 +1,7 @@
 //! Runs a compiled condition on an action. Replay spends much of its time here.
 
 use super::{
-    field_operand, links, mentions,
+    links, mentions, other_field,
     source::Source,
     tree::{Scope, Test, UNLESS},
 };
@@ -70,7 +70,7 @@ impl Test {
                 let Some(text) = value.as_text() else { return Truth::UNDETERMINED };
                 test.on(text, reader)
             }
-            Self::Against(operator, field) => field_operand::test(*operator, value, source, field, reader),
+            Self::Against(operator, field) => other_field::test(*operator, value, source, field, reader),
             Self::Length(test) => {
                 let Some(length) = length_of(value, reader) else { return Truth::UNDETERMINED };
                 test.on(&Value::Text(length.to_string().into()), source, reader)

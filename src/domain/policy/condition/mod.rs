@@ -31,11 +31,11 @@
 mod comparison;
 pub(super) mod compiler;
 mod evaluate;
-mod field_operand;
 pub(super) mod filter;
 mod hosts;
 mod links;
 mod mentions;
+mod other_field;
 mod paths;
 mod source;
 mod text_operators;

@@ -1,9 +1,16 @@
 //! Traverses the syntax tree of a shell line, and collects its commands and side effects.
 
-use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Item, CompoundCommand, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect};
+use super::{
+    expansion::Expansion,
+    line::{Command, Line, Word, opaque},
+    parser,
+    wrappers::{self, Inner},
+};
 use crate::domain::{panics, policy::truth::Tri};
+use brush_parser::ast::{
+    self, CommandPrefixOrSuffixItem as Item, CompoundCommand, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect,
+};
 use std::panic::AssertUnwindSafe;
-use super::{expansion::Expansion, line::{Command, Line, Word, opaque}, parser, wrappers::{self, Inner}};
 
 /// How deeply scripts and wrappers may be nested inside each other.
 const DEPTH_MAX: usize = 16;
