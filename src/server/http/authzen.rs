@@ -14,7 +14,6 @@ use crate::domain::{
 use crate::server::raw_json::{Members, Raw, to_json};
 use axum::http::StatusCode;
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 const REQUIRED_TEXTS: [&str; 5] = ["subject.type", "subject.id", "action.name", "resource.type", "resource.id"];
 

@@ -7,7 +7,7 @@ use super::{
     request::Request,
 };
 use crate::domain::{
-    Context, Error,
+    Error,
     event::Event,
     json::{Json, Shape},
     message::{Answer, Decision, Status},
