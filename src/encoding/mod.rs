@@ -9,4 +9,5 @@ pub mod csv;
 pub mod event_json;
 pub mod ocsf;
 pub mod parquet;
+pub(crate) mod raw_json;
 pub mod yaml;

@@ -461,3 +461,12 @@ def test_stopping_ends_streams_and_polls_and_the_example_agent_then_runs_nothing
     assert server.process.returncode == 0
     stream.read()
     assert (agent.communicate(timeout=PATIENCE)[0].split()[0], agent.returncode) == ("refused", 1)
+
+
+def test_a_key_that_the_json_library_reserves_is_plain_data(embedded):
+    args = {"$serde_json::private::RawValue": 1}
+    embedded.apply("version: 1\ndefault: require_approval\n")
+    assert embedded.decide({"agent": "billing", "action": "pay", "args": args})["args"] == args
+    with Served(embedded) as served:
+        [approval] = served.get("/v1/approvals")["approvals"]
+        assert approval["event"]["args"] == args

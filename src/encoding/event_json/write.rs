@@ -5,7 +5,10 @@ use crate::domain::{
     json::{self, Json},
     time::Time,
 };
-use crate::encoding::batch::{Batch, BatchRow, Memo};
+use crate::encoding::{
+    batch::{Batch, BatchRow, Memo},
+    raw_json::Raw,
+};
 use serde_json::value::{RawValue, to_raw_value};
 use std::{fmt::Write, sync::LazyLock};
 
@@ -54,7 +57,7 @@ pub fn line(event: &impl Row) -> String {
 /// The event's exported line, as a value that serde embeds unchanged in other JSON.
 pub fn raw(event: &impl Row) -> Box<RawValue> {
     let line = line(event);
-    match RawValue::from_string(line.clone()) {
+    match to_raw_value(&Raw(Json(&line))) {
         Ok(json) => json,
         // A damaged input makes the line invalid JSON. It is better to show the line as a string than to hide it.
         Err(_) => to_raw_value(&line).expect("text is valid JSON"),
