@@ -4,7 +4,7 @@ use crate::domain::{
     Result, Tenant,
     approval::{ApprovalStatus, Hold},
     event::Event,
-    message::Submission,
+    message::{Answer, Submission},
     time::Time,
 };
 use crate::encoding::chain::Tip;
@@ -12,9 +12,10 @@ use crate::jobs::{decide::batcher::Batcher, pipeline::chainer::Chainer, query::b
 use crate::storage::{
     archive::OpenFile,
     log::{StateStore, Tail},
+    trail::Trail,
 };
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     panic::{RefUnwindSafe, UnwindSafe},
 };
 
@@ -54,6 +55,20 @@ impl Tail {
 }
 
 impl Chainer<'_> {
+    /// Answers submissions from the front of the queue within one transaction, with any backfill inside it.
+    #[deprecated(note = "use `Gate::submit`")]
+    pub fn run_queue(
+        &self,
+        state_store: &mut dyn StateStore,
+        queue: &mut VecDeque<Submission>,
+        trail: impl Fn(&Tenant) -> Result<Trail>,
+    ) -> Result<Vec<Answer>> {
+        self.answer_queue(state_store, queue, None, |_, backfill| {
+            let backfilled = trail(&backfill.tenant).and_then(|trail| backfill.run(&trail));
+            Ok(Some(backfilled))
+        })
+    }
+
     #[deprecated(note = "use `Chainer::backfill`")]
     pub fn seeding(&self, state_store: &mut dyn StateStore, submission: &Submission) -> Result<Option<Backfill>> {
         self.backfill(state_store, submission)

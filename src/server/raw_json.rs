@@ -4,10 +4,7 @@
 
 pub(super) use crate::encoding::raw_json::Raw;
 
-use crate::domain::{
-    Error, Result,
-    json::{self, Json},
-};
+use crate::domain::{Error, Result, json::Json};
 use serde::{Serialize, Serializer};
 use std::borrow::Cow;
 

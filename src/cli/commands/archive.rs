@@ -12,7 +12,7 @@ use crate::jobs::{
 };
 use serde_json::json;
 
-/// The day from which small files are merged, counted from 1970, so that every day is.
+/// Days are counted from 1970, so this merges the small files of every day.
 const MERGE_FROM_DAY: i64 = 0;
 /// The fewest small files in a row that are merged.
 const MERGE_FILES_MIN: usize = 2;

@@ -4,29 +4,30 @@
 //!
 //! # Adding an operator
 //!
-//! An operator that tests text against operands, as `glob` does, is written in `text_operators.rs` alone:
+//! First decide what the operator compiles to.
 //!
-//! 1. Add its name to [`TextOperator`], and its compiled operands to [`TextTest`].
-//! 2. Add an arm to `TextTestBuilder::build` and to `TextTest::on`.
+//! **Existing nodes, if they can express it.** `ends_with`, for example, is a [`TextTest::Regex`] of the escaped
+//! operand and `$`. Add an arm to `ConditionCompiler::operator` in `compiler.rs` that builds those nodes. Nothing that
+//! evaluates has to change.
 //!
-//! It then takes one operand or a list, `{list: NAME}` and `{field: NAME}`, with no further code.
+//! **Otherwise a new variant.** [`Test`], [`TextTest`] and [`TextOperator`] were released as exhaustive enums, so this
+//! breaks a program that matches on all their variants. `tests/released/run api` refuses it, and it has to wait for a
+//! release that may break the Rust API.
 //!
-//! Any other operator, such as `length` or `mentions`, needs a node of its own:
+//! - For a test of text against operands, as `glob` is: in `text_operators.rs`, add a variant to [`TextOperator`] and
+//!   to [`TextTest`], and an arm to `TextTestBuilder::build` and to `TextTest::on`. It then takes one operand or a
+//!   list, `{list: NAME}` and `{field: NAME}`, with no further code.
+//! - For any other test, as `length` is: add a variant to [`Test`] in `tree.rs`, build it in
+//!   `ConditionCompiler::operator`, and evaluate it in `Test::on_present` in `evaluate.rs`. Absent and hidden values
+//!   are handled before that is called. Return `Truth::UNDETERMINED` for a value of the wrong type, and
+//!   `Truth::unknown` if the answer depends on a masked part of the value.
 //!
-//! 1. Add a variant to [`Test`] in `tree.rs`.
-//! 2. Build it in `ConditionCompiler::operator` in `compiler.rs`.
-//! 3. Evaluate it in `Test::on_present` in `evaluate.rs`. Absent and hidden values are handled before that is called.
-//!    Return `Truth::UNDETERMINED` for a value of the wrong type, and `Truth::unknown` if the answer depends on a
-//!    masked part of the value.
+//! Then, in either case:
 //!
-//! For both kinds:
-//!
-//! - Add the name to `OPERATORS` in `compiler.rs`, to schemas/policy.schema.json and to docs/policy.md.
-//! - Add cases to tests/it/data/more-cases.yaml.
-//! - Look at `entry_implies` in `policy/implication.rs`. Unless it has an arm for the operator, it assumes that more
-//!   operands, or a wider inner test, let more values pass. If that is wrong, replay misses weakened rules.
-//!
-//! The three enums are public and exhaustive, so a new variant breaks a program that matches on all of their variants.
+//! 1. Add the name to `OPERATORS` in `compiler.rs`, to schemas/policy.schema.json and to docs/policy.md.
+//! 2. Add cases to tests/it/data/more-cases.yaml.
+//! 3. Look at `entry_implies` in `policy/implication.rs`. Unless it has an arm for the operator, it assumes that more
+//!    operands, or a wider inner test, let more values pass. If that is wrong, replay misses weakened rules.
 
 mod comparison;
 pub(super) mod compiler;

@@ -42,7 +42,7 @@ pub(super) enum Traffic {
 impl Step<'_> {
     /// Gives a proposal its outcome, counts it against the limits, and appends the decision.
     pub fn decide(&mut self, mut draft: Event, finding: Option<Finding>, traffic: Traffic) -> StepResult<Answer> {
-        self.exit_if_retry(&draft)?;
+        self.exit_if_duplicate(&draft)?;
         match traffic {
             Traffic::Live => self.set_time(&mut draft)?,
             Traffic::History => self.check_history_order(&draft)?,
@@ -81,7 +81,7 @@ impl Step<'_> {
     }
 
     /// Ends the step if the draft's id was answered before, or if there is no room to remember one more id.
-    fn exit_if_retry(&mut self, draft: &Event) -> StepResult<()> {
+    fn exit_if_duplicate(&mut self, draft: &Event) -> StepResult<()> {
         let tenant_store = self.state_store.tenant_store(&draft.tenant)?;
         let Some(id) = &draft.request_id else {
             return Ok(());

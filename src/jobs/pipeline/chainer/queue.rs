@@ -5,13 +5,13 @@ use super::{
     checks::{decline_conflicting_change, decline_wrong_clock},
 };
 use crate::domain::{
-    Result, Tenant,
+    Result,
     clock::Clocks,
     decision::MemoryCounterStore,
     message::{Answer, Intent, Status, Submission},
 };
 use crate::jobs::query::backfill::{Backfill, Basis};
-use crate::storage::{log::StateStore, trail::Trail};
+use crate::storage::log::StateStore;
 use std::{collections::VecDeque, iter};
 
 /// The counters that a backfill gave, or why it failed. Such a failure declines one submission, and leaves the
@@ -23,21 +23,10 @@ impl Chainer<'_> {
     ///
     /// A backfill reads the trail, which does not show this transaction's events. A submission that needs a backfill
     /// must therefore come first in a transaction, and is otherwise left in the queue for the next.
-    pub fn run_queue(
-        &self,
-        state_store: &mut dyn StateStore,
-        queue: &mut VecDeque<Submission>,
-        trail: impl Fn(&Tenant) -> Result<Trail>,
-    ) -> Result<Vec<Answer>> {
-        self.answer_queue(state_store, queue, None, |_, backfill| {
-            let backfilled = trail(&backfill.tenant).and_then(|trail| backfill.run(&trail));
-            Ok(Some(backfilled))
-        })
-    }
-
-    /// As `run_queue`, but it also checks the writer's clock, and leaves backfills to `run_backfill`. If that gives
-    /// `None`, the submission stays in the queue.
-    pub(super) fn answer_queue(
+    ///
+    /// The writer's clock is checked if `clocks` is given. If `run_backfill` gives `None`, the submission stays in the
+    /// queue.
+    pub(crate) fn answer_queue(
         &self,
         state_store: &mut dyn StateStore,
         queue: &mut VecDeque<Submission>,

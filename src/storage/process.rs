@@ -1,0 +1,26 @@
+//! What the whole process shares: the system's clock, the asynchronous runtime, and one way to lock.
+
+use crate::domain::time::Time;
+use std::{
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    time::SystemTime,
+};
+use tokio::runtime::Runtime;
+
+/// The time by the system's clock.
+pub fn now() -> Time {
+    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Time(since_epoch.as_millis() as i64)
+}
+
+/// The runtime that the asynchronous libraries need. Jobs are plain threads that block on it.
+pub fn runtime() -> &'static Runtime {
+    static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().expect("the system can start threads"));
+    &RUNTIME
+}
+
+/// Locks a mutex, even if another thread panicked while holding it. That is safe because the data behind these locks is
+/// consistent between any two statements.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
