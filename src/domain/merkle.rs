@@ -77,7 +77,7 @@ pub(crate) fn largest_subtree(start: u64, end: u64) -> u64 {
 }
 
 /// The leaves under each hash of the inclusion proof for leaf `index`, starting with that leaf's sibling.
-fn sibling_ranges(index: u64, size: u64) -> Vec<Range<u64>> {
+pub(crate) fn sibling_ranges(index: u64, size: u64) -> Vec<Range<u64>> {
     let mut siblings = Vec::new();
     let mut start = 0;
     let mut end = size;

@@ -7,6 +7,7 @@ pub mod decision;
 pub mod digest;
 mod error;
 pub mod event;
+pub(crate) mod index;
 pub mod json;
 mod macros;
 pub mod merkle;

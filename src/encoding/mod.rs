@@ -7,6 +7,8 @@ pub mod chain;
 pub mod checkpoint;
 pub mod csv;
 pub mod event_json;
+pub(crate) mod key_file;
+pub(crate) mod manifest;
 pub mod ocsf;
 pub mod parquet;
 pub(crate) mod raw_json;

@@ -59,4 +59,14 @@ impl Stores {
     pub fn trail_of(&self, tenant: Option<&Tenant>) -> Result<Trail> {
         Trail::of_log(&*self.event_log, &self.archive, tenant)
     }
+
+    /// `trail_of`, in which the chain of the default policy is whole too.
+    pub(crate) fn trail_with_defaults(&self, tenant: Option<&Tenant>) -> Result<Trail> {
+        let mut trail = self.trail_of(tenant)?;
+        if tenant.is_some_and(|tenant| !tenant.is_defaults()) {
+            let defaults = self.event_log.tail(Some(&Tenant::defaults()))?;
+            trail.tail = trail.tail.with_chain(Tenant::defaults(), defaults);
+        }
+        Ok(trail)
+    }
 }

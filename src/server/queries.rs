@@ -140,11 +140,8 @@ pub fn sessions(stores: &Stores, arguments: &Arguments, own_tenant: Option<&Tena
     let cursor = Cursor::<String>::from_arguments(arguments)?;
     let page_size = page_size(arguments)?;
     let trail = stores.trail_of(selection.tenant.as_ref())?;
-    let mut sessions = audit::sessions(&trail, &selection)?;
-    if let Some(cursor) = cursor {
-        let before = (&cursor.at, &cursor.tenant, &cursor.id);
-        sessions.retain(|session| (&session.last_at, &session.tenant, &session.session_id) < before);
-    }
+    let cursor = cursor.map(|cursor| (cursor.at, cursor.tenant, cursor.id));
+    let mut sessions = audit::page_of_sessions(&trail, &selection, cursor.as_ref(), page_size + 1)?;
     let has_more = sessions.len() > page_size;
     sessions.truncate(page_size);
     let next_cursor = match sessions.last() {

@@ -27,11 +27,13 @@ pub struct Args {
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let stores = Stores::open_to_drain(global.settings())?;
     let archiver = Archiver::new(&stores);
-    // Erasures are finished even if archiving fails, so neither result is checked until both steps have run.
+    // Each step runs even if an earlier one fails, so no result is checked until all three have run.
     let archived = archiver.archive_all(&Bar::new("archiving", None));
+    let indexed = archiver.restore_indexes();
     let erased = archiver.finish_erasures(None);
     let events = archived?;
     erased?;
+    indexed?;
     let mut files_merged = 0;
     let mut merge_text = String::new();
     if args.merge {

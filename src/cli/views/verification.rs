@@ -15,6 +15,13 @@ pub fn findings(findings: &Findings) -> String {
     {
         lines.push(bundle_range(range));
     }
+    if !findings.not_read.is_empty() {
+        lines.push(format!(
+            "Not read again: the first {} of {}, which the checkpoints cover, nor their policies and index. A file among those that has since been damaged shows only without --incremental.",
+            counted(findings.not_read.values().sum::<i64>() as u64, "event"),
+            counted(findings.not_read.len() as u64, "chain")
+        ));
+    }
     if let Some(tenant) = findings.untrusted_checkpoints.first() {
         lines.push(format!(
             "No trusted key signed the archive's newest checkpoint of {}, such as {tenant}, so it was not used; give its public key as --key.",

@@ -1,6 +1,6 @@
 //! Lists the tenants, each with the policy that governs it.
 
-use super::versions::{DamagedChains, fail_if_damaged, in_force, read_each_chain};
+use super::versions::{DamagedChains, chains_of, fail_if_damaged, in_force, read_each_chain};
 use crate::domain::{Result, Tenant, digest::Digest, event::Seq, policy};
 use crate::storage::trail::Trail;
 use serde::{Serialize, Serializer};
@@ -32,8 +32,9 @@ pub(crate) struct Tenants {
 impl Tenants {
     pub(crate) fn of(trail: &Trail, only: Option<&Tenant>) -> Result<Self> {
         let mut tenants = Vec::new();
-        let is_wanted = |chain: &Tenant| !chain.is_defaults() && only.is_none_or(|only| only == chain);
-        let damaged = read_each_chain(trail, is_wanted, |tenant| {
+        let mut chains = chains_of(trail, only)?;
+        chains.retain(|chain| !chain.is_defaults());
+        let damaged = read_each_chain(chains, |tenant| {
             tenants.push(state_of(trail, tenant)?);
             Ok(())
         })?;

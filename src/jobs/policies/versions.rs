@@ -52,7 +52,11 @@ impl Version {
 
 /// A chain's activations, oldest first.
 pub fn history(trail: &Trail, tenant: &Tenant) -> Result<Vec<Version>> {
-    trail.pick(tenant, &Query::of(&VERSION_COLUMNS), |row| Version::of(tenant, row))
+    trail.pick(tenant, &activations(), |row| Version::of(tenant, row))
+}
+
+fn activations() -> Query {
+    Query::of(&VERSION_COLUMNS).of_kind(Kind::PolicyActivated)
 }
 
 /// The activation that governed the tenant at a time, or governs it now. `None` means that it had no policy.
@@ -70,14 +74,14 @@ pub fn in_force(trail: &Trail, tenant: &Tenant, at: Option<Time>) -> Result<Opti
     };
     // Ingested history may be older than any activation. The order of the chain then tells what it was decided under.
     let last_seq = last_seq_by(trail, tenant, at)?;
-    let versions = history(trail, tenant)?;
-    Ok(versions.into_iter().rfind(|version| version.seq <= last_seq))
+    trail.pick_last(tenant, &activations().seqs(1, last_seq), |row| Version::of(tenant, row))
 }
 
 /// A chain's last activation by a time, or its last of all.
 fn last_activation(trail: &Trail, chain: &Tenant, at: Option<Time>) -> Result<Option<Version>> {
-    let versions = history(trail, chain)?;
-    Ok(versions.into_iter().rfind(|version| at.is_none_or(|at| version.at <= at)))
+    let until = at.map_or(Time(i64::MAX), |at| at.plus(1));
+    let query = Query { until, ..activations() };
+    trail.pick_last(chain, &query, |row| Version::of(chain, row).filter(|version| version.at < until))
 }
 
 /// The `seq` of the chain's last event whose time is `at` or earlier, or 0 if there is none.
@@ -115,8 +119,12 @@ pub fn changes(trail: &Trail, tenant: Option<&Tenant>) -> Result<Vec<Version>> {
 /// As `changes`, but it gives the chains that cannot be read beside the changes in the others.
 pub(crate) fn readable_changes(trail: &Trail, only: Option<&Tenant>) -> Result<(Vec<Version>, DamagedChains)> {
     let mut versions = Vec::new();
-    let is_wanted = |chain: &Tenant| chain.is_defaults() || only.is_none_or(|only| only == chain);
-    let damaged = read_each_chain(trail, is_wanted, |chain| {
+    let mut chains = chains_of(trail, only)?;
+    if only.is_some_and(|only| !only.is_defaults()) {
+        chains.push(Tenant::defaults());
+        chains.sort();
+    }
+    let damaged = read_each_chain(chains, |chain| {
         versions.extend(changes_in_chain(trail, chain)?);
         Ok(())
     })?;
@@ -136,14 +144,19 @@ fn changes_in_chain(trail: &Trail, chain: &Tenant) -> Result<Vec<Version>> {
 /// The chains that cannot be read, each with the reason.
 pub(super) type DamagedChains = BTreeMap<Tenant, Error>;
 
-/// Reads the wanted chains one by one, so that a damaged chain does not hide the others.
+/// Every chain, or only this one if it exists.
+pub(super) fn chains_of(trail: &Trail, only: Option<&Tenant>) -> Result<Vec<Tenant>> {
+    let selection = Selection { tenant: only.cloned(), is_confined: true, ..Selection::default() };
+    selection.tenants(trail)
+}
+
+/// Reads the chains one by one, so that a damaged chain does not hide the others.
 pub(super) fn read_each_chain(
-    trail: &Trail,
-    is_wanted: impl Fn(&Tenant) -> bool,
+    chains: Vec<Tenant>,
     mut read: impl FnMut(&Tenant) -> Result<()>,
 ) -> Result<DamagedChains> {
     let mut damaged = DamagedChains::new();
-    for chain in trail.tenants()?.into_iter().filter(is_wanted) {
+    for chain in chains {
         if let Err(error) = read(&chain) {
             if error.kind() != ErrorKind::Damaged {
                 return Err(error);

@@ -115,34 +115,37 @@ impl Approval {
 /// A chain's holds and standing grants that expire after `since`, oldest first. Ingested ones are left out, and so are
 /// grants that were revoked.
 pub fn open_since(trail: &Trail, tenant: &Tenant, since: Time) -> Result<(Vec<Hold>, Vec<Grant>)> {
-    // A scan of two columns finds where to start, so that the wider scan reads only the end of the chain.
-    let Some(first) = first_expiring_after(trail, tenant, since)? else {
-        return Ok((Vec::new(), Vec::new()));
-    };
-
     let mut holds_by_id = BTreeMap::new();
-    let mut grants = Vec::new();
-    let query = Query::of(&APPROVAL_COLUMNS).seqs(first, Seq::MAX);
-    trail.rows(tenant, &query, |row| {
-        if expires_after(row, since) {
-            if let Some(hold) = Hold::opened_by(row) {
-                holds_by_id.insert(hold.id.clone(), hold);
-            }
-            if let Some(grant) = Grant::made_by(row) {
-                grants.push(grant);
-            }
-        } else if let Some(referenced_id) = row.text(Column::Ref) {
-            if let Some(hold) = holds_by_id.get_mut(referenced_id) {
-                hold.follow(row);
-            }
-            // A denial that refers to a standing grant revokes it.
-            if row.kind() == Some(Kind::Denied) {
-                grants.retain(|grant| grant.id != referenced_id);
-            }
+    let mut grants = BTreeMap::new();
+    for (mut first, last) in trail.parts_with_approvals(tenant, since)?.0 {
+        if holds_by_id.is_empty() && grants.is_empty() {
+            // A scan of two columns finds where to start, so that the wider scan reads less.
+            let Some(start) = first_expiring_after(trail, tenant, since, first, last)? else { continue };
+            first = start;
         }
-        Ok(true)
-    })?;
+        trail.rows(tenant, &Query::of(&APPROVAL_COLUMNS).seqs(first, last), |row| {
+            if expires_after(row, since) {
+                if let Some(hold) = Hold::opened_by(row) {
+                    holds_by_id.insert(hold.id.clone(), hold);
+                }
+                if let Some(grant) = Grant::made_by(row) {
+                    grants.insert(grant.id.clone(), (row.seq(), grant));
+                }
+            } else if let Some(referenced_id) = row.text(Column::Ref) {
+                if let Some(hold) = holds_by_id.get_mut(referenced_id) {
+                    hold.follow(row);
+                }
+                // A denial that refers to a standing grant revokes it.
+                if row.kind() == Some(Kind::Denied) {
+                    grants.remove(referenced_id);
+                }
+            }
+            Ok(true)
+        })?;
+    }
 
+    let grants_by_seq: BTreeMap<Seq, Grant> = grants.into_values().collect();
+    let grants = grants_by_seq.into_values().collect();
     let mut holds: Vec<Hold> = holds_by_id.into_values().collect();
     holds.sort_by_key(|hold| hold.seq);
     Ok((holds, grants))
@@ -153,8 +156,8 @@ fn expires_after(row: &BatchRow, time: Time) -> bool {
     row.time(Column::ExpiresAt).is_some_and(|expiry| expiry > time) && !row.is_history()
 }
 
-fn first_expiring_after(trail: &Trail, tenant: &Tenant, time: Time) -> Result<Option<Seq>> {
-    let query = Query::of(&[Column::ExpiresAt, Column::Detail]);
+fn first_expiring_after(trail: &Trail, tenant: &Tenant, time: Time, from: Seq, to: Seq) -> Result<Option<Seq>> {
+    let query = Query::of(&[Column::ExpiresAt, Column::Detail]).seqs(from, to);
     let mut first = None;
     trail.rows(tenant, &query, |row| {
         if expires_after(row, time) {
@@ -168,24 +171,7 @@ fn first_expiring_after(trail: &Trail, tenant: &Tenant, time: Time) -> Result<Op
 
 /// The selected approvals, oldest first. Without `all`, only those that wait for a person or for a release are listed.
 pub fn list(trail: &Trail, selection: &Selection, all: bool) -> Result<Vec<Approval>> {
-    let now = now();
-    let expiring_after = if all { Time(0) } else { now };
-    let mut approvals = Vec::new();
-    for tenant in selection.tenants(trail)? {
-        let (mut holds, _) = open_since(trail, &tenant, expiring_after)?;
-        if !all {
-            holds.retain(|hold| matches!(hold.status(now), ApprovalStatus::Pending | ApprovalStatus::Approved));
-        }
-        let seqs: Vec<Seq> = holds.iter().map(|hold| hold.seq).collect();
-        let decisions = trail.events(&tenant, &seqs)?;
-        for (decision, hold) in decisions.into_iter().zip(holds) {
-            if selection.takes(&decision) {
-                approvals.push(Approval { decision, hold });
-            }
-        }
-    }
-    approvals.sort_by_key(|approval| approval.decision.at);
-    Ok(approvals)
+    Ok(Listing::of(trail, selection, all)?.approvals)
 }
 
 /// The held actions, and the standing grants that are in force.
@@ -198,12 +184,25 @@ pub struct Listing {
 impl Listing {
     /// `all` applies to the approvals, as in [`list`].
     pub fn of(trail: &Trail, selection: &Selection, all: bool) -> Result<Self> {
-        let mut standing_grants = Vec::new();
+        let now = now();
+        // A hold expires after it was made, so `since` bounds its expiry too.
+        let expiring_after = if all { selection.since.map_or(Time(0), |since| since.min(now).minus(1)) } else { now };
+        let mut listing = Self { approvals: Vec::new(), standing_grants: Vec::new() };
         for tenant in selection.tenants(trail)? {
-            let (_, grants) = open_since(trail, &tenant, now())?;
-            standing_grants.extend(grants);
+            let (mut holds, grants) = open_since(trail, &tenant, expiring_after)?;
+            listing.standing_grants.extend(grants.into_iter().filter(|grant| grant.expires_at > now));
+            if !all {
+                holds.retain(|hold| matches!(hold.status(now), ApprovalStatus::Pending | ApprovalStatus::Approved));
+            }
+            let seqs: Vec<Seq> = holds.iter().map(|hold| hold.seq).collect();
+            let decisions = trail.events(&tenant, &seqs)?;
+            for (decision, hold) in decisions.into_iter().zip(holds) {
+                if selection.takes(&decision) {
+                    listing.approvals.push(Approval { decision, hold });
+                }
+            }
         }
-        let approvals = list(trail, selection, all)?;
-        Ok(Self { approvals, standing_grants })
+        listing.approvals.sort_by_key(|approval| approval.decision.at);
+        Ok(listing)
     }
 }

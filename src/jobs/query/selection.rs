@@ -65,16 +65,16 @@ impl Selection {
         {
             return Err(Error::input(format!("--since {since} is after --until {until}; swap them")));
         }
-        let all = trail.tenants()?;
         let Some(tenant) = &self.tenant else {
-            return Ok(all.into_iter().filter(|tenant| !self.except.contains(tenant)).collect());
+            return Ok(trail.tenants()?.into_iter().filter(|tenant| !self.except.contains(tenant)).collect());
         };
-        if all.contains(tenant) {
+        if trail.has_tenant(tenant)? {
             return Ok(vec![tenant.clone()]);
         }
         if self.is_confined {
             return Ok(Vec::new());
         }
+        let all = trail.tenants()?;
         let known: Vec<&str> = all.iter().map(Tenant::as_str).collect();
         Err(Error::not_found(text::unknown("tenant", tenant.as_str(), &known)))
     }

@@ -53,7 +53,7 @@ pub(super) fn find_version(
 
 pub(super) fn versions(request: &Request) -> Reply {
     let tenant = request.selection(&[])?.tenant;
-    let trail = request.app.stores.trail()?;
+    let trail = request.app.stores.trail_with_defaults(tenant.as_ref())?;
     let (versions, damaged) = policies::readable_changes(&trail, tenant.as_ref())?;
     let Some(first_error) = damaged.values().next() else { return reply::json(&json!({"versions": versions})) };
     // One tenant's history is given whole or not at all. A list for all tenants names the chains that it lacks.

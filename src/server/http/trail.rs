@@ -7,7 +7,7 @@ use super::{
 };
 use crate::domain::ErrorKind;
 use crate::jobs::{
-    integrity::verify::{Anchors, Verification, examine_trail},
+    integrity::verify::{Anchors, Extent, Verification, examine_trail},
     policies::{PolicyFile, Tenants},
     query::audit,
     replay::Candidate,
@@ -45,7 +45,7 @@ pub(super) fn stats(request: &Request) -> Reply {
 }
 
 pub(super) fn tenants(request: &Request) -> Reply {
-    let trail = request.app.stores.trail()?;
+    let trail = request.app.stores.trail_with_defaults(request.own_tenant())?;
     let listing = Tenants::of(&trail, request.own_tenant())?;
     if request.own_tenant().is_some()
         && let Some(error) = listing.damaged.values().next()
@@ -63,7 +63,7 @@ pub(super) fn verify(request: &Request) -> Reply {
     let anchors = Anchors { checkpoints: Vec::new(), keys: stores.keys.trusted()? };
     // A misspelt tenant fails here. Below, a trail with nothing to verify counts as intact.
     selection.tenants(&trail)?;
-    let mut findings = match examine_trail(&trail, tenant, &anchors, &()) {
+    let mut findings = match examine_trail(&trail, tenant, &anchors, Extent::Whole, &()) {
         Ok(findings) => findings,
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return reply::json(&Verification { intact: true, ..Verification::default() });

@@ -45,12 +45,22 @@ impl Bucket {
         }
     }
 
-    /// Every object under `folder`, at any depth and in no order.
-    pub fn list(&self, folder: &str) -> Result<Vec<Object>> {
-        let listing = self.client.list(Some(&Key::from(folder)));
+    /// Every object under `folder` whose name within it sorts after `start`, at any depth and in no order.
+    pub fn list(&self, folder: &str, start: &str) -> Result<Vec<Object>> {
+        let prefix = Key::from(folder);
+        let listing = if start.is_empty() {
+            self.client.list(Some(&prefix))
+        } else {
+            self.client.list_with_offset(Some(&prefix), &Key::from(format!("{folder}/{start}")))
+        };
         let listed: Vec<ObjectMeta> = runtime().block_on(listing.try_collect())?;
         let object_of = |meta: ObjectMeta| Object { name: meta.location.into(), size: meta.size, version: meta.e_tag };
         Ok(listed.into_iter().map(object_of).collect())
+    }
+
+    pub fn has_folder(&self, folder: &str) -> Result<bool> {
+        let mut listing = self.client.list(Some(&Key::from(folder)));
+        Ok(runtime().block_on(listing.try_next())?.is_some())
     }
 
     /// The names of the folders directly under `folder`.
@@ -79,6 +89,26 @@ impl Bucket {
         let key = Key::from(name);
         let download = async { self.client.get(&key).await?.bytes().await };
         unless_not_found(runtime().block_on(download))
+    }
+
+    pub fn get_versioned(&self, name: &str) -> Result<Option<(Bytes, UpdateVersion)>> {
+        let key = Key::from(name);
+        let download = async {
+            let response = self.client.get(&key).await?;
+            let version = UpdateVersion { e_tag: response.meta.e_tag.clone(), version: response.meta.version.clone() };
+            Ok((response.bytes().await?, version))
+        };
+        unless_not_found(runtime().block_on(download))
+    }
+
+    pub fn get_part(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        let key = Key::from(name);
+        let read = unless_not_found(runtime().block_on(self.client.get_range(&key, range.clone())));
+        // A store refuses a range that starts past the end, with an error like any other.
+        if read.is_err() && self.metadata(name).is_ok_and(|meta| meta.is_some_and(|meta| meta.size <= range.start)) {
+            return Ok(Some(Bytes::new()));
+        }
+        read
     }
 
     /// Reads byte ranges of an object, and fails if the object is no longer the version that was listed.

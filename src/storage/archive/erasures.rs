@@ -26,15 +26,6 @@ impl Archive {
         self.cached_erased(list.as_ref())
     }
 
-    /// A chain's files and its erased events, from one listing.
-    pub(crate) fn files_and_erased(&self, tenant: &Tenant) -> Result<(Vec<EventFile>, Arc<SeqRanges>)> {
-        let objects = self.store.list(&chain_folder(tenant))?;
-        let name = list_name(tenant);
-        let list = objects.iter().find(|object| object.name == name);
-        let erased = self.cached_erased(list)?;
-        Ok((EventFile::among(objects), erased))
-    }
-
     /// The content of this version of the list, or of a later one. A later one serves too, since the list only grows.
     fn cached_erased(&self, list: Option<&Object>) -> Result<Arc<SeqRanges>> {
         match list {

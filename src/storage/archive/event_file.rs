@@ -4,7 +4,7 @@ use super::object::Object;
 use crate::domain::{
     Tenant,
     event::{Event, Seq},
-    time::Time,
+    time::{DAY, Time},
 };
 use jiff::tz::TimeZone;
 use std::ops::Range;
@@ -53,4 +53,9 @@ pub(super) fn chain_folder(tenant: &Tenant) -> String {
 /// The name of the file that starts with this event.
 pub(super) fn file_name(first: &Event) -> String {
     format!("{}/date={}/{:0SEQ_DIGITS$}.parquet", chain_folder(&first.tenant), first.at.date(), first.seq)
+}
+
+/// The name of a UTC day's folder within a chain's folder.
+pub(super) fn day_folder(day: i64) -> String {
+    format!("date={}", Time(day * DAY).date())
 }

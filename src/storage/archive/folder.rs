@@ -4,7 +4,7 @@ use super::object::Object;
 use crate::domain::Result;
 use crate::storage::files::{self, unless_gone};
 use bytes::Bytes;
-use object_store::PutMode;
+use object_store::{PutMode, UpdateVersion};
 use std::{
     fs::{self, File, Metadata},
     io::{self, Write},
@@ -27,23 +27,24 @@ impl Folder {
         Self { root: root.to_owned() }
     }
 
-    /// Every file under `folder`, at any depth and in no order. Names with a leading dot are left out.
-    pub fn list(&self, folder: &str) -> io::Result<Vec<Object>> {
+    /// Every file under `folder`, at any depth and in no order. It leaves out names with a leading dot, and the
+    /// folder's own entries that sort before `start`.
+    pub fn list(&self, folder: &str, start: &str) -> io::Result<Vec<Object>> {
         let mut objects = Vec::new();
-        self.list_into(folder, &mut objects)?;
+        self.list_into(folder, start, &mut objects)?;
         Ok(objects)
     }
 
-    fn list_into(&self, folder: &str, objects: &mut Vec<Object>) -> io::Result<()> {
+    fn list_into(&self, folder: &str, start: &str, objects: &mut Vec<Object>) -> io::Result<()> {
         for entry in self.children(folder)? {
-            if entry.starts_with('.') {
+            if entry.starts_with('.') || entry.as_str() < start {
                 continue;
             }
             let name = if folder.is_empty() { entry } else { format!("{folder}/{entry}") };
             // Another process may have deleted the file since the folder was read.
             let Some(metadata) = self.metadata(&name)? else { continue };
             if metadata.is_dir() {
-                self.list_into(&name, objects)?;
+                self.list_into(&name, "", objects)?;
             } else {
                 objects.push(object_of(name, &metadata));
             }
@@ -75,6 +76,20 @@ impl Folder {
     pub fn get(&self, name: &str) -> io::Result<Option<Bytes>> {
         let bytes = unless_gone(fs::read(self.root.join(name)))?;
         Ok(bytes.map(Bytes::from))
+    }
+
+    pub fn get_versioned(&self, name: &str) -> io::Result<Option<(Bytes, UpdateVersion)>> {
+        let Some(file) = unless_gone(File::open(self.root.join(name)))? else { return Ok(None) };
+        let metadata = file.metadata()?;
+        let bytes = read_range(&file, &(0..metadata.len()))?;
+        Ok(Some((bytes, UpdateVersion { e_tag: Some(version_of(&metadata)), version: None })))
+    }
+
+    pub fn get_part(&self, name: &str, range: Range<u64>) -> io::Result<Option<Bytes>> {
+        let Some(file) = unless_gone(File::open(self.root.join(name)))? else { return Ok(None) };
+        let size = file.metadata()?.len();
+        let bytes = read_range(&file, &(range.start.min(size)..range.end.min(size)))?;
+        Ok(Some(bytes))
     }
 
     /// Reads byte ranges of a file, and fails if the file is no longer the version that was listed.
@@ -112,6 +127,12 @@ impl Folder {
         staged.write_all(bytes)?;
         let may_replace = *mode != PutMode::Create;
         files::publish(staged, &path, may_replace)
+    }
+
+    /// The caller must hold `lock`, so that no write finds its folder gone.
+    pub fn remove_if_empty(&self, folder: &str) {
+        // An empty folder that stays does no harm.
+        let _ = fs::remove_dir(self.root.join(folder));
     }
 
     pub fn delete(&self, name: &str) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Finds the archive's chains, their files, and the events that each file covers.
 
 use super::{
-    event_file::{self, EventFile, chain_folder},
+    event_file::{self, EventFile, chain_folder, day_folder},
     file::OpenFile,
     store::Store,
 };
@@ -9,14 +9,14 @@ use crate::domain::{
     ErrorKind, Result, Tenant,
     event::{Event, Seq},
 };
+use crate::encoding::manifest::Manifest;
 use crate::storage::trail::parallel::in_order;
+use std::collections::BTreeSet;
 
 /// How often work on a chain's files starts again because another writer got in its way.
 pub(crate) const TRIES_MAX: usize = 50;
 /// No file holds more events than this, so a file that starts further back cannot reach a given event.
 const FILE_EVENTS_MAX: Seq = 1 << 17;
-/// How many footers are fetched from a bucket in parallel.
-const FOOTERS_AT_ONCE: usize = 8;
 
 #[derive(Clone)]
 pub struct Archive {
@@ -26,14 +26,51 @@ pub struct Archive {
 impl Archive {
     /// The tenants that have a folder of events.
     pub fn tenants(&self) -> Result<Vec<Tenant>> {
-        let folders = self.store.folders("events")?;
+        self.chains_in("events")
+    }
+
+    pub(crate) fn has_tenant(&self, tenant: &Tenant) -> Result<bool> {
+        self.store.has_folder(&chain_folder(tenant))
+    }
+
+    pub(super) fn chains_in(&self, folder: &str) -> Result<Vec<Tenant>> {
+        let folders = self.store.folders(folder)?;
         let names = folders.iter().filter_map(|folder| folder.strip_prefix("chain="));
         Ok(names.filter_map(|name| name.parse().ok()).collect())
     }
 
     /// A chain's files in order of `seq`.
     pub fn files(&self, tenant: &Tenant) -> Result<Vec<EventFile>> {
-        let objects = self.store.list(&chain_folder(tenant))?;
+        self.files_since(tenant, None)
+    }
+
+    /// A chain's files of this UTC day and later ones, in order of `seq`. `None` stands for the earliest day.
+    pub(crate) fn files_since(&self, tenant: &Tenant, day: Option<i64>) -> Result<Vec<EventFile>> {
+        // No event is dated before 1970.
+        let start = day.filter(|day| *day > 0).map(day_folder).unwrap_or_default();
+        let objects = self.store.list_after(&chain_folder(tenant), &start)?;
+        Ok(EventFile::among(objects))
+    }
+
+    /// Files among which are all those that come after the manifest's index, whether or not they are committed yet.
+    pub(crate) fn open_files(&self, tenant: &Tenant, manifest: &Manifest) -> Result<Vec<EventFile>> {
+        self.files_since(tenant, manifest.open_day)
+    }
+
+    /// A chain's files of these UTC days, in order of `seq`.
+    pub(crate) fn files_of_days(&self, tenant: &Tenant, days: &BTreeSet<i64>) -> Result<Vec<EventFile>> {
+        let folders: Vec<String> =
+            days.iter().map(|day| format!("{}/{}", chain_folder(tenant), day_folder(*day))).collect();
+        let mut objects = Vec::new();
+        in_order(
+            &folders,
+            self.store.requests_at_once(),
+            |folder| self.store.list(folder),
+            |_, listed| {
+                objects.extend(listed?);
+                Ok(true)
+            },
+        )?;
         Ok(EventFile::among(objects))
     }
 
@@ -49,14 +86,24 @@ impl Archive {
 
     /// Runs `work` on a chain's files. If `work` fails, and one of the files was replaced or deleted meanwhile, it
     /// runs again on a new listing.
-    pub(crate) fn with_files<T>(&self, tenant: &Tenant, mut work: impl FnMut(&[EventFile]) -> Result<T>) -> Result<T> {
-        let mut files = self.files(tenant)?;
+    pub(crate) fn with_files<T>(&self, tenant: &Tenant, work: impl FnMut(&[EventFile]) -> Result<T>) -> Result<T> {
+        self.with_files_since(tenant, None, work)
+    }
+
+    /// `with_files` for the files that `files_since` gives.
+    pub(crate) fn with_files_since<T>(
+        &self,
+        tenant: &Tenant,
+        day: Option<i64>,
+        mut work: impl FnMut(&[EventFile]) -> Result<T>,
+    ) -> Result<T> {
+        let mut files = self.files_since(tenant, day)?;
         for _ in 1..TRIES_MAX {
             let result = work(&files);
             if result.is_ok() {
                 return result;
             }
-            match self.files(tenant) {
+            match self.files_since(tenant, day) {
                 Ok(relisted) if !relisted.starts_with(&files) => files = relisted,
                 _ => return result,
             }
@@ -93,14 +140,14 @@ impl Archive {
             found += 1;
             Ok(true)
         };
-        let workers = if self.store.is_remote() { FOOTERS_AT_ONCE } else { 1 };
+        let workers = self.store.requests_at_once();
         in_order(&files[first_candidate..index], workers, |earlier| self.end_of(earlier), stop_if_it_covers)?;
         Ok(found)
     }
 
     /// The `seq` of the last event in a chain's files, or 0 if the chain has no files.
-    pub(crate) fn length(&self, tenant: &Tenant) -> Result<Seq> {
-        self.with_files(tenant, |files| {
+    pub(crate) fn length(&self, tenant: &Tenant, manifest: &Manifest) -> Result<Seq> {
+        self.with_files_since(tenant, manifest.open_day, |files| {
             if files.is_empty() {
                 return Ok(0);
             }

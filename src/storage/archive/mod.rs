@@ -15,8 +15,10 @@ mod file;
 mod folder;
 mod footer;
 mod layout;
+mod manifests;
 mod object;
 mod policies;
+mod runs;
 mod store;
 
 pub use event_file::EventFile;

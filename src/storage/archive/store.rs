@@ -10,6 +10,8 @@ use serde::de::DeserializeOwned;
 use std::{fmt::Display, ops::Range, path::Path, sync::Arc};
 use url::Url;
 
+const REMOTE_REQUESTS_AT_ONCE: usize = 8;
+
 #[derive(Clone)]
 pub struct Store {
     /// The folder's path or the bucket's URL, as messages show it.
@@ -67,6 +69,11 @@ impl Store {
         matches!(self.backend, StoreBackend::Bucket(_))
     }
 
+    /// How many small requests it pays to have under way at once.
+    pub(crate) fn requests_at_once(&self) -> usize {
+        if self.is_remote() { REMOTE_REQUESTS_AT_ONCE } else { 1 }
+    }
+
     /// A name that tells buckets apart. All folders share the empty name, since a folder may be moved, and its path
     /// may be spelt in many ways.
     pub fn identity(&self) -> &str {
@@ -96,12 +103,31 @@ impl Store {
 
     /// Every object under `folder`, at any depth, in order of name.
     pub fn list(&self, folder: &str) -> Result<Vec<Object>> {
+        self.list_after(folder, "")
+    }
+
+    /// `list`, less the objects whose names within the folder sort before `start` or equal it.
+    pub(crate) fn list_after(&self, folder: &str, start: &str) -> Result<Vec<Object>> {
         let mut objects = match &self.backend {
-            StoreBackend::Folder(root) => root.list(folder).map_err(|error| self.cannot("list", folder, error))?,
-            StoreBackend::Bucket(bucket) => bucket.list(folder).map_err(|error| self.cannot("list", folder, error))?,
+            StoreBackend::Folder(root) => {
+                root.list(folder, start).map_err(|error| self.cannot("list", folder, error))?
+            }
+            StoreBackend::Bucket(bucket) => {
+                bucket.list(folder, start).map_err(|error| self.cannot("list", folder, error))?
+            }
         };
         objects.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(objects)
+    }
+
+    /// Whether there is any object under `folder`.
+    pub(crate) fn has_folder(&self, folder: &str) -> Result<bool> {
+        match &self.backend {
+            StoreBackend::Folder(_) => Ok(self.head(folder)?.is_some()),
+            StoreBackend::Bucket(bucket) => {
+                bucket.has_folder(folder).map_err(|error| self.cannot("list", folder, error))
+            }
+        }
     }
 
     /// The names of the folders directly under `folder`.
@@ -125,6 +151,27 @@ impl Store {
         match &self.backend {
             StoreBackend::Folder(root) => root.get(name).map_err(|error| self.cannot("read", name, error)),
             StoreBackend::Bucket(bucket) => bucket.get(name).map_err(|error| self.cannot("read", name, error)),
+        }
+    }
+
+    /// `get`, with the condition that the object is still this version.
+    pub(super) fn get_for_update(&self, name: &str) -> Result<Option<(Bytes, Condition)>> {
+        let found = match &self.backend {
+            StoreBackend::Folder(root) => root.get_versioned(name).map_err(|error| self.cannot("read", name, error))?,
+            StoreBackend::Bucket(bucket) => {
+                bucket.get_versioned(name).map_err(|error| self.cannot("read", name, error))?
+            }
+        };
+        Ok(found.map(|(bytes, expected)| (bytes, Condition { name: name.to_owned(), expected })))
+    }
+
+    /// As much of a range as an object has, or `None` if there is no such object. It suits objects that never change.
+    pub(super) fn get_part(&self, name: &str, range: Range<u64>) -> Result<Option<Bytes>> {
+        match &self.backend {
+            StoreBackend::Folder(root) => root.get_part(name, range).map_err(|error| self.cannot("read", name, error)),
+            StoreBackend::Bucket(bucket) => {
+                bucket.get_part(name, range).map_err(|error| self.cannot("read", name, error))
+            }
         }
     }
 
@@ -200,6 +247,18 @@ impl Store {
                 bucket.write(name, bytes, mode).map_err(|error| self.cannot("write", name, error))
             }
         }
+    }
+
+    /// Deletes the objects under `folder`, and then the folder itself if it is a real one and nothing has been added.
+    pub(super) fn delete_folder(&self, folder: &str) -> Result<()> {
+        for object in self.list(folder)? {
+            self.delete(&object.name)?;
+        }
+        if let StoreBackend::Folder(root) = &self.backend {
+            let _lock = root.lock()?;
+            root.remove_if_empty(folder);
+        }
+        Ok(())
     }
 
     /// Deletes an object. It is no error if there is no such object.

@@ -1,7 +1,7 @@
 //! The tail: the events that are in the log but may not be in the archive yet.
 
 use crate::domain::{
-    Result, Tenant,
+    Error, Result, Tenant,
     event::{Event, Kind, Row, Seq, SeqRanges},
     view::Details,
 };
@@ -41,6 +41,32 @@ impl Tail {
         source.read(tenant, first, each)
     }
 
+    /// The `seq` of the tenant's first event here. Every later one that was recorded in time is here too.
+    pub(crate) fn first_seq(&self, tenant: &Tenant) -> Option<Seq> {
+        let mut first = None;
+        // An unreadable event counts as none. The scan that reaches it fails, and can say where it is.
+        let _ = self.read(tenant, 1, &mut |event| {
+            first = Some(event.seq);
+            Ok(false)
+        });
+        first
+    }
+
+    /// This tail, with one more chain from another. The result cannot be trimmed.
+    pub(crate) fn with_chain(mut self, tenant: Tenant, mut other: Tail) -> Self {
+        if let Some(tip) = other.tips.remove(&tenant) {
+            self.tips.insert(tenant.clone(), tip);
+        }
+        if let Some(erased) = other.erased.remove(&tenant) {
+            self.erased.insert(tenant.clone(), erased);
+        }
+        self.documents.append(&mut other.documents);
+        self.sources.append(&mut other.sources);
+        let rest = Tail { source: self.source.take(), ..Tail::default() };
+        self.source = Some(Box::new(WithChain { rest, tenant, chain: other }));
+        self
+    }
+
     /// Lets the log forget each chain up to its entry in `tips`. Call it only once the archive holds those events.
     pub fn trim(self, tips: &BTreeMap<Tenant, Tip>) -> Result<()> {
         let Some(source) = self.source else { return Ok(()) };
@@ -70,5 +96,23 @@ impl Tail {
         if let Some(source) = event.policy_source() {
             self.sources.insert(hash.clone(), source.into_owned());
         }
+    }
+}
+
+/// Reads one chain from one tail, and the rest from another.
+struct WithChain {
+    rest: Tail,
+    tenant: Tenant,
+    chain: Tail,
+}
+
+impl TailSource for WithChain {
+    fn read(&self, tenant: &Tenant, first: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
+        let tail = if *tenant == self.tenant { &self.chain } else { &self.rest };
+        tail.read(tenant, first, each)
+    }
+
+    fn trim(self: Box<Self>, _: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
+        Err(Error::failed("a tail that was joined from two cannot be trimmed"))
     }
 }

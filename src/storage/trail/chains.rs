@@ -59,6 +59,11 @@ impl Trail {
         Ok(tenants.into_iter().collect())
     }
 
+    /// Whether `tenants` would name this one. Its cost does not depend on how many others there are.
+    pub(crate) fn has_tenant(&self, tenant: &Tenant) -> Result<bool> {
+        Ok(self.tail.tips.contains_key(tenant) || self.archive.has_tenant(tenant)?)
+    }
+
     /// The `seq` of the tenant's first event. It is 1, unless the trail was read from a bundle that begins later.
     pub fn start(&self, tenant: &Tenant) -> Seq {
         self.starts.get(tenant).copied().unwrap_or(1)
@@ -66,8 +71,9 @@ impl Trail {
 
     /// The `seq` of the tenant's last event, or 0 if the tenant has no events.
     pub fn length(&self, tenant: &Tenant) -> Result<Seq> {
-        let archived = self.archive.length(tenant)?;
-        Ok(archived.max(self.length_in_log(tenant)))
+        let manifest = self.archive.manifest(tenant)?;
+        let in_files = self.archive.length(tenant, &manifest)?;
+        Ok(in_files.max(manifest.tip.seq).max(self.length_in_log(tenant)))
     }
 
     /// The `seq` at which the log says that the chain ends, or 0 if the log does not say.

@@ -3,11 +3,14 @@
 mod chains;
 mod events;
 mod evidence;
+mod outline;
 pub mod parallel;
 mod query;
 mod scan;
+mod tiles;
 
 pub use chains::Trail;
 pub(crate) use evidence::{EvidenceChecker, tampered};
 pub use parallel::Flow;
 pub use query::Query;
+pub(crate) use tiles::Subtrees;

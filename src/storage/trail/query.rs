@@ -1,7 +1,8 @@
 //! Describes the columns and the events that a scan needs.
 
 use crate::domain::{
-    event::{Column, Seq},
+    event::{Column, Kind, Seq},
+    index::Segment,
     time::Time,
 };
 
@@ -21,9 +22,9 @@ pub struct Query {
     pub first: Seq,
     /// The last `seq` to deliver.
     pub last: Seq,
-    /// Says that an event matters only if it has this value in one of these columns, which have bloom filters.
+    /// Says that an event matters only if it has this value in one of these columns.
     pub probe: Option<(Vec<Column>, String)>,
-    /// Makes the scan trust no statistics, and check each file's bytes. Verification sets it.
+    /// Makes the scan trust no index and no statistics, and check each file's bytes. Verification sets it.
     pub thorough: bool,
 }
 
@@ -54,5 +55,16 @@ impl Query {
     /// Lets the scan skip each row group that does not have `value` in any of `columns`.
     pub fn probing(self, columns: &[Column], value: &str) -> Self {
         Self { probe: Some((columns.to_vec(), value.to_owned())), ..self }
+    }
+
+    /// False only if no event of the segment is within the query's bounds.
+    pub(super) fn may_need(&self, segment: &Segment) -> bool {
+        let has_wanted_seqs = segment.first.max(self.first) <= segment.last.min(self.last);
+        has_wanted_seqs && segment.latest >= self.since && segment.earliest < self.until
+    }
+
+    /// Lets the scan skip the indexed events of other kinds, if the index knows this kind.
+    pub(crate) fn of_kind(self, kind: Kind) -> Self {
+        self.probing(&[Column::Kind], kind.name())
     }
 }

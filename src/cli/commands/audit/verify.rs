@@ -12,7 +12,7 @@ use crate::encoding::checkpoint::{Proof, PublicKey};
 use crate::jobs::{
     integrity::{
         checkpoints,
-        verify::{self, Anchors, Findings},
+        verify::{self, Anchors, Extent, Findings},
     },
     transfer::export,
 };
@@ -35,6 +35,9 @@ pub struct VerifyArgs {
     /// Checkpoints from `audit checkpoint`; they show a cut or rewritten end
     #[arg(long, value_name = "FILE")]
     checkpoint: Vec<PathBuf>,
+    /// Read only the events after those checkpoints, in the trail or an archive's folder
+    #[arg(long, requires = "checkpoint")]
+    incremental: bool,
     /// The public key, or a file of them [default: the keys in the data folder]
     #[arg(long, value_name = "KEY|FILE")]
     key: Vec<String>,
@@ -75,9 +78,11 @@ pub fn run(global: &Global, args: VerifyArgs) -> Result<Exit> {
     let keys = if given_keys.is_empty() { Keys::of(&global.data).trusted()? } else { given_keys };
     let mut anchors = Anchors { checkpoints, keys };
     let tenant = args.tenant.as_ref();
+    let extent = if args.incremental { Extent::AfterCheckpoints } else { Extent::Whole };
     let findings = match args.file.as_deref() {
-        None => examine_trail(&global.trail()?, tenant, &anchors)?,
-        Some(folder) if folder.is_dir() => examine_folder(folder, tenant, &anchors)?,
+        None => examine_trail(&global.trail()?, tenant, &anchors, extent)?,
+        Some(folder) if folder.is_dir() => examine_folder(folder, tenant, &anchors, extent)?,
+        Some(path) if args.incremental => return Err(read_whole(path)),
         Some(path) => {
             let mut input = Input::open(path)?;
             match FileKind::of(&mut input)? {
@@ -117,16 +122,24 @@ fn read_keys(values: &[String]) -> Result<Vec<PublicKey>> {
 }
 
 /// A folder holds either an incremental export or an archive.
-fn examine_folder(folder: &Path, tenant: Option<&Tenant>, anchors: &Anchors) -> Result<Findings> {
+fn examine_folder(folder: &Path, tenant: Option<&Tenant>, anchors: &Anchors, extent: Extent) -> Result<Findings> {
     if let Some(input) = export::read_lake(folder)? {
+        if extent == Extent::AfterCheckpoints {
+            return Err(read_whole(folder));
+        }
         return examine_export(input, tenant, anchors);
     }
     let archive = Archive { store: Store::folder(folder) };
-    examine_trail(&Trail::of_archive(archive), tenant, anchors)
+    examine_trail(&Trail::of_archive(archive), tenant, anchors, extent)
 }
 
-fn examine_trail(trail: &Trail, tenant: Option<&Tenant>, anchors: &Anchors) -> Result<Findings> {
-    verify::examine_trail(trail, tenant, anchors, &Bar::for_trail("verifying", trail))
+fn read_whole(path: &Path) -> Error {
+    let cause = format!("{} is no archive, and only an archive can be read from the middle", path.display());
+    Error::input(cause).with_hint("leave out --incremental")
+}
+
+fn examine_trail(trail: &Trail, tenant: Option<&Tenant>, anchors: &Anchors, extent: Extent) -> Result<Findings> {
+    verify::examine_trail(trail, tenant, anchors, extent, &Bar::for_trail("verifying", trail))
 }
 
 fn examine_export(input: Input, tenant: Option<&Tenant>, anchors: &Anchors) -> Result<Findings> {

@@ -3,6 +3,7 @@
 use super::links::hashes;
 use crate::domain::{
     Error, Result,
+    digest::Digest,
     event::{Event, Seq},
     merkle::{self, Prover},
 };
@@ -11,7 +12,7 @@ use crate::encoding::{
     checkpoint::{Checkpoint, Proof},
     event_json,
 };
-use crate::storage::trail::Trail;
+use crate::storage::trail::{Subtrees, Trail};
 
 /// Proves that the event is in the checkpoint's tree. The proof carries the event without its inputs.
 pub fn prove(trail: &Trail, event: &Event, checkpoint: Checkpoint) -> Result<Proof> {
@@ -23,17 +24,35 @@ pub fn prove(trail: &Trail, event: &Event, checkpoint: Checkpoint) -> Result<Pro
             checkpoint.size, event.tenant, event.seq
         )));
     }
-    let mut prover = Prover::new(index, checkpoint.size);
-    hashes(trail, &event.tenant, 1, checkpoint.size as Seq, |tip| {
+    let mut envelope = event.clone();
+    envelope.drop_inputs();
+    let path = path_from_tiles(trail, event, checkpoint.size).unwrap_or_default();
+    let mut proof = Proof { extra: event_json::line(&envelope).into_bytes(), index, path, checkpoint };
+    // Tiles are only a cache. If they give no valid proof, the events decide whether there is one.
+    if proven_event(&proof).is_err() {
+        proof.path = path_from_events(trail, event, proof.checkpoint.size)?;
+        // The checkpoint may not be of the chain as it is now, so the proof is checked before it is handed out.
+        proven_event(&proof)?;
+    }
+    Ok(proof)
+}
+
+fn path_from_tiles(trail: &Trail, event: &Event, size: u64) -> Result<Vec<Digest>> {
+    let mut subtrees = Subtrees::new(trail, &event.tenant);
+    let mut path = Vec::new();
+    for leaves in merkle::sibling_ranges(event.seq as u64 - 1, size) {
+        path.push(subtrees.tree(leaves)?.root());
+    }
+    Ok(path)
+}
+
+fn path_from_events(trail: &Trail, event: &Event, size: u64) -> Result<Vec<Digest>> {
+    let mut prover = Prover::new(event.seq as u64 - 1, size);
+    hashes(trail, &event.tenant, 1, size as Seq, |tip| {
         prover.push(&tip.hash.0);
         Ok(())
     })?;
-    let mut envelope = event.clone();
-    envelope.drop_inputs();
-    let proof = Proof { extra: event_json::line(&envelope).into_bytes(), index, path: prover.path(), checkpoint };
-    // The checkpoint may not be of the chain as it is now, so the proof is checked before it is handed out.
-    proven_event(&proof)?;
-    Ok(proof)
+    Ok(prover.path())
 }
 
 /// The event that a proof shows to be in its checkpoint's tree. The caller must check the checkpoint's signature.

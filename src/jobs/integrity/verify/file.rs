@@ -18,6 +18,7 @@ use crate::encoding::{
 };
 use crate::jobs::{Progress, integrity::checkpoints};
 use crate::storage::input::Input;
+use std::collections::BTreeMap;
 
 /// Verifies every chain in a file, or reports on `only` one. A fault in a chain is a finding, and not an error.
 pub fn file(input: Input, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
@@ -86,7 +87,7 @@ pub(crate) fn examine_file(
     for verifier in chains.into_values() {
         verifier.finish(&mut verification);
     }
-    Ok(Findings { chains: verification, range, untrusted_checkpoints: Vec::new() })
+    Ok(Findings { chains: verification, range, untrusted_checkpoints: Vec::new(), not_read: BTreeMap::new() })
 }
 
 /// Checks what a bundle's manifest says of one chain. Returns a verifier that starts where the bundle's part of that

@@ -3,6 +3,7 @@
 use crate::domain::{Tenant, digest::Digest, event::Seq, time::Time};
 use crate::encoding::chain::Fault;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Debug, Default, Serialize)]
 pub struct Verification {
@@ -52,6 +53,9 @@ pub(crate) struct Findings {
     /// The chains whose newest checkpoint in the archive is not signed by a trusted key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub untrusted_checkpoints: Vec<Tenant>,
+    /// For each chain, how many events at its start an incremental check took on the word of a checkpoint.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub not_read: BTreeMap<Tenant, Seq>,
 }
 
 /// What a bundle says that it covers.

@@ -3,16 +3,19 @@
 use super::{
     anchors::Anchors,
     findings::{Findings, Verification},
+    manifest::ManifestCheck,
     verifier::{ChainVerifier, Inspection},
 };
 use crate::domain::{
     Damage, Error, ErrorKind, Result, Tenant,
     event::{Column, Row, Seq, SeqRanges},
+    index::Facts,
+    merkle::Tree,
     text,
 };
 use crate::encoding::{
     batch::Batch,
-    chain::{self, Fault},
+    chain::{self, Fault, Tip},
     checkpoint::Checkpoint,
 };
 use crate::jobs::{
@@ -22,16 +25,24 @@ use crate::jobs::{
 };
 use crate::storage::{
     archive::Archive,
-    trail::{Query, Trail},
+    trail::{Query, Subtrees, Trail},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+/// Which events a verification reads.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Extent {
+    Whole,
+    /// Those after each chain's largest given checkpoint. A chain that has none is read whole.
+    AfterCheckpoints,
+}
+
 /// Verifies every chain of the trail, or `only` one. A fault in a chain is a finding, and not an error.
 pub fn trail(trail: &Trail, only: Option<&Tenant>, anchors: &Anchors, progress: &dyn Progress) -> Result<Verification> {
-    let findings = examine_trail(trail, only, anchors, progress)?;
+    let findings = examine_trail(trail, only, anchors, Extent::Whole, progress)?;
     Ok(findings.chains)
 }
 
@@ -40,12 +51,12 @@ pub(crate) fn examine_trail(
     trail: &Trail,
     only: Option<&Tenant>,
     anchors: &Anchors,
+    extent: Extent,
     progress: &dyn Progress,
 ) -> Result<Findings> {
     // Someone who can cut a chain can also delete the archive's checkpoints. So those checkpoints can show a fault, but
     // they never prove where the chain ends.
     let stored_checkpoints = checkpoints::newest_stored(&trail.archive, only, Some(&anchors.keys))?;
-    let archived: Vec<Checkpoint> = stored_checkpoints.values().filter_map(|stored| stored.usable.clone()).collect();
     let tenants = tenants_to_verify(trail, only, anchors, &stored_checkpoints)?;
 
     // These lists are all read before the slow scans, so that they hold no erasure which began after the trail was
@@ -53,26 +64,74 @@ pub(crate) fn examine_trail(
     let erasure_lists: Vec<_> = tenants.iter().map(|tenant| trail.archive.erased(tenant)).collect();
 
     let mut verification = Verification { intact: true, ..Verification::default() };
+    let mut not_read = BTreeMap::new();
+    let mut given_by_tenant = BTreeMap::<&Tenant, Vec<Checkpoint>>::new();
+    for checkpoint in &anchors.checkpoints {
+        given_by_tenant.entry(&checkpoint.tenant).or_default().push(checkpoint.clone());
+    }
     for (tenant, erasure_list) in tenants.iter().zip(erasure_lists) {
-        let mut verifier = ChainVerifier::with_checkpoints(tenant, &anchors.checkpoints, &archived);
-        match verify_chain(trail, &mut verifier, erasure_list, progress) {
+        let given = given_by_tenant.remove(tenant).unwrap_or_default();
+        let stored = stored_checkpoints.get(tenant);
+        let archived = stored.and_then(|stored| stored.usable.clone());
+        let mut verifier = ChainVerifier::with_checkpoints(tenant, &given, archived.as_slice());
+        if extent == Extent::AfterCheckpoints
+            && let Some((tree, tip)) = state_at_largest(trail, tenant, &given)?
+        {
+            not_read.insert(tenant.clone(), tip.seq);
+            verifier.resume(tree, tip);
+        }
+
+        let mut manifest_check = ManifestCheck::read(&trail.archive, tenant, verifier.tip.seq)?;
+        match verify_chain(trail, &mut verifier, &mut manifest_check, erasure_list, progress) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::Damaged => record_damage(&mut verifier, &error),
             Err(error) => return Err(error),
         }
         verifier.check_end();
-        if let Some(stored) = stored_checkpoints.get(tenant) {
+        if let Some(stored) = stored {
             check_newest_checkpoint(&mut verifier, stored);
+        }
+        if let Some(mismatch) = manifest_check.finish(verifier.tip) {
+            verifier.fail(mismatch.seq, None, mismatch.fault, mismatch.detail);
         }
         verifier.finish(&mut verification);
     }
 
     let untrusted = stored_checkpoints.into_iter().filter(|(_, stored)| stored.is_untrusted);
     let untrusted_checkpoints = untrusted.map(|(tenant, _)| tenant).collect();
-    Ok(Findings { chains: verification, range: None, untrusted_checkpoints })
+    Ok(Findings { chains: verification, range: None, untrusted_checkpoints, not_read })
 }
 
-/// The tenants that have events or checkpoints. A chain that was deleted whole is found by its checkpoints.
+/// The tree and the tip that a chain had at the largest of its checkpoints, found with a few reads.
+///
+/// They come from the archive, but the signed root vouches for them. `None` if they do not give that root, or if a
+/// smaller checkpoint disagrees. The whole chain must then be read, which finds the fault, if there is one.
+fn state_at_largest(trail: &Trail, tenant: &Tenant, checkpoints: &[Checkpoint]) -> Result<Option<(Tree, Tip)>> {
+    let mut ascending: Vec<&Checkpoint> = checkpoints.iter().filter(|checkpoint| checkpoint.size > 0).collect();
+    ascending.sort_by_key(|checkpoint| checkpoint.size);
+    let mut subtrees = Subtrees::new(trail, tenant);
+    let mut tree = Tree::default();
+    let mut state = None;
+    for checkpoint in ascending {
+        if checkpoint.size > tree.size {
+            // The last leaf is added by itself, so that the root vouches for its hash too.
+            let last_leaf = checkpoint.size - 1;
+            let hash = match subtrees.grow(&mut tree, 0, last_leaf).and_then(|()| subtrees.hash(last_leaf)) {
+                Ok(hash) => hash,
+                Err(error) if error.kind() == ErrorKind::Damaged => return Ok(None),
+                Err(error) => return Err(error),
+            };
+            tree.push(&hash.0);
+            state = Some((tree.clone(), Tip { seq: checkpoint.size as Seq, hash }));
+        }
+        if tree.root() != checkpoint.root {
+            return Ok(None);
+        }
+    }
+    Ok(state)
+}
+
+/// The tenants that have events, checkpoints or a manifest. The last two show a chain that was deleted whole.
 fn tenants_to_verify(
     trail: &Trail,
     only: Option<&Tenant>,
@@ -81,6 +140,7 @@ fn tenants_to_verify(
 ) -> Result<BTreeSet<Tenant>> {
     let mut tenants = anchors.checked_tenants()?;
     tenants.extend(trail.tenants()?);
+    tenants.extend(trail.archive.tenants_with_manifests()?);
     for (tenant, stored) in stored_checkpoints {
         if stored.usable.is_some() || stored.unreadable.is_some() {
             tenants.insert(tenant.clone());
@@ -107,10 +167,12 @@ fn tenants_to_verify(
 fn verify_chain(
     trail: &Trail,
     verifier: &mut ChainVerifier,
+    manifest_check: &mut ManifestCheck,
     erasure_list: Result<Arc<SeqRanges>>,
     progress: &dyn Progress,
 ) -> Result<()> {
-    check_events(trail, verifier, progress)?;
+    let not_read = SeqRanges(vec![(0, verifier.tip.seq)]);
+    check_events(trail, verifier, manifest_check, progress)?;
     for (hash, seq) in &verifier.policies {
         check_policy(trail, hash).map_err(|error| error.with_damage(Damage::BadFile { seq: *seq }))?;
     }
@@ -118,23 +180,28 @@ fn verify_chain(
         return Err(Error::damaged(format!("{name} is no file of this chain, yet other tools would read it")));
     }
     if !verifier.is_broken() {
-        let listed = erasure_list?;
+        let listed = erasure_list?.without(&not_read);
         check_erasures(trail, verifier, &listed)?;
     }
     Ok(())
 }
 
 /// Passes the chain's events to the verifier, up to the first break.
-fn check_events(trail: &Trail, verifier: &mut ChainVerifier, progress: &dyn Progress) -> Result<()> {
+fn check_events(
+    trail: &Trail,
+    verifier: &mut ChainVerifier,
+    manifest_check: &mut ManifestCheck,
+    progress: &dyn Progress,
+) -> Result<()> {
     let tenant = verifier.tenant().clone();
     let log_tip = trail.tail.tips.get(&tenant).copied().unwrap_or_default();
-    let query = Query { thorough: true, ..Query::whole() };
-    let inspect_batch = |batch: &Batch| -> Vec<Inspection> {
+    let query = Query { thorough: true, ..Query::whole().seqs(verifier.next_seq(), Seq::MAX) };
+    let inspect_batch = |batch: &Batch| -> Vec<(Inspection, Facts)> {
         let hashes = chain::check_batch(batch, &tenant);
-        batch.rows().zip(hashes).map(|(row, hash)| Inspection::new(&row, hash)).collect()
+        batch.rows().zip(hashes).map(|(row, hash)| (Inspection::new(&row, hash), Facts::of(&row))).collect()
     };
     trail.scan(&tenant, &query, inspect_batch, |batch, inspections| {
-        for (row, inspection) in batch.rows().zip(&inspections) {
+        for (row, (inspection, facts)) in batch.rows().zip(&inspections) {
             verifier.add(&row, inspection);
             if verifier.tip.seq == log_tip.seq && verifier.tip != log_tip {
                 let detail = "the log ended this chain with another event: history was rewritten";
@@ -143,6 +210,7 @@ fn check_events(trail: &Trail, verifier: &mut ChainVerifier, progress: &dyn Prog
             if verifier.is_broken() {
                 return Ok(false);
             }
+            manifest_check.take(facts, verifier.tip.hash);
         }
         progress.advance(batch.len() as u64)?;
         Ok(true)

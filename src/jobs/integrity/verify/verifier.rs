@@ -88,6 +88,14 @@ impl ChainVerifier {
         }
     }
 
+    /// Goes on after a checkpoint, whose root `tree` has, and whose last event is `tip`.
+    pub fn resume(&mut self, tree: Tree, tip: Tip) {
+        self.pending_checkpoints.retain(|pending| pending.checkpoint.size > tree.size);
+        self.proven = tree.size;
+        self.tree = tree;
+        self.tip = tip;
+    }
+
     pub fn tenant(&self) -> &Tenant {
         &self.tenant
     }
@@ -164,7 +172,7 @@ impl ChainVerifier {
 
     fn describe(&self, fault: Fault, event: &impl Row) -> String {
         match fault {
-            Fault::Sequence if self.events == 0 => format!(
+            Fault::Sequence if self.tip.seq == 0 => format!(
                 "event #{} stands first; if this is an export of a range, use `precedent audit bundle` instead",
                 event.seq()
             ),

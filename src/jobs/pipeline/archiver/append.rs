@@ -9,6 +9,7 @@ use crate::domain::{
 };
 use crate::encoding::{
     chain::{self, Tip},
+    manifest::Manifest,
     parquet,
 };
 use crate::storage::{
@@ -39,7 +40,8 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
     let starts = [(tenant.clone(), origin.seq + 1)].into();
     let trail = Trail { starts, ..Trail::of_archive(archive.clone()) };
     for _ in 0..TRIES_MAX {
-        let archived = read_archived_end(&trail, tenant, origin, &events)?;
+        let manifest = archive.manifest(tenant)?;
+        let archived = read_archived_end(&trail, tenant, &manifest, origin, &events)?;
         let archived_tip = archived.tip;
         events = check_and_drop_repeats(tenant, archived, events)?;
 
@@ -51,28 +53,60 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
         // here leaves a document that nothing names yet.
         store_policies(archive, &events)?;
 
+        // Readers list only the days from the manifest's open day on, and so does the next try.
+        let first_day = events.iter().map(|event| event.at.day()).min();
+        if first_day.is_some() && first_day < manifest.open_day {
+            commit_tip(archive, tenant, archived_tip, first_day)?;
+        }
+
         // A file appears whole or not at all. A crash here leaves the files of the earlier days, with no gap.
         if !create_files(archive, &events)? {
             thread::sleep(PAUSE_AFTER_LOST_RACE);
             continue;
         }
 
-        let Some(last) = events.last() else {
-            return Ok(archived_tip);
-        };
         // An archiver that was paused may just have written events that were archived, merged and erased meanwhile.
         // A crash before this leaves their inputs in its file. Readers hide them by the list of erased events, and
         // `precedent archive` removes them.
-        erasure::repeat_within(archive, tenant, events[0].seq, last.seq)?;
-        return Ok(Tip::of(last));
+        if let (Some(first), Some(last)) = (events.first(), events.last()) {
+            erasure::repeat_within(archive, tenant, first.seq, last.seq)?;
+        }
+
+        // A crash before this commit leaves files that no manifest promises. Readers find them, and since the log still
+        // has their events, the next run compares those and commits. An extract that begins later has no manifest.
+        let tip = events.last().map_or(archived_tip, Tip::of);
+        if origin.seq == 0 && tip.seq > manifest.tip.seq {
+            commit_tip(archive, tenant, tip, first_day)?;
+        }
+        return Ok(tip);
     }
     Err(Error::failed(format!("another writer keeps getting ahead in the archive of {tenant}; try again")))
 }
 
-fn read_archived_end(trail: &Trail, tenant: &Tenant, origin: Tip, events: &[Event]) -> Result<ArchivedEnd> {
+/// Promises the events up to `tip`, and makes readers list the days from `first_day` on.
+fn commit_tip(archive: &Archive, tenant: &Tenant, tip: Tip, first_day: Option<i64>) -> Result<()> {
+    archive.commit(tenant, |manifest| {
+        if tip.seq > manifest.tip.seq {
+            manifest.tip = tip;
+        }
+        if first_day.is_some() {
+            manifest.open_day = manifest.open_day.min(first_day);
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
+
+fn read_archived_end(
+    trail: &Trail,
+    tenant: &Tenant,
+    manifest: &Manifest,
+    origin: Tip,
+    events: &[Event],
+) -> Result<ArchivedEnd> {
     let lowest_seq = events.iter().map(|event| event.seq).min().unwrap_or(Seq::MAX);
     let past_highest_seq = lowest_seq.saturating_add(events.len() as Seq);
-    let last_archived = trail.length(tenant)?;
+    let last_archived = trail.archive.length(tenant, manifest)?;
     // The last archived event is read even if no event repeats it, since it is the tip.
     let first_to_read = lowest_seq.min(last_archived).max(1);
     let query = Query::of(&[Column::Hash]).seqs(first_to_read, last_archived);

@@ -18,13 +18,13 @@ const SMALL_FILE_BYTES_MAX: usize = FILE_BYTES_MAX / 4;
 /// Merges runs of at least `least` small files, in the days from `first_day` on. Gives how many files are gone.
 pub fn merge(archive: &Archive, tenant: &Tenant, first_day: i64, least: usize) -> Result<usize> {
     let mut deleted = 0;
-    archive.with_files(tenant, |files| {
+    archive.with_files_since(tenant, Some(first_day), |files| {
         for day in days_from(files, first_day) {
             deleted += delete_covered_files(archive, day)?;
         }
         Ok(())
     })?;
-    archive.with_files(tenant, |files| {
+    archive.with_files_since(tenant, Some(first_day), |files| {
         for day in days_from(files, first_day) {
             if day.len() >= least {
                 deleted += merge_day(archive, tenant, day, least)?;
@@ -99,7 +99,7 @@ fn merge_run(archive: &Archive, tenant: &Tenant, run: &[OpenFile], least: usize)
     let bytes = parquet::archive_file(&events)?;
 
     // A file that has changed may have had an input erased by an older release, which keeps no list.
-    let current_files = archive.files(tenant)?;
+    let current_files = archive.files_of_days(tenant, &[first.day].into())?;
     let are_unchanged = run.iter().all(|open| current_files.contains(&open.file));
     if !are_unchanged {
         return Ok(0);

@@ -3,6 +3,7 @@
 use super::{
     append::{FILE_BYTES_MAX, append},
     erasure,
+    index::{self, Budget, Check},
 };
 use crate::domain::{Error, Result, Tenant, event::Event};
 use crate::encoding::chain::Tip;
@@ -77,10 +78,19 @@ impl<'a> Archiver<'a> {
     ///
     /// It reads each chain whole. A chain that fails does not hold the others back.
     pub(crate) fn finish_erasures(&self, only: Option<&Tenant>) -> Result<()> {
+        self.for_each_chain(only, |tenant| erasure::finish_recorded(self.archive, tenant))
+    }
+
+    /// Checks every chain's manifest and index, and builds what is missing or damaged.
+    pub(crate) fn restore_indexes(&self) -> Result<()> {
+        self.for_each_chain(None, |tenant| index::restore(self.archive, tenant, Check::Content, Budget::UNLIMITED))
+    }
+
+    fn for_each_chain(&self, only: Option<&Tenant>, work: impl Fn(&Tenant) -> Result<()>) -> Result<()> {
         let mut first_failure = None;
         for tenant in self.archive.tenants()? {
             let is_wanted = only.is_none_or(|only| *only == tenant);
-            if is_wanted && let Err(error) = erasure::finish_recorded(self.archive, &tenant) {
+            if is_wanted && let Err(error) = work(&tenant) {
                 first_failure.get_or_insert(error);
             }
         }
@@ -101,6 +111,9 @@ impl<'a> Archiver<'a> {
         // The log forgets only what the archive holds. A crash before this leaves the events in both, and readers take
         // each event once. The next run compares them with the archive, skips them and trims the log.
         tail.trim(&archived.tips)?;
+        for tenant in archived.tips.keys() {
+            index::catch_up_or_warn(self.archive, tenant, Budget::BETWEEN_FLUSHES);
+        }
         Ok(archived)
     }
 

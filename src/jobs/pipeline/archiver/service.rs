@@ -1,6 +1,9 @@
 //! What the archiver does as a service on either log: its settings, and its upkeep of the archive.
 
-use super::merge::merge;
+use super::{
+    index::{self, Budget, Check},
+    merge::merge,
+};
 use crate::domain::{Result, Tenant, time::Span};
 use crate::jobs::{Stores, integrity::erase};
 use crate::storage::now;
@@ -21,7 +24,7 @@ pub struct Plan {
     pub retention: Option<Span>,
 }
 
-/// Merges small files and applies retention, at intervals.
+/// Merges small files, repairs the index and applies retention, at intervals.
 #[derive(Default)]
 pub(super) struct Upkeep {
     last_run: Option<Instant>,
@@ -44,12 +47,13 @@ impl Upkeep {
     }
 }
 
-/// Retention is applied even if merging fails. If both fail, the error is that of the merge.
+/// Each step is tried even if an earlier one fails. The error is that of the first to fail.
 fn keep_up_chain(stores: &Stores, plan: Plan, tenant: &Tenant) -> Result<()> {
     let yesterday = now().day() - 1;
     let merged = merge(&stores.archive, tenant, yesterday, MERGE_FILES_MIN);
+    let indexed = index::restore(&stores.archive, tenant, Check::Presence, Budget::BETWEEN_FLUSHES);
     let retained = apply_retention(stores, plan, tenant);
-    merged.and(retained)
+    merged.and(indexed).and(retained)
 }
 
 fn apply_retention(stores: &Stores, plan: Plan, tenant: &Tenant) -> Result<()> {

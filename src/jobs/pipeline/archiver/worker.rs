@@ -1,6 +1,9 @@
 //! The archiver of one partition of the audit topic.
 
-use super::append::append;
+use super::{
+    append::append,
+    index::{self, Budget},
+};
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     event::{Event, Kind, Row},
@@ -106,6 +109,7 @@ impl Worker {
         // A crash here leaves archived events with no checkpoint. The offset has not moved, so the next worker comes to
         // this chain again and signs it.
         sign(tenant)?;
+        index::catch_up_or_warn(&self.archive, tenant, Budget::BETWEEN_FLUSHES);
         Ok(tip)
     }
 }

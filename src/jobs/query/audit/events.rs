@@ -1,5 +1,6 @@
 //! Lists the selected events: all of them in the order of their chains, or one page of the newest.
 
+use super::window;
 use crate::domain::{
     Error, Result, Tenant,
     event::{Column, Event, Row, Seq},
@@ -129,20 +130,39 @@ pub fn newest(
 ) -> Result<(Vec<Event>, u64)> {
     let cursor = before.map(|(at, tenant, seq)| PageKey { at: *at, tenant, seq: *seq });
     let tenants = selection.tenants(trail)?;
-    let query = selection.query(&[]);
+    let until = window::until(selection, before.map(|(at, _, _)| *at));
+    let mut starts = window::starts(trail, selection, &tenants, until)?;
+    if selection.is_narrow() {
+        // Only the events themselves tell how many match a filter, so all of them are read in any case.
+        starts = vec![selection.since];
+    }
+
     // The oldest key is on top of the heap, so that it is the one to go when the page is too long.
     let mut page = BinaryHeap::new();
     let mut total = 0;
-    for tenant in &tenants {
-        let find_matches = |batch: &Batch| newest_in_batch(batch, tenant, selection, cursor.as_ref(), limit);
-        trail.scan(tenant, &query, find_matches, |_, matches| {
-            total += matches.count;
-            page.extend(matches.newest.into_iter().map(Reverse));
-            while page.len() > limit {
-                page.pop();
+    let mut unread = Selection { until, ..selection.clone() };
+    for since in starts {
+        let span = Selection { since, ..unread.clone() };
+        let query = span.query(&[]);
+        for tenant in &tenants {
+            let find_matches = |batch: &Batch| newest_in_batch(batch, tenant, &span, cursor.as_ref(), limit);
+            trail.scan(tenant, &query, find_matches, |_, matches| {
+                total += matches.count;
+                page.extend(matches.newest.into_iter().map(Reverse));
+                while page.len() > limit {
+                    page.pop();
+                }
+                Ok(true)
+            })?;
+        }
+        unread.until = since;
+        if page.len() == limit && since != selection.since {
+            let older = unread.query(&[]);
+            for tenant in &tenants {
+                total += trail.count(tenant, older.since, older.until)?;
             }
-            Ok(true)
-        })?;
+            break;
+        }
     }
     let positions = page.into_iter().map(|Reverse(key)| (key.tenant.clone(), key.seq));
     let mut events = fetch(trail, positions)?;

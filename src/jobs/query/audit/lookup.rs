@@ -15,6 +15,9 @@ const PREFIX_LENGTH_MIN: usize = 4;
 /// The number of hexadecimal digits in a whole hash.
 const HASH_DIGITS: usize = 64;
 
+/// The length of a whole event id.
+const EVENT_ID_LENGTH: usize = "evt_".len() + 24;
+
 const EVENT_ID: &[Column] = &[Column::Id];
 const REQUEST_ID: &[Column] = &[Column::RequestId];
 const HASHES: &[Column] = &[Column::Hash, Column::PayloadHash];
@@ -59,7 +62,9 @@ impl Search {
             searches.push(Self::exact(HASHES, &bare.to_ascii_lowercase()));
         }
         searches.push(Self::exact(REQUEST_ID, name));
-        if bare.len() >= PREFIX_LENGTH_MIN && !is_whole_hash {
+        // The index knows no prefixes, so this search reads every event. A whole id or hash is the prefix of no other.
+        let is_whole = is_whole_hash || (is_event_id && name.len() == EVENT_ID_LENGTH && bare == name);
+        if bare.len() >= PREFIX_LENGTH_MIN && !is_whole {
             let by_prefix = if is_event_id {
                 Self::prefix(EVENT_ID, bare)
             } else if is_hex {
@@ -74,6 +79,9 @@ impl Search {
 
     /// The tenant and the `seq` of each event that matches.
     fn run(&self, trail: &Trail, tenants: &[Tenant]) -> Result<Vec<(Tenant, Seq)>> {
+        if let Some(recent) = self.find_recent_id(trail, tenants)? {
+            return Ok(vec![recent]);
+        }
         let query = self.query();
         let mut found = Vec::new();
         let mut damage = None;
@@ -90,6 +98,43 @@ impl Search {
         let is_complete = is_unique_name && !found.is_empty();
         match damage {
             Some(error) if !is_complete => Err(error),
+            _ => Ok(found),
+        }
+    }
+
+    /// Most ids that are asked for are those of new events, and an id names one event. So the log is searched first, and
+    /// then the events after each chain's index, at a cost that does not depend on the history before them.
+    fn find_recent_id(&self, trail: &Trail, tenants: &[Tenant]) -> Result<Option<(Tenant, Seq)>> {
+        if self.columns != EVENT_ID || self.comparison != Comparison::Exact {
+            return Ok(None);
+        }
+        for tenant in tenants {
+            if let Some(first_in_log) = trail.tail.first_seq(tenant)
+                && let Some(seq) = self.first_match(trail, tenant, first_in_log)?
+            {
+                return Ok(Some((tenant.clone(), seq)));
+            }
+        }
+        for tenant in tenants {
+            let indexed = trail.indexed(tenant)?.map_or(0, |indexed| indexed.last);
+            if let Some(seq) = self.first_match(trail, tenant, indexed + 1)? {
+                return Ok(Some((tenant.clone(), seq)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn first_match(&self, trail: &Trail, tenant: &Tenant, first: Seq) -> Result<Option<Seq>> {
+        let mut found = None;
+        let searched = trail.rows(tenant, &self.query().seqs(first, Seq::MAX), |row| {
+            if self.matches(row) {
+                found = Some(row.seq());
+            }
+            Ok(found.is_none())
+        });
+        match searched {
+            // The search of all events reports damage, if it matters.
+            Err(error) if error.kind() != ErrorKind::Damaged => Err(error),
             _ => Ok(found),
         }
     }

@@ -17,7 +17,7 @@ use std::ops::Range;
 
 /// Footers are held in memory for this many files at a time.
 const FILES_AT_ONCE: usize = 64;
-/// How many footers are read in parallel.
+/// How many footers are fetched from a bucket in parallel.
 const FOOTER_WORKERS: usize = 8;
 /// A scan of a bucket has this many more workers than cores, so that some fetch while the others decode.
 const EXTRA_REMOTE_WORKERS: usize = 2;
@@ -76,7 +76,7 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
         wanted: Range<usize>,
         each: &mut Consumer<T>,
     ) -> Result<Option<Seq>> {
-        let mut next = if wanted.start > 0 { files[wanted.start].first } else { self.trail.start(self.tenant) };
+        let mut next = if wanted.start > 0 { files[wanted.start].first.max(self.start) } else { self.start };
         for start in wanted.clone().step_by(FILES_AT_ONCE) {
             let end = wanted.end.min(start + FILES_AT_ONCE);
             let opened = self.open_files(&files[start..end])?;
@@ -102,7 +102,8 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
     fn open_files(&self, files: &[EventFile]) -> Result<Vec<Result<OpenFile>>> {
         let open = |file: &EventFile| self.trail.archive.open(file);
         let mut opened = Vec::new();
-        in_order(files, FOOTER_WORKERS, open, |_, file| {
+        let workers = if self.trail.archive.store.is_remote() { FOOTER_WORKERS } else { cores() };
+        in_order(files, workers, open, |_, file| {
             opened.push(file);
             Ok(true)
         })?;

@@ -15,6 +15,10 @@ pub(super) struct Scan<'a, M> {
     pub trail: &'a Trail,
     pub tenant: &'a Tenant,
     pub query: Query,
+    /// The first `seq` that the listed files must hold, unless the scan skips it.
+    pub start: Seq,
+    /// The archive has promised every event up to this one.
+    pub committed: Seq,
     /// The events whose inputs are hidden from the caller.
     pub erased: Arc<SeqRanges>,
     /// The caller's function that runs on each batch in parallel.

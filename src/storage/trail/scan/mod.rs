@@ -1,17 +1,27 @@
-//! Scans one chain in order of `seq`: first its archived files, then the log's tail.
+//! Scans one chain in order of `seq`: first the stretches that the index points to, then the archived events after the
+//! index, then the log's tail.
 //!
 //! A scan never skips a missing event in silence. It delivers the events before the gap, and then fails.
 
 mod archived;
 mod context;
+mod plan;
 mod unarchived;
 
 use super::{chains::Trail, parallel::Flow, query::Query};
-use crate::domain::{Result, Tenant, event::Row};
-use crate::encoding::batch::{Batch, BatchRow};
+use crate::domain::{
+    Result, Tenant,
+    event::{Column, INPUTS, Row, Seq},
+    index,
+};
+use crate::encoding::{
+    batch::{Batch, BatchRow},
+    manifest::Manifest,
+};
 use crate::storage::archive::EventFile;
 use context::{Consumer, Scan};
-use std::sync::Arc;
+use plan::Stretch;
+use std::{collections::BTreeSet, mem, sync::Arc};
 
 impl Trail {
     /// Runs `map` on each batch in parallel, and passes the batches with their results to `each` in order, until `each`
@@ -24,58 +34,26 @@ impl Trail {
         map: impl Fn(&Batch) -> T + Sync,
         mut each: impl FnMut(&Batch, T) -> Flow,
     ) -> Flow {
-        let (mut files, mut erased) = self.archive.files_and_erased(tenant)?;
-        // A thorough scan must see an erased input that has come back, so it ignores the archive's list.
-        if query.thorough {
-            erased = Arc::default();
-        }
-        if let Some(under_way) = self.tail.erased.get(tenant) {
-            Arc::make_mut(&mut erased).join(under_way);
-        }
-
-        let mut scan = Scan { trail: self, tenant, query: query.clone(), erased, map };
-        loop {
-            let mut resume_at = scan.query.first;
-            let mut caller_failed = false;
-            let result = scan.run(&files, &mut |batch, mapped| {
-                resume_at = batch.row(batch.len() - 1).seq() + 1;
-                let flow = each(batch, mapped);
-                if flow.is_err() {
-                    caller_failed = true;
-                }
-                flow
-            });
-            if result.is_ok() || caller_failed {
-                return result;
-            }
-
-            // Merging and erasing rewrite files, and archiving moves events from the log to new files. If one of these
-            // may have caused the failure, the scan goes on from a new listing.
-            let Ok(relisted) = self.archive.files(tenant) else { return result };
-            let files_changed = !relisted.starts_with(&files);
-            let files_added = relisted.len() > files.len();
-            let made_progress = resume_at > scan.query.first;
-            let should_resume = files_changed || (files_added && made_progress);
-            if !should_resume {
-                return result;
-            }
-            files = relisted;
-            scan.query.first = resume_at;
-        }
+        self.scan_for_keys(tenant, query, plan::keys_of(query), map, &mut each)
     }
 
     /// Passes each row to `each` in order, until `each` returns false.
     #[doc(hidden)]
     pub fn rows(&self, tenant: &Tenant, query: &Query, mut each: impl FnMut(&BatchRow) -> Flow) -> Flow {
-        let each_batch = |batch: &Batch, (): ()| {
-            for row in batch.rows() {
-                if !each(&row)? {
-                    return Ok(false);
-                }
-            }
-            Ok(true)
-        };
-        self.scan(tenant, query, |_| (), each_batch)
+        self.scan(tenant, query, |_| (), |batch, ()| each_row(batch, &mut each))
+    }
+
+    /// `rows` for a caller to whom only the events with one of these values in `column` matter. Others may come too.
+    pub(crate) fn rows_with_any<'a>(
+        &self,
+        tenant: &Tenant,
+        query: &Query,
+        column: Column,
+        values: impl Iterator<Item = &'a str>,
+        mut each: impl FnMut(&BatchRow) -> Flow,
+    ) -> Flow {
+        let keys = values.map(|value| index::key(column, value)).collect();
+        self.scan_for_keys(tenant, query, keys, |_| (), &mut |batch, ()| each_row(batch, &mut each))
     }
 
     /// Collects what `pick` returns for each row, in the rows' order. `pick` runs in parallel.
@@ -94,10 +72,122 @@ impl Trail {
         })?;
         Ok(found)
     }
+
+    /// The last of what `pick` would collect. It reads the newest stretches first, and stops at the first that has any.
+    pub(crate) fn pick_last<T: Send>(
+        &self,
+        tenant: &Tenant,
+        query: &Query,
+        pick: impl Fn(&BatchRow) -> Option<T> + Sync,
+    ) -> Result<Option<T>> {
+        let (manifest, stretches) = self.plan(tenant, query, plan::keys_of(query).as_ref())?;
+        let mut ranges: Vec<(Seq, Seq)> = stretches.iter().map(|stretch| (stretch.first, stretch.last)).collect();
+        ranges.push((query.first.max(manifest.indexed() + 1), query.last));
+        for (first, last) in ranges.into_iter().rev() {
+            if let Some(found) = self.pick(tenant, &query.clone().seqs(first, last), &pick)?.pop() {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    fn plan(&self, tenant: &Tenant, query: &Query, keys: Option<&BTreeSet<u64>>) -> Result<(Manifest, Vec<Stretch>)> {
+        if query.thorough {
+            return Ok((Manifest::default(), Vec::new()));
+        }
+        self.archive.with_index(tenant, |manifest| plan::stretches(&self.archive, tenant, manifest, query, keys))
+    }
+
+    fn scan_for_keys<T: Send>(
+        &self,
+        tenant: &Tenant,
+        query: &Query,
+        keys: Option<BTreeSet<u64>>,
+        map: impl Fn(&Batch) -> T + Sync,
+        each: &mut Consumer<T>,
+    ) -> Flow {
+        let erased = Arc::new(self.tail.erased.get(tenant).cloned().unwrap_or_default());
+        let mut scan = Scan { trail: self, tenant, query: query.clone(), erased, map, start: 0, committed: 0 };
+        // The log has all that the query wants, with any erasure of it, so the archive need not be asked.
+        if !query.thorough && query.first > 1 && self.tail.first_seq(tenant).is_some_and(|first| first <= query.first) {
+            return scan.read_tail(query.first, each);
+        }
+
+        let (manifest, stretches) = self.plan(tenant, query, keys.as_ref())?;
+        let reads_inputs = INPUTS.iter().any(|(input, _)| query.columns.contains(input));
+        // A thorough scan must see an erased input that has come back, so it ignores the archive's list.
+        if reads_inputs && !query.thorough {
+            let under_way = mem::replace(&mut scan.erased, self.archive.erased(tenant)?);
+            if !under_way.0.is_empty() {
+                Arc::make_mut(&mut scan.erased).join(&under_way);
+            }
+        }
+        for stretch in stretches {
+            scan.start = stretch.first;
+            scan.committed = stretch.last;
+            scan.query.first = stretch.first;
+            scan.query.last = stretch.last;
+            if !scan.run_on_listings(&|| self.archive.files_of_days(tenant, &stretch.days), each)? {
+                return Ok(false);
+            }
+        }
+
+        scan.start = self.start(tenant).max(manifest.indexed() + 1);
+        scan.committed = manifest.tip.seq;
+        scan.query.first = query.first.max(manifest.indexed() + 1);
+        scan.query.last = query.last;
+        if scan.query.first > scan.query.last {
+            return Ok(true);
+        }
+        scan.run_on_listings(&|| self.archive.open_files(tenant, &manifest), each)
+    }
+}
+
+fn each_row(batch: &Batch, each: &mut impl FnMut(&BatchRow) -> Flow) -> Flow {
+    for row in batch.rows() {
+        if !each(&row)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
-    /// One try at the scan, with one listing of the chain's files.
+    /// Scans the files that `list` gives.
+    ///
+    /// Merging and erasing rewrite files, and archiving moves events from the log to new files. If one of these may
+    /// have caused a failure, the scan goes on from a new listing.
+    fn run_on_listings(&mut self, list: &dyn Fn() -> Result<Vec<EventFile>>, each: &mut Consumer<T>) -> Flow {
+        let mut files = list()?;
+        loop {
+            let mut resume_at = self.query.first;
+            let mut caller_failed = false;
+            let result = self.run(&files, &mut |batch, mapped| {
+                resume_at = batch.row(batch.len() - 1).seq() + 1;
+                let flow = each(batch, mapped);
+                if flow.is_err() {
+                    caller_failed = true;
+                }
+                flow
+            });
+            if result.is_ok() || caller_failed {
+                return result;
+            }
+
+            let Ok(relisted) = list() else { return result };
+            let files_changed = !relisted.starts_with(&files);
+            let files_added = relisted.len() > files.len();
+            let made_progress = resume_at > self.query.first;
+            let should_resume = files_changed || (files_added && made_progress);
+            if !should_resume {
+                return result;
+            }
+            files = relisted;
+            self.query.first = resume_at;
+        }
+    }
+
+    /// One try at the scan, with one listing.
     fn run(&self, files: &[EventFile], each: &mut Consumer<T>) -> Flow {
         let wanted = self.wanted_files(files)?;
         let later_file = files.get(wanted.end);

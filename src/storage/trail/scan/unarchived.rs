@@ -57,7 +57,7 @@ impl<T, M: Fn(&Batch) -> T> Scan<'_, M> {
         read?;
 
         let next = accepted.next_seq();
-        let chain_end = self.trail.length_in_log(self.tenant);
+        let chain_end = self.trail.length_in_log(self.tenant).max(self.committed);
         if next <= chain_end.min(self.query.last) {
             return Err(self.sequence_error(next, chain_end + 1));
         }
