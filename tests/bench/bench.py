@@ -63,6 +63,7 @@ class Bench:
     work: Path
     count: int
     kafka_count: int
+    day_count: int
     load_seconds: int
     soak_seconds: int
     repeat: int

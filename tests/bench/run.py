@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import engines
+import history
 import replays
 import rest
 import soak
@@ -36,6 +37,8 @@ SECTIONS: dict[str, Callable[[Bench, Section], None]] = {
     "verify": trail.verify,
     "decide": trail.decide,
     "hook": trail.hook,
+    "history": history.history,
+    "tenants": history.tenants,
     "rest": rest.rest,
     "kafka": streaming.kafka,
     "s3": streaming.s3,
@@ -45,6 +48,7 @@ SECTIONS: dict[str, Callable[[Bench, Section], None]] = {
 NUMBERS = {
     "count": (10_000_000, "decisions in the store, and in the soak"),
     "kafka_count": (300_000, "requests in each measurement on Kafka"),
+    "day_count": (1000, "decisions a day in the sections history and tenants"),
     "load_seconds": (15, "length of the REST load, and of half load on Kafka"),
     "soak_seconds": (1200, "least length of the soak"),
     "repeat": (3, "runs of each short step"),

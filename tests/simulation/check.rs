@@ -16,7 +16,8 @@ use precedent::{
         chain::{self, Tip},
     },
     jobs::{
-        query::selection::Selection,
+        integrity::verify,
+        query::{audit, selection::Selection},
         replay::{Candidate, Replay},
     },
     storage::{
@@ -53,6 +54,11 @@ pub fn readers(cluster: &Cluster, trail: &Trail) -> Result<()> {
         {
             return Err(Error::damaged(format!("a reader sees another chain of {tenant} than the committed one")));
         }
+        for event in events.iter().step_by(7) {
+            if audit::locate(trail, Some(&tenant), &event.hash)? != [(tenant.clone(), event.seq)] {
+                return Err(Error::damaged(format!("a look-up misses event #{} of {tenant}", event.seq)));
+            }
+        }
     }
     Ok(())
 }
@@ -60,6 +66,8 @@ pub fn readers(cluster: &Cluster, trail: &Trail) -> Result<()> {
 /// Gives the events.
 pub fn promises(cluster: &Cluster, fleet: &Fleet, archive: &Archive) -> Result<Vec<Event>, String> {
     let (chains, trail) = (chains(cluster), Trail::of_archive(archive.clone()));
+    let verified = verify::trail(&trail, None, &Default::default(), &()).map_err(|error| error.to_string())?;
+    ensure!(verified.intact, "the archive, its manifests or its index do not verify: {:?}", verified.breaks);
     for (tenant, events) in &chains {
         let mut tip = Tip::default();
         for event in events {

@@ -44,6 +44,7 @@ fn no_seed_breaks_a_promise() {
         "seeding",
         "action.released",
         "cluster lost",
+        "indexed",
     ] {
         assert!(seeds.len() < 100 || counts.contains_key(what), "no seed reached: {what}");
     }

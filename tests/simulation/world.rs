@@ -77,6 +77,8 @@ fn live(mut world: World, mut random: Rng) -> Result<Story, String> {
     state.counts.extend(
         Some(("put unacknowledged".to_owned(), *lock(&world.bucket.unacknowledged))).filter(|(_, count)| *count > 0),
     );
+    let manifests = world.archive.store.list("manifests").map_err(|error| error.to_string())?;
+    manifests.iter().filter(|object| object.name.ends_with(".keys")).for_each(|_| state.count("indexed"));
     let records: Vec<_> = state.committed.values().flatten().map(Vec::as_slice).collect();
     Ok(Story { counts: state.counts.clone(), digest: Digest::of_parts(&records) })
 }
