@@ -13,7 +13,7 @@ use crate::encoding::event_json;
 use crate::jobs::{
     Stores,
     policies::{self, PolicyFile},
-    query::{audit, explain, selection::Selection},
+    query::{approvals::Listing, audit, explain, selection::Selection},
     replay::{self, Candidate},
 };
 use crate::storage::{now, trail::Trail};
@@ -149,6 +149,37 @@ pub fn sessions(stores: &Stores, arguments: &Arguments, own_tenant: Option<&Tena
         _ => None,
     };
     to_json(&json!({"sessions": sessions, "next_cursor": next_cursor}))
+}
+
+/// The approvals and standing grants as JSON. With no `limit` and no `cursor`, the list is whole.
+pub(crate) fn approvals(
+    stores: &Stores,
+    arguments: &Arguments,
+    own_tenant: Option<&Tenant>,
+    includes_closed: bool,
+) -> Result<String> {
+    #[derive(Serialize)]
+    struct Page {
+        #[serde(flatten)]
+        listing: Listing,
+        next_cursor: Option<String>,
+    }
+
+    let selection = selection(arguments, own_tenant)?;
+    let cursor = Cursor::<Seq>::from_arguments(arguments)?.map(|cursor| (cursor.at, cursor.tenant, cursor.id));
+    let page_size = page_size(arguments)?;
+    let trail = stores.trail_of(selection.tenant.as_ref())?;
+    if cursor.is_none() && !arguments.contains_key("limit") {
+        return to_json(&Listing::of(&trail, &selection, includes_closed)?);
+    }
+    let mut listing = Listing::page(&trail, &selection, includes_closed, cursor.as_ref(), page_size + 1)?;
+    let has_more = listing.approvals.len() > page_size;
+    listing.approvals.truncate(page_size);
+    let next_cursor = match listing.approvals.last() {
+        Some(last) if has_more => Some(cursor_text(last.decision.at, &last.decision.tenant, last.decision.seq)),
+        _ => None,
+    };
+    to_json(&Page { listing, next_cursor })
 }
 
 /// The explanation of one event as JSON, under the recorded policy and under `candidate` if there is one.

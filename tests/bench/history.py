@@ -32,7 +32,9 @@ rules:
   - {id: ask, match: {action: bench.held}, outcome: require_approval}
 """
 # A limit is known by what it counts, so another glob makes it a new one.
-NEW_LIMIT = "  - {{id: cap, match: {{action: ['*', 'bench.{}']}}, limit: {{max: 1000000, window: 24h}}, outcome: block}}"
+NEW_LIMIT = (
+    "  - {{id: cap, match: {{action: ['*', 'bench.{}']}}, limit: {{max: 1000000, window: 24h}}, outcome: block}}"
+)
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,12 @@ class Site:
         self.timed("Explain", lambda: self.call(f"/v1/events/{old_id}/explain"))
         self.timed("Prove", lambda: self.command("audit", "prove", old_id))
         session = self.timed("One session's replay", lambda: self.call(f"/v1/sessions/session-{old // 10}"))
-        hour = ["--since", (self.end - timedelta(hours=73)).isoformat(), "--until", (self.end - timedelta(hours=72)).isoformat()]
+        hour = [
+            "--since",
+            (self.end - timedelta(hours=73)).isoformat(),
+            "--until",
+            (self.end - timedelta(hours=72)).isoformat(),
+        ]
         replay = self.timed("One hour's replay", lambda: self.command("replay", *hour))
         events = self.timed("A page of events", lambda: self.call("/v1/events"))
         sessions = self.timed("A page of sessions", lambda: self.call("/v1/sessions?limit=5"))

@@ -87,7 +87,9 @@ def answers(gate):
             "events": pages(served, "/v1/events?limit=333", "events"),
             "range": pages(served, f"/v1/events?limit=40&since={stamp(100)}&until={stamp(200)}", "events"),
             "sessions": pages(served, "/v1/sessions?limit=37", "sessions"),
-            "sessions in range": pages(served, f"/v1/sessions?limit=4&since={stamp(90)}&until={stamp(150)}", "sessions"),
+            "sessions in range": pages(
+                served, f"/v1/sessions?limit=4&since={stamp(90)}&until={stamp(150)}", "sessions"
+            ),
             "session": served.get("/v1/sessions/s4"),
             "policies": served.get("/v1/policies"),
             "tenants": served.get("/v1/tenants"),
@@ -281,3 +283,30 @@ def test_requests_to_the_store_do_not_grow_with_the_history(tmp_path):
                     assert gate.json("explain", event["id"])["event"] == event
                 assert 0 < len(requests) <= 60, requests
     assert counts[1] == counts[365]
+
+
+def test_rest_checks_only_what_is_new(indexed):
+    kept = indexed.run("audit", "checkpoint").stdout
+    indexed.ingest(history(1, DAYS))
+    with Served(indexed) as served:
+        report = served.post("/v1/verify", {"checkpoints": kept, "incremental": True})
+        assert (report["intact"], report["events"], sorted(report["not_read"])) == (True, A_DAY, ["_default", "acme"])
+        assert served.post("/v1/verify", {"checkpoints": kept})["events"] == len(indexed.events())
+        own = served.post(
+            "/v1/verify", {"checkpoints": kept, "incremental": True}, token=served.token("read:sessions", tenant="acme")
+        )
+        assert list(own["not_read"]) == ["acme"]
+        served.post("/v1/verify", {"checkpoints": kept.replace("\n1\n", "\n2\n")}, status=422)
+
+
+def test_approvals_come_in_pages(gate):
+    gate.apply("version: 1\ndefault: require_approval\n")
+    with Served(gate) as served:
+        for n in range(7):
+            served.post("/v1/decisions", {"tenant": f"team-{n % 2}", "agent": "billing", "action": f"pay-{n % 3}"})
+        whole = served.get("/v1/approvals")["approvals"]
+        paged = pages(served, "/v1/approvals?limit=3", "approvals")
+        assert [page for page, _ in paged] == [whole[:3], whole[3:6], whole[6:]]
+        filtered = pages(served, "/v1/approvals?limit=2&action=pay-0", "approvals")
+        assert [page for page, _ in filtered] == [[whole[0], whole[3]], [whole[6]]]
+    assert gate.json("approvals", "list", "-n", 2)["approvals"] == whole[:2]

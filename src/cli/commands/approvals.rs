@@ -46,6 +46,9 @@ pub struct ListArgs {
     /// Those that are denied, expired or released too
     #[arg(long)]
     all: bool,
+    /// Only this many, the oldest
+    #[arg(short = 'n', long, value_name = "COUNT")]
+    limit: Option<usize>,
     #[command(flatten)]
     filters: Filters,
 }
@@ -116,12 +119,14 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
 }
 
 fn list(global: &Global, stores: &Stores, args: &ListArgs) -> Result<()> {
-    let listing = Listing::of(&stores.trail()?, &args.filters.selection()?, args.all)?;
+    let selection = args.filters.selection()?;
+    let trail = stores.trail_of(selection.tenant.as_ref())?;
+    let listing = Listing::page(&trail, &selection, args.all, None, args.limit.unwrap_or(usize::MAX))?;
     output::print_result(global.json, &listing, || views::approvals::listing(&listing))
 }
 
 fn cast_vote(global: &Global, stores: &Stores, args: &VoteArgs, vote: Vote) -> Result<()> {
-    let trail = stores.trail()?;
+    let trail = stores.trail_of(args.tenant.as_ref())?;
     let person = args.who.person();
     let comment = args.comment.as_deref();
     let approvals = Approvals::new(stores);

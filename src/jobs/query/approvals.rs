@@ -1,6 +1,9 @@
 //! Reads held actions and standing grants from the trail.
 
-use super::{audit, selection::Selection};
+use super::{
+    audit::{self, PageCursor},
+    selection::Selection,
+};
 use crate::domain::{
     Error, Result, Tenant,
     approval::{ApprovalStatus, Grant, Hold},
@@ -34,6 +37,9 @@ const APPROVAL_COLUMNS: [Column; 14] = [
     Column::RequestHash,
     Column::Detail,
 ];
+
+/// How many held decisions a listing reads in one step.
+const DECISIONS_AT_ONCE: usize = 256;
 
 /// A held action, with the votes and the release that were recorded for it by the time that it was read.
 ///
@@ -100,6 +106,11 @@ impl Approval {
         let decision = audit::find_one(trail, tenant, name)?;
         let later = audit::about(trail, &decision)?;
         Self::of(decision, &later)
+    }
+
+    /// Listings are ordered by these three, from the least up.
+    fn page_key(&self) -> (&Time, &Tenant, &Seq) {
+        (&self.decision.at, &self.decision.tenant, &self.decision.seq)
     }
 
     /// Fails for an ingested decision. Such a decision describes the past, so no agent waits for its approval.
@@ -184,9 +195,24 @@ pub struct Listing {
 impl Listing {
     /// `all` applies to the approvals, as in [`list`].
     pub fn of(trail: &Trail, selection: &Selection, all: bool) -> Result<Self> {
+        Self::page(trail, selection, all, None, usize::MAX)
+    }
+
+    /// `of`, with only the first `limit` approvals after the cursor. The decisions of later ones are not read.
+    pub(crate) fn page(
+        trail: &Trail,
+        selection: &Selection,
+        all: bool,
+        after: Option<&PageCursor>,
+        limit: usize,
+    ) -> Result<Self> {
         let now = now();
         // A hold expires after it was made, so `since` bounds its expiry too.
         let expiring_after = if all { selection.since.map_or(Time(0), |since| since.min(now).minus(1)) } else { now };
+        let is_wanted = |approval: &Approval| {
+            let is_after_cursor = after.is_none_or(|(at, tenant, seq)| approval.page_key() > (at, tenant, seq));
+            is_after_cursor && selection.takes(&approval.decision)
+        };
         let mut listing = Self { approvals: Vec::new(), standing_grants: Vec::new() };
         for tenant in selection.tenants(trail)? {
             let (mut holds, grants) = open_since(trail, &tenant, expiring_after)?;
@@ -194,15 +220,41 @@ impl Listing {
             if !all {
                 holds.retain(|hold| matches!(hold.status(now), ApprovalStatus::Pending | ApprovalStatus::Approved));
             }
-            let seqs: Vec<Seq> = holds.iter().map(|hold| hold.seq).collect();
-            let decisions = trail.events(&tenant, &seqs)?;
-            for (decision, hold) in decisions.into_iter().zip(holds) {
-                if selection.takes(&decision) {
-                    listing.approvals.push(Approval { decision, hold });
-                }
+            listing.approvals.extend(first_approvals(trail, &tenant, &holds, is_wanted, limit)?);
+            if listing.approvals.len() > limit {
+                listing.keep_first(limit);
             }
         }
-        listing.approvals.sort_by_key(|approval| approval.decision.at);
+        listing.keep_first(limit);
         Ok(listing)
     }
+
+    fn keep_first(&mut self, limit: usize) {
+        self.approvals.sort_by(|a, b| a.page_key().cmp(&b.page_key()));
+        self.approvals.truncate(limit);
+    }
+}
+
+/// Reads the holds' decisions in order, until `limit` of them are wanted.
+fn first_approvals(
+    trail: &Trail,
+    tenant: &Tenant,
+    holds: &[Hold],
+    is_wanted: impl Fn(&Approval) -> bool,
+    limit: usize,
+) -> Result<Vec<Approval>> {
+    let mut approvals = Vec::new();
+    for some in holds.chunks(DECISIONS_AT_ONCE) {
+        let seqs: Vec<Seq> = some.iter().map(|hold| hold.seq).collect();
+        for (decision, hold) in trail.events(tenant, &seqs)?.into_iter().zip(some) {
+            let approval = Approval { decision, hold: hold.clone() };
+            if is_wanted(&approval) {
+                approvals.push(approval);
+            }
+        }
+        if approvals.len() >= limit {
+            break;
+        }
+    }
+    Ok(approvals)
 }

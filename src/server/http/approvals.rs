@@ -16,11 +16,9 @@ use crate::domain::{
 use crate::jobs::{
     decide::{approvals::Approvals, release::IdempotencyKey},
     ops::tokens::Scope,
-    query::{
-        approvals::{Approval, Listing},
-        audit,
-    },
+    query::{approvals::Approval, audit},
 };
+use crate::server::queries;
 use crate::storage::now;
 use axum::http::StatusCode;
 use serde::Deserialize;
@@ -43,14 +41,13 @@ fn find_approval(request: &Request, purpose: Purpose) -> Result<Approval, Proble
 }
 
 pub(super) fn list(request: &Request) -> Reply {
-    let selection = request.selection(&["all"])?;
+    let arguments = request.arguments(&["all", "limit", "cursor"])?;
     let includes_closed = match request.query.get("all") {
         Some(flag) => flag.parse().map_err(|_| Problem::invalid("`all` is true or false"))?,
         None => false,
     };
-    let trail = request.app.stores.trail_of(selection.tenant.as_ref())?;
-    let listing = Listing::of(&trail, &selection, includes_closed)?;
-    reply::json(&listing)
+    let page = queries::approvals(&request.app.stores, arguments, request.own_tenant(), includes_closed)?;
+    reply::json_text(page)
 }
 
 /// Answers as soon as the approval is no longer pending, or after `wait` seconds.

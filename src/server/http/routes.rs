@@ -64,6 +64,7 @@ pub const ROUTES: &[Route] = &[
     route("GET", "/v1/stats", &[Read], Scan(trail::stats)),
     route("GET", "/v1/tenants", &[Read], Scan(trail::tenants)),
     route("GET", "/v1/verify", &[Read], Scan(trail::verify)),
+    route("POST", "/v1/verify", &[Read], Scan(trail::verify_against_checkpoints)),
     route("GET", "/v1/sessions", &[Read], Scan(trail::sessions)),
     route("GET", "/v1/sessions/{id}", &[Read], Scan(trail::session)),
     route("POST", "/v1/sessions/{id}/replay", &[Read], Scan(trail::replay_session)).taking(&queries::FILTERS),

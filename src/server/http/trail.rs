@@ -2,10 +2,12 @@
 
 use super::{
     policies::PolicyBody,
+    problem::Problem,
     reply::{self, Reply},
     request::{Purpose, Request},
 };
 use crate::domain::ErrorKind;
+use crate::encoding::checkpoint::Checkpoint;
 use crate::jobs::{
     integrity::verify::{Anchors, Extent, Verification, examine_trail},
     policies::{PolicyFile, Tenants},
@@ -13,6 +15,7 @@ use crate::jobs::{
     replay::Candidate,
 };
 use crate::server::queries;
+use serde::Deserialize;
 use serde_json::json;
 
 /// The most characters in a candidate policy for one session.
@@ -55,15 +58,40 @@ pub(super) fn tenants(request: &Request) -> Reply {
     reply::json(&listing)
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct VerifyBody {
+    /// What `audit checkpoint` printed.
+    checkpoints: String,
+    #[serde(default)]
+    incremental: bool,
+}
+
 pub(super) fn verify(request: &Request) -> Reply {
+    verify_chains(request, Vec::new(), Extent::Whole)
+}
+
+pub(super) fn verify_against_checkpoints(request: &Request) -> Reply {
+    let body: VerifyBody = request.parse_body()?;
+    let checkpoints = Checkpoint::parse_all(&body.checkpoints).map_err(|error| error.at("`checkpoints`"))?;
+    let keys = request.app.stores.keys.trusted()?;
+    for checkpoint in &checkpoints {
+        // A bad signature is a fault of the request, and says nothing about the stored data.
+        checkpoint.check(&keys).map_err(|error| Problem::invalid(format!("`checkpoints`: {error}")))?;
+    }
+    let extent = if body.incremental { Extent::AfterCheckpoints } else { Extent::Whole };
+    verify_chains(request, checkpoints, extent)
+}
+
+fn verify_chains(request: &Request, checkpoints: Vec<Checkpoint>, extent: Extent) -> Reply {
     let stores = &request.app.stores;
     let selection = request.selection(&[])?;
     let tenant = selection.tenant.as_ref();
     let trail = stores.trail_of(tenant)?;
-    let anchors = Anchors { checkpoints: Vec::new(), keys: stores.keys.trusted()? };
+    let anchors = Anchors { checkpoints, keys: stores.keys.trusted()? };
     // A misspelt tenant fails here. Below, a trail with nothing to verify counts as intact.
     selection.tenants(&trail)?;
-    let mut findings = match examine_trail(&trail, tenant, &anchors, Extent::Whole, &()) {
+    let mut findings = match examine_trail(&trail, tenant, &anchors, extent, &()) {
         Ok(findings) => findings,
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return reply::json(&Verification { intact: true, ..Verification::default() });
