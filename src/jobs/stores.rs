@@ -69,4 +69,14 @@ impl Stores {
         }
         Ok(trail)
     }
+
+    /// The trail for a command that may be limited to one tenant. If there is no such tenant, the trail is whole, so
+    /// that the error can suggest the nearest name.
+    pub(crate) fn trail_for(&self, tenant: Option<&Tenant>) -> Result<Trail> {
+        let trail = self.trail_with_defaults(tenant)?;
+        match tenant {
+            Some(tenant) if !trail.has_tenant(tenant)? => self.trail(),
+            _ => Ok(trail),
+        }
+    }
 }

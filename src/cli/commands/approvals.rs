@@ -120,13 +120,13 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
 
 fn list(global: &Global, stores: &Stores, args: &ListArgs) -> Result<()> {
     let selection = args.filters.selection()?;
-    let trail = stores.trail_of(selection.tenant.as_ref())?;
+    let trail = stores.trail_for(selection.tenant.as_ref())?;
     let listing = Listing::page(&trail, &selection, args.all, None, args.limit.unwrap_or(usize::MAX))?;
     output::print_result(global.json, &listing, || views::approvals::listing(&listing))
 }
 
 fn cast_vote(global: &Global, stores: &Stores, args: &VoteArgs, vote: Vote) -> Result<()> {
-    let trail = stores.trail_of(args.tenant.as_ref())?;
+    let trail = stores.trail_for(args.tenant.as_ref())?;
     let person = args.who.person();
     let comment = args.comment.as_deref();
     let approvals = Approvals::new(stores);
@@ -158,7 +158,7 @@ fn cast_vote(global: &Global, stores: &Stores, args: &VoteArgs, vote: Vote) -> R
 }
 
 fn release(global: &Global, stores: &Stores, args: &ReleaseArgs) -> Result<()> {
-    let approval = Approval::find(&stores.trail()?, args.tenant.as_ref(), &args.id)?;
+    let approval = Approval::find(&stores.trail_for(args.tenant.as_ref())?, args.tenant.as_ref(), &args.id)?;
     let proposal = proposal_to_release(args, &approval.decision)?;
     let key = args.idempotency_key.as_deref().map(IdempotencyKey::local).transpose()?;
     let event = Approvals::new(stores).release_with_key(&approval, &proposal, key.as_ref())?;

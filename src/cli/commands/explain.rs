@@ -43,7 +43,7 @@ struct Matches {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let stores = global.stores()?;
-    let trail = stores.trail()?;
+    let trail = stores.trail_for(args.tenant.as_ref())?;
     let locations = audit::locate(&trail, args.tenant.as_ref(), &args.id)?;
     let mut events = audit::fetch(&trail, locations.iter().take(LISTED_MAX).cloned())?;
     if locations.len() > 1 {

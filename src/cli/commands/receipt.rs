@@ -24,7 +24,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let stores = global.stores()?;
-    let decision = audit::find_decision(&stores.trail()?, args.tenant.as_ref(), &args.id)?;
+    let decision = audit::find_decision(&stores.trail_for(args.tenant.as_ref())?, args.tenant.as_ref(), &args.id)?;
     let body = args.body.read()?;
     let receipt = Gate::new(&stores).receipt(&decision, &args.status, body)?;
     let text = || format!("Recorded the receipt for {} ({}).", decision.id, receipt.id);

@@ -66,7 +66,8 @@ impl Selection {
             return Err(Error::input(format!("--since {since} is after --until {until}; swap them")));
         }
         let Some(tenant) = &self.tenant else {
-            return Ok(trail.tenants()?.into_iter().filter(|tenant| !self.except.contains(tenant)).collect());
+            let left_out: BTreeSet<&Tenant> = self.except.iter().collect();
+            return Ok(trail.tenants()?.into_iter().filter(|tenant| !left_out.contains(tenant)).collect());
         };
         if trail.has_tenant(tenant)? {
             return Ok(vec![tenant.clone()]);

@@ -33,20 +33,22 @@ impl PolicyChange<'_> {
     /// The policy that this change replaces.
     pub(crate) fn in_force(&self) -> Result<Arc<Policy>> {
         let chain = self.tenant.cloned().unwrap_or_else(Tenant::defaults);
-        let trail = self.stores.trail()?;
+        let trail = self.stores.trail_with_defaults(Some(&chain))?;
         current(&trail, &chain, &self.stores.compiled)
     }
 
     /// Compares the new policy with `in_force` on the last week of the tenants that it will govern. If that week has
     /// no decisions, the last week in the archive is used.
     pub(crate) fn preview(&self, in_force: &Arc<Policy>, progress: &dyn Progress) -> Result<Assessment> {
-        let trail = self.stores.trail()?;
+        let trail = self.stores.trail_with_defaults(self.tenant)?;
         let governed = self.governed_tenants(&trail)?;
-        let mut others = trail.tenants()?;
-        others.retain(|tenant| !governed.contains(tenant));
-
         let since = now().minus(PREVIEW_DAYS * DAY);
-        let mut selection = Selection { since: Some(since), except: others, ..Selection::default() };
+        let mut selection =
+            Selection { since: Some(since), tenant: self.tenant.cloned(), is_confined: true, ..Selection::default() };
+        if self.tenant.is_none() {
+            selection.except = trail.tenants()?;
+            selection.except.retain(|tenant| governed.binary_search(tenant).is_err());
+        }
         let recent = self.compare(&trail, &selection, in_force, progress)?;
         if recent.total > 0 {
             return Ok(recent);
@@ -56,7 +58,7 @@ impl PolicyChange<'_> {
         self.compare(&trail, &selection, in_force, progress)
     }
 
-    /// The one tenant that the policy is for, or every tenant that follows the default.
+    /// The one tenant that the policy is for, or every tenant that follows the default, in order of name.
     fn governed_tenants(&self, trail: &Trail) -> Result<Vec<Tenant>> {
         let mut states = Tenants::of(trail, self.tenant)?.whole()?;
         if self.tenant.is_none() {

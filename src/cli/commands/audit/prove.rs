@@ -24,7 +24,7 @@ pub struct ProveArgs {
 
 pub fn run(global: &Global, args: ProveArgs) -> Result<()> {
     let stores = global.stores()?;
-    let trail = stores.trail()?;
+    let trail = stores.trail_for(args.tenant.as_ref())?;
     let event = audit::find_one(&trail, args.tenant.as_ref(), &args.id)?;
     let checkpoint = match &args.checkpoint {
         Some(path) => newest_checkpoint_in(path, &event.tenant)?,
