@@ -18,7 +18,10 @@ use crate::domain::{
     json::{self, Json},
     text,
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// The keys that a policy may have at its top level.
 pub const TOP_KEYS: &[&str] = &[
@@ -173,10 +176,11 @@ fn compile_escalate_always(root: &Node) -> Checked<Vec<String>> {
 }
 
 fn compile_team_decisions(root: &Node) -> Checked<Vec<TeamDecision>> {
-    let mut decisions: Vec<TeamDecision> = Vec::new();
+    let mut decisions = Vec::new();
+    let mut ids = BTreeSet::new();
     for node in root.each("decisions") {
         let decision = compile_team_decision(node)?;
-        if decisions.iter().any(|other| other.id == decision.id) {
+        if !ids.insert(decision.id.clone()) {
             let id = text::quote(&decision.id);
             return Err(node.spot.problem(format!("the decision id {id} is used twice; rename one")));
         }

@@ -1,9 +1,9 @@
 //! Lists the differences between two policy documents, by rule and by setting.
 
-use super::implication::items_or_self;
+use super::implication::{items_or_self, members_of};
 use crate::domain::json::{Json, Shape};
 use serde::Serialize;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
@@ -43,21 +43,23 @@ impl Diff {
         let new = Json(new);
         let old_rules = rules_of(old);
         let new_rules = rules_of(new);
+        let old_by_id = by_id(&old_rules);
+        let new_by_id = by_id(&new_rules);
         let mut diff = Self::default();
         collect_changes("", Some(old), Some(new), "rules", &mut diff.settings);
         for rule in &new_rules {
-            match find_rule(&old_rules, &rule.id) {
+            match old_by_id.get(rule.id.as_str()).copied() {
                 None => diff.added.push(RuleChange::between(&rule.id, None, Some(rule.json))),
                 Some(before) if before == rule.json => {}
                 Some(before) => diff.changed.push(RuleChange::between(&rule.id, Some(before), Some(rule.json))),
             }
         }
         for rule in &old_rules {
-            if find_rule(&new_rules, &rule.id).is_none() {
+            if !new_by_id.contains_key(rule.id.as_str()) {
                 diff.removed.push(RuleChange::between(&rule.id, Some(rule.json), None));
             }
         }
-        diff.reordered = shared_ids(&old_rules, &new_rules) != shared_ids(&new_rules, &old_rules);
+        diff.reordered = shared_ids(&old_rules, &new_by_id) != shared_ids(&new_rules, &old_by_id);
         diff
     }
 
@@ -91,14 +93,15 @@ pub(super) fn rules_of(document: Json<'_>) -> Vec<RuleJson<'_>> {
     found
 }
 
-fn find_rule<'a>(rules: &[RuleJson<'a>], id: &str) -> Option<Json<'a>> {
-    rules.iter().find(|rule| rule.id == id).map(|rule| rule.json)
+/// The first rule with each id.
+fn by_id<'a>(rules: &'a [RuleJson]) -> BTreeMap<&'a str, Json<'a>> {
+    rules.iter().rev().map(|rule| (rule.id.as_str(), rule.json)).collect()
 }
 
 /// The ids in `rules` that `others` has too, in the order of `rules`.
-fn shared_ids<'a>(rules: &'a [RuleJson], others: &[RuleJson]) -> Vec<&'a str> {
+fn shared_ids<'a>(rules: &'a [RuleJson], others: &BTreeMap<&str, Json>) -> Vec<&'a str> {
     let ids = rules.iter().map(|rule| rule.id.as_str());
-    ids.filter(|id| find_rule(others, id).is_some()).collect()
+    ids.filter(|id| others.contains_key(id)).collect()
 }
 
 /// Adds the differences between two values to `changes`. Objects are compared key by key, leaving out `skipped_key` at
@@ -107,8 +110,7 @@ fn collect_changes(path: &str, from: Option<Json>, to: Option<Json>, skipped_key
     if from == to {
         return;
     }
-    let sides = [from, to].into_iter().flatten();
-    if sides.clone().any(|side| side.shape() != Shape::Object) {
+    if [from, to].into_iter().flatten().any(|side| side.shape() != Shape::Object) {
         changes.push(Change {
             path: path.trim_start_matches('.').to_owned(),
             from: from.map(|value| value.0.to_owned()),
@@ -116,13 +118,15 @@ fn collect_changes(path: &str, from: Option<Json>, to: Option<Json>, skipped_key
         });
         return;
     }
-    let keys: BTreeSet<_> = sides.flat_map(Json::entries).map(|(key, _member)| key).collect();
+    let from_members = members_of(from);
+    let to_members = members_of(to);
+    let keys: BTreeSet<_> = from_members.keys().chain(to_members.keys()).collect();
     for key in keys {
         if key == skipped_key {
             continue;
         }
-        let from_member = from.and_then(|from| from.get(&key));
-        let to_member = to.and_then(|to| to.get(&key));
+        let from_member = from_members.get(key).copied();
+        let to_member = to_members.get(key).copied();
         collect_changes(&format!("{path}.{key}"), from_member, to_member, "", changes);
     }
 }

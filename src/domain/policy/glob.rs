@@ -22,6 +22,11 @@ impl Glob {
         }
     }
 
+    /// The runs of plain characters between the wildcards. A folded text that matches holds each of them.
+    pub(super) fn fragments(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().flat_map(|part| part.split('?')).filter(|fragment| !fragment.is_empty())
+    }
+
     /// Whether the glob is nothing but `*`, and so matches every text.
     pub fn is_any(&self) -> bool {
         self.parts.len() > 1 && self.parts.iter().all(String::is_empty)
@@ -60,17 +65,6 @@ impl Glob {
 impl fmt::Display for Glob {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.parts.join("*"))
-    }
-}
-
-/// Whether a list of globs matches every text that another list matches. A list that is `None` matches every text. As
-/// with [`Glob::covers`], only a true result is certain.
-pub(super) fn list_covers(wide: Option<&[Glob]>, narrow: Option<&[Glob]>) -> bool {
-    let Some(wide) = wide else { return true };
-    let is_covered = |glob: &Glob| wide.iter().any(|wide_glob| wide_glob.covers(glob));
-    match narrow {
-        Some(narrow) => narrow.iter().all(is_covered),
-        None => is_covered(&Glob::new("*")),
     }
 }
 

@@ -4,9 +4,20 @@
 
 use crate::domain::{
     decimal::Decimal,
+    digest::Key,
     json::{self, Json, Shape},
 };
-use std::{cmp::Ordering, collections::BTreeSet};
+use std::{
+    borrow::Cow,
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+};
+
+/// The members of an object, by key.
+pub(super) type Members<'a> = BTreeMap<Cow<'a, str>, Json<'a>>;
+
+/// A place in a condition, as the digest of the keys that lead to it, and the JSON of one value there.
+pub(super) type Operand<'a> = (Key, &'a str);
 
 /// Whether `wide` holds whenever `narrow` does. Named lists must have been expanded with `expand_lists`.
 pub(super) fn implies(narrow: Json, wide: Json) -> bool {
@@ -28,7 +39,7 @@ pub(super) fn implies(narrow: Json, wide: Json) -> bool {
     }
 }
 
-/// Whether `key: narrow` implies `key: wide`. The key is a field or an operator.
+/// Whether `key: narrow` implies `key: wide`. The key is a field or an operator. `add_operands` lists the same keys.
 fn entry_implies(key: &str, narrow: Json, wide: Json) -> bool {
     if narrow == wide {
         return true;
@@ -52,6 +63,26 @@ fn entry_implies(key: &str, narrow: Json, wide: Json) -> bool {
     }
 }
 
+/// Adds the operands at each place of `condition` to `places`. `path` names the condition itself.
+///
+/// If one condition implies another, it has each of the other's places, and only operands that the other has there. An
+/// index relies on that, so the keys that `entry_implies` has an arm for count as a place with one blank operand.
+pub(super) fn add_operands<'a>(path: &str, condition: Json<'a>, places: &mut Vec<Vec<Operand<'a>>>) {
+    if condition.shape() != Shape::Object {
+        let place = Key::of(path);
+        places.push(items_or_self(condition).into_iter().map(|value| (place, value.0)).collect());
+        return;
+    }
+    for (key, member) in condition.entries() {
+        let path = format!("{path}/{key}");
+        match &*key {
+            "gt" | "gte" | "lt" | "lte" | "not" | "any" | "all" => places.push(vec![(Key::of(path), "")]),
+            "mentions" => places.push(vec![(Key::of(path), member.0)]),
+            _ => add_operands(&path, member, places),
+        }
+    }
+}
+
 fn compare_bounds(left: Json, right: Json) -> Option<Ordering> {
     let left_text = left.plain();
     let right_text = right.plain();
@@ -65,14 +96,23 @@ pub(super) fn items_or_self(value: Json<'_>) -> Vec<Json<'_>> {
     if value.shape() == Shape::List { value.items().collect() } else { vec![value] }
 }
 
+/// The members of an object, for many look-ups. As with `Json::get`, the first of a repeated key counts.
+pub(super) fn members_of(object: Option<Json<'_>>) -> Members<'_> {
+    let mut members = Members::new();
+    for (key, member) in object.into_iter().flat_map(Json::entries) {
+        members.entry(key).or_insert(member);
+    }
+    members
+}
+
 /// The JSON text of `value`, with each `{list: NAME}` replaced by the items of that entry of `lists`.
-pub(super) fn expand_lists(value: Json, lists: Json) -> String {
+pub(super) fn expand_lists(value: Json, lists: &Members) -> String {
     let mut out = String::new();
     write_expanded(value, lists, &mut out);
     out
 }
 
-fn write_expanded(value: Json, lists: Json, out: &mut String) {
+fn write_expanded(value: Json, lists: &Members, out: &mut String) {
     match value.shape() {
         Shape::Object => match named_list(value, lists) {
             Some(list) => out.push_str(list.0),
@@ -93,7 +133,7 @@ fn write_expanded(value: Json, lists: Json, out: &mut String) {
 }
 
 /// The list that `value` names, if it is `{list: NAME}`.
-fn named_list<'a>(value: Json, lists: Json<'a>) -> Option<Json<'a>> {
+fn named_list<'a>(value: Json, lists: &Members<'a>) -> Option<Json<'a>> {
     let name = value.get("list")?.plain();
-    lists.get(&name)
+    lists.get(&*name).copied()
 }

@@ -3,7 +3,9 @@
 use super::{
     compiled::Policy,
     condition::{Comparison, Test, TextTest, UNLESS, WHEN},
-    glob::{self, Glob},
+    cover_index::{CoverIndex, Needs},
+    glob::Glob,
+    glob_set,
     node::Problem,
     outcome::Outcome,
     rule::{RISK_RULE_ID, Rule},
@@ -13,6 +15,7 @@ use crate::domain::{
     proposal::ESCALATE,
     text::{is_invisible, quote},
 };
+use std::collections::BTreeSet;
 
 /// A rule and its position in the policy.
 #[derive(Clone, Copy)]
@@ -21,14 +24,54 @@ struct IndexedRule<'a> {
     rule: &'a Rule,
 }
 
+/// The rules that can cover another: they depend on their scope only, and it is a list of requirements.
+struct WideRules<'a> {
+    rules: Vec<(IndexedRule<'a>, BTreeSet<Requirement<'a>>)>,
+    index: CoverIndex<'a, Requirement<'a>>,
+}
+
+impl<'a> WideRules<'a> {
+    fn among(all_rules: impl Iterator<Item = IndexedRule<'a>>) -> Self {
+        let mut rules = Vec::new();
+        let mut seen = BTreeSet::new();
+        for indexed in all_rules.filter(|indexed| depends_on_scope_only(indexed.rule)) {
+            let Some(required) = requirements(indexed.rule).map(BTreeSet::from_iter) else { continue };
+            let actions = indexed.rule.scope.actions.as_ref();
+            let patterns: Option<Vec<_>> = actions.map(|globs| globs.iter().map(Glob::to_string).collect());
+            // Wherever a repeat of a rule would win, the first one wins too, and is the one that is named.
+            if seen.insert((patterns, required.clone(), indexed.rule.outcome)) {
+                rules.push((indexed, required));
+            }
+        }
+        let index = CoverIndex::of(rules.iter().map(|(indexed, required)| Needs {
+            actions: indexed.rule.scope.actions.as_deref(),
+            keys: required.iter().map(|requirement| vec![*requirement]).collect(),
+        }));
+        Self { rules, index }
+    }
+
+    /// The other rules whose scope holds whenever that of `narrow` does, in no particular order.
+    fn covering(&self, narrow: IndexedRule<'a>) -> impl Iterator<Item = IndexedRule<'a>> {
+        let actions = narrow.rule.scope.actions.as_deref();
+        let met = BTreeSet::from_iter(requirements(narrow.rule).unwrap_or_default());
+        self.index.find(actions, Some(&met)).filter_map(move |position| {
+            let (wide, required) = &self.rules[position];
+            let covers = wide.index != narrow.index
+                && required.is_subset(&met)
+                && glob_set::list_covers(wide.rule.scope.actions.as_deref(), actions);
+            covers.then_some(*wide)
+        })
+    }
+}
+
 /// The warnings for all the rules, in file order.
 pub fn warnings(policy: &Policy) -> Vec<Problem> {
     let rules = policy.rules.iter().enumerate().map(|(index, rule)| IndexedRule { index, rule });
-    let scope_only_rules: Vec<_> = rules.clone().filter(|indexed| depends_on_scope_only(indexed.rule)).collect();
+    let wide_rules = WideRules::among(rules.clone());
     let mut problems = Vec::new();
     for indexed in rules {
         let rule = indexed.rule;
-        for warning in rule_warnings(policy, indexed, &scope_only_rules) {
+        for warning in rule_warnings(policy, indexed, &wide_rules) {
             problems.push(rule.spot.problem(format!("the rule {} {warning}", quote(&rule.id))));
         }
     }
@@ -41,7 +84,7 @@ fn depends_on_scope_only(rule: &Rule) -> bool {
 }
 
 /// The warnings for one rule. Each continues a sentence that starts with "the rule ID".
-fn rule_warnings(policy: &Policy, indexed: IndexedRule, scope_only_rules: &[IndexedRule]) -> Vec<String> {
+fn rule_warnings<'a>(policy: &Policy, indexed: IndexedRule<'a>, wide_rules: &WideRules<'a>) -> Vec<String> {
     let rule = indexed.rule;
     let mut warnings = Vec::new();
     if let Some(reason) = why_never_fires(policy, rule) {
@@ -52,9 +95,9 @@ fn rule_warnings(policy: &Policy, indexed: IndexedRule, scope_only_rules: &[Inde
         warnings.push(warning.to_owned());
     } else if rule.observe {
         return warnings;
-    } else if let Some(warning) = overridden_warning(policy, indexed, scope_only_rules) {
+    } else if let Some(warning) = overridden_warning(policy, indexed, wide_rules) {
         warnings.push(warning);
-    } else if let Some(warning) = loosening_limit_warning(policy, indexed, scope_only_rules) {
+    } else if let Some(warning) = loosening_limit_warning(policy, indexed, wide_rules) {
         warnings.push(warning);
     }
     if let Some(name) = name_with_hidden_character(rule) {
@@ -77,9 +120,9 @@ fn matches_only_escalate(rule: &Rule) -> bool {
 }
 
 /// Warns if another rule fires whenever this one does, and takes precedence over it.
-fn overridden_warning(policy: &Policy, indexed: IndexedRule, scope_only_rules: &[IndexedRule]) -> Option<String> {
-    let overrides = |other: &&IndexedRule| takes_precedence(policy, **other, indexed) && covers(**other, indexed);
-    let winner = scope_only_rules.iter().find(overrides)?.rule;
+fn overridden_warning<'a>(policy: &Policy, indexed: IndexedRule<'a>, wide_rules: &WideRules<'a>) -> Option<String> {
+    let overriding = wide_rules.covering(indexed).filter(|other| takes_precedence(policy, *other, indexed));
+    let winner = overriding.min_by_key(|other| other.index)?.rule;
     let fix = if winner.outcome > indexed.rule.outcome && !policy.first_match {
         "put the exception in that rule's `unless`"
     } else {
@@ -99,14 +142,18 @@ fn takes_precedence(policy: &Policy, one: IndexedRule, other: IndexedRule) -> bo
 }
 
 /// Warns if an action that exceeds the rule's limit gets a looser outcome than one that stays within it.
-fn loosening_limit_warning(policy: &Policy, indexed: IndexedRule, scope_only_rules: &[IndexedRule]) -> Option<String> {
+fn loosening_limit_warning<'a>(
+    policy: &Policy,
+    indexed: IndexedRule<'a>,
+    wide_rules: &WideRules<'a>,
+) -> Option<String> {
     let outcome = indexed.rule.outcome;
     let default = policy.default_outcome();
     if indexed.rule.limit.is_none() || outcome >= default {
         return None;
     }
     // If another rule fires for these actions, the default never applies to them.
-    if scope_only_rules.iter().any(|other| covers(*other, indexed)) {
+    if wide_rules.covering(indexed).next().is_some() {
         return None;
     }
     Some(format!(
@@ -126,21 +173,8 @@ fn is_hidden_character(c: char) -> bool {
     !c.is_ascii() && (c.is_whitespace() || is_invisible(c))
 }
 
-/// Whether `wide` is another rule than `narrow`, and its scope holds whenever that of `narrow` does.
-fn covers(wide: IndexedRule, narrow: IndexedRule) -> bool {
-    if wide.index == narrow.index {
-        return false;
-    }
-    if !glob::list_covers(wide.rule.scope.actions.as_deref(), narrow.rule.scope.actions.as_deref()) {
-        return false;
-    }
-    let Some(wide_requirements) = requirements(wide.rule) else { return false };
-    let narrow_requirements = requirements(narrow.rule).unwrap_or_default();
-    wide_requirements.iter().all(|requirement| narrow_requirements.contains(requirement))
-}
-
 /// A test on one field that must pass for a rule to fire, or that must fail if its part is `unless`.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Requirement<'a> {
     /// `match`, `when` or `unless`.
     part: &'a str,
@@ -201,8 +235,9 @@ fn why_never_fires(policy: &Policy, rule: &Rule) -> Option<String> {
 /// The first field that has the same test in `when` and in `unless`.
 fn field_required_and_excluded(rule: &Rule) -> Option<&str> {
     let requirements = requirements(rule)?;
+    let known: BTreeSet<_> = requirements.iter().collect();
     for requirement in &requirements {
-        if requirement.part == UNLESS && requirements.contains(&Requirement { part: WHEN, ..*requirement }) {
+        if requirement.part == UNLESS && known.contains(&Requirement { part: WHEN, ..*requirement }) {
             return Some(requirement.field);
         }
     }
@@ -269,4 +304,50 @@ fn has_crossed_bounds(tests: &[&Test]) -> bool {
     }
     let are_crossed = |lower: &Bound, upper: &Bound| !lower.accepts(&upper.number) || !upper.accepts(&lower.number);
     lower_bounds.iter().any(|lower| upper_bounds.iter().any(|upper| are_crossed(lower, upper)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::policy::samples::{self, Rng};
+
+    fn indexed_rules(policy: &Policy) -> impl Iterator<Item = IndexedRule<'_>> + Clone {
+        policy.rules.iter().enumerate().map(|(index, rule)| IndexedRule { index, rule })
+    }
+
+    fn covers(wide: IndexedRule, narrow: IndexedRule) -> bool {
+        let met = requirements(narrow.rule).unwrap_or_default();
+        wide.index != narrow.index
+            && depends_on_scope_only(wide.rule)
+            && glob_set::list_covers(wide.rule.scope.actions.as_deref(), narrow.rule.scope.actions.as_deref())
+            && requirements(wide.rule).is_some_and(|required| required.iter().all(|one| met.contains(one)))
+    }
+
+    #[test]
+    fn the_index_finds_the_rule_that_comparing_every_pair_finds() {
+        for seed in 0..100 {
+            let policy = samples::random_policy(&mut Rng::with_seed(seed));
+            let wide_rules = WideRules::among(indexed_rules(&policy));
+            for narrow in indexed_rules(&policy) {
+                let wins = |wide: &IndexedRule| takes_precedence(&policy, *wide, narrow);
+                let all: Vec<_> = indexed_rules(&policy).filter(|wide| covers(*wide, narrow)).collect();
+                let winner = wide_rules.covering(narrow).filter(wins).map(|wide| wide.index).min();
+                assert_eq!(winner, all.iter().copied().find(wins).map(|wide| wide.index), "seed {seed}");
+                if narrow.rule.limit.is_some() {
+                    assert_eq!(wide_rules.covering(narrow).next().is_none(), all.is_empty(), "seed {seed}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_rule_is_compared_with_few_others() {
+        for policy in samples::long_policies("block") {
+            let wide_rules = WideRules::among(indexed_rules(&policy));
+            for rule in &policy.rules {
+                let met = BTreeSet::from_iter(requirements(rule).unwrap());
+                assert_eq!(wide_rules.index.find(rule.scope.actions.as_deref(), Some(&met)).count(), 1, "{}", rule.id);
+            }
+        }
+    }
 }

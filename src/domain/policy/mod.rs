@@ -7,11 +7,11 @@
 //! | Compile a document into a [`Policy`] | `node`, `compile`, `rule_compiler` |
 //! | Hold the result | `compiled`, `rule`, `outcome`, `route` |
 //! | Find the rules that an action can reach | `action_index`, `prefilter`, `keywords` |
-//! | Test `match`, `when` and `unless` | `condition`, `field`, `truth`, `glob`, `shell` |
+//! | Test `match`, `when` and `unless` | `condition`, `field`, `truth`, `glob`, `glob_set`, `shell` |
 //! | Test `during`, `after` and `limit` | `during`, `tracker` |
 //! | Compute the risk score | `risk`, `score` |
 //! | Keep values out of the trail | `record`, `masking` |
-//! | Examine and compare policies | `lint`, `diff`, `weakening`, `implication`, `columns` |
+//! | Examine and compare policies | `lint`, `diff`, `weakening`, `implication`, `cover_index`, `columns` |
 //!
 //! To add an operator, follow the steps at the top of [`condition`]. `domain::decision` runs a compiled policy, and
 //! nothing here imports it.
@@ -21,10 +21,12 @@ pub mod columns;
 mod compile;
 mod compiled;
 pub mod condition;
+mod cover_index;
 pub mod diff;
 pub mod during;
 pub mod field;
 pub mod glob;
+mod glob_set;
 mod implication;
 mod keywords;
 pub mod lint;
@@ -37,6 +39,8 @@ pub mod risk;
 pub(super) mod route;
 pub(super) mod rule;
 mod rule_compiler;
+#[cfg(test)]
+mod samples;
 pub(super) mod score;
 pub mod shell;
 pub mod tracker;

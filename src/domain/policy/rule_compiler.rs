@@ -21,7 +21,10 @@ use crate::domain::{
     text,
     time::{DAY, Span},
 };
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// The keys that a rule may have.
 pub const RULE_KEYS: &[&str] = &[
@@ -53,8 +56,11 @@ pub(super) struct RuleCompiler<'a> {
     record: &'a Record,
     risk: &'a Arc<Risk>,
     decisions: &'a [TeamDecision],
+    decision_ids: BTreeSet<&'a str>,
     conditions: ConditionCompiler<'a>,
     trackers: Vec<Arc<Tracker>>,
+    /// The index in `trackers` of each tracker's id.
+    tracker_indexes: BTreeMap<Key, u32>,
 }
 
 /// The parts of the document that define a tracker.
@@ -70,7 +76,17 @@ impl<'a> RuleCompiler<'a> {
     /// `record`, `risk` and `decisions` are the compiled forms of those keys of `root`.
     pub fn new(root: &'a Node, record: &'a Record, risk: &'a Arc<Risk>, decisions: &'a [TeamDecision]) -> Self {
         let conditions = ConditionCompiler::new(root.get("lists"));
-        Self { root, record, risk, decisions, conditions, trackers: Vec::new() }
+        let decision_ids = decisions.iter().map(|decision| decision.id.as_str()).collect();
+        Self {
+            root,
+            record,
+            risk,
+            decisions,
+            decision_ids,
+            conditions,
+            trackers: Vec::new(),
+            tracker_indexes: BTreeMap::new(),
+        }
     }
 
     /// Compiles the entries of `rules`.
@@ -191,8 +207,8 @@ impl<'a> RuleCompiler<'a> {
     /// Checks that a rule's `decision` names one of the policy's team decisions.
     fn check_citation(&self, citation: &Node) -> Checked<()> {
         let cited = citation.text()?;
-        let known: Vec<_> = self.decisions.iter().map(|decision| decision.id.as_str()).collect();
-        if !known.contains(&cited) {
+        if !self.decision_ids.contains(cited) {
+            let known: Vec<_> = self.decisions.iter().map(|decision| decision.id.as_str()).collect();
             return Err(citation.spot.problem(text::unknown("entry of `decisions`", cited, &known)));
         }
         Ok(())
@@ -261,12 +277,13 @@ impl<'a> RuleCompiler<'a> {
         }
         tracker.id = self.tracker_id(&tracker, nodes);
         // Trackers with the same id share their totals. If both were kept, every action would be counted twice.
-        if let Some(index) = self.trackers.iter().position(|other| other.id == tracker.id) {
-            return Ok(index as u32);
+        if let Some(index) = self.tracker_indexes.get(&tracker.id) {
+            return Ok(*index);
         }
-        let index = self.trackers.len();
+        let index = self.trackers.len() as u32;
+        self.tracker_indexes.insert(tracker.id, index);
         self.trackers.push(Arc::new(tracker));
-        Ok(index as u32)
+        Ok(index)
     }
 
     /// Refuses a tracker that reads a field which `record` withholds. Its totals could not be rebuilt from the trail.

@@ -6,15 +6,23 @@
 
 use super::{
     compiled::Policy,
+    cover_index::{CoverIndex, Needs},
     diff::{self, Diff},
-    glob,
-    implication::{expand_lists, implies, items_or_self},
+    glob_set,
+    implication::{Operand, add_operands, expand_lists, implies, items_or_self, members_of},
     outcome::Outcome,
     rule::{RISK_RULE_ID, Rule},
 };
 use crate::domain::{json::Json, named_enum, text::fold};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::{
+    cell::{Cell, OnceCell},
+    collections::{BTreeMap, BTreeSet},
+};
+
+/// How many pairs of rules one side's searches may compare. Past that they find nothing, so the rules that are left are
+/// reported. The index leaves so many pairs only if over a thousand rules differ in nothing that it files them by.
+const COMPARISONS_MAX: usize = 1_000_000;
 
 named_enum! { WeakeningKind, "change" { Removed = "removed", Weakened = "weakened" } }
 
@@ -40,12 +48,16 @@ pub(crate) fn between(old: &Policy, new: &Policy) -> Vec<Weakening> {
     }
     let old_rules = ComparedRule::all_of(old);
     let new_rules = ComparedRule::all_of(new);
+    let old_search = RuleSearch::of(&old_rules);
+    let new_search = RuleSearch::of(&new_rules);
+    let new_outcomes = possible_outcomes(new);
     let mut found = weakened_settings(old, new);
     for old_rule in &old_rules {
-        if let Some(weakening) = weakening_of(old_rule, new, &new_rules) {
+        if let Some(weakening) = weakening_of(old_rule, &new_outcomes, &new_search) {
             found.push(weakening);
         }
     }
+    let reported: BTreeSet<_> = found.iter().map(|weakening| weakening.id.clone()).collect();
     // A rule is an exception if an action that it matches could otherwise get a stricter outcome.
     let outcome_otherwise = if new.first_match { Outcome::Block } else { old.default_outcome() };
     for new_rule in &new_rules {
@@ -54,8 +66,7 @@ pub(crate) fn between(old: &Policy, new: &Policy) -> Vec<Weakening> {
         if !is_exception {
             continue;
         }
-        let is_reported = found.iter().any(|weakening| weakening.id == rule.id);
-        if !is_reported && !exception_existed(new_rule, &old_rules) {
+        if !reported.contains(&rule.id) && !exception_existed(new_rule, &old_search) {
             let why = format!("it may give `{}` to actions that got a stricter outcome", rule.outcome);
             found.push(Weakening::weakened(&rule.id, why));
         }
@@ -64,13 +75,18 @@ pub(crate) fn between(old: &Policy, new: &Policy) -> Vec<Weakening> {
 }
 
 /// How the new policy weakens or removes one rule of the old policy, if it does.
-fn weakening_of(old_rule: &ComparedRule, new: &Policy, new_rules: &[ComparedRule]) -> Option<Weakening> {
+fn weakening_of<'a>(
+    old_rule: &'a ComparedRule,
+    new_outcomes: &BTreeSet<Outcome>,
+    new_rules: &RuleSearch<'a>,
+) -> Option<Weakening> {
     let rule = old_rule.rule;
     let has_no_effect = rule.outcome == Outcome::Allow || rule.observe;
-    if has_no_effect || is_always_stricter_than(new, rule.outcome) {
+    let is_always_stricter = new_outcomes.iter().all(|&other| other == Outcome::Block || other > rule.outcome);
+    if has_no_effect || is_always_stricter {
         return None;
     }
-    let weakening = match find_by_id(new_rules, &rule.id) {
+    let weakening = match new_rules.by_id(&rule.id) {
         Some(new_rule) => {
             let reasons = new_rule.weaker_than(old_rule);
             if reasons.is_empty() {
@@ -84,30 +100,59 @@ fn weakening_of(old_rule: &ComparedRule, new: &Policy, new_rules: &[ComparedRule
         }
     };
     // Nothing is lost if the rule was only renamed, or if another rule does its work.
-    let is_replaced = new_rules.iter().any(|new_rule| new_rule.weaker_than(old_rule).is_empty());
+    let is_replaced = new_rules.any_as_wide_as(old_rule, |new_rule| new_rule.weaker_than(old_rule).is_empty());
     if is_replaced { None } else { Some(weakening) }
 }
 
 /// Whether some old rule already fired wherever `exception` does, with an outcome that was at least as loose.
-fn exception_existed(exception: &ComparedRule, old_rules: &[ComparedRule]) -> bool {
+fn exception_existed<'a>(exception: &'a ComparedRule, old_rules: &RuleSearch<'a>) -> bool {
     let made_exception = |old_rule: &ComparedRule| {
         !old_rule.rule.observe
             && old_rule.rule.outcome <= exception.rule.outcome
             && old_rule.narrower_than(exception).is_empty()
     };
     // The rule with the same id is the likeliest, so trying it first usually saves comparing all the others.
-    find_by_id(old_rules, &exception.rule.id).is_some_and(made_exception) || old_rules.iter().any(made_exception)
+    old_rules.by_id(&exception.rule.id).is_some_and(made_exception)
+        || old_rules.any_as_wide_as(exception, made_exception)
 }
 
-/// Whether every action under `policy` is blocked, or gets a stricter outcome than `outcome`.
-fn is_always_stricter_than(policy: &Policy, outcome: Outcome) -> bool {
-    let is_stricter = |other: Outcome| other == Outcome::Block || other > outcome;
-    let mut enforcing_rules = policy.rules.iter().filter(|rule| !rule.observe);
-    is_stricter(policy.default_outcome()) && enforcing_rules.all(|rule| is_stricter(rule.outcome))
+/// The outcomes that an action can get under `policy`.
+fn possible_outcomes(policy: &Policy) -> BTreeSet<Outcome> {
+    let enforcing_rules = policy.rules.iter().filter(|rule| !rule.observe);
+    enforcing_rules.map(|rule| rule.outcome).chain([policy.default_outcome()]).collect()
 }
 
-fn find_by_id<'a, 'p>(rules: &'a [ComparedRule<'p>], id: &str) -> Option<&'a ComparedRule<'p>> {
-    rules.iter().find(|compared| compared.rule.id == id)
+/// Searches the rules of one policy.
+struct RuleSearch<'a> {
+    rules: &'a [ComparedRule<'a>],
+    by_id: BTreeMap<&'a str, &'a ComparedRule<'a>>,
+    /// The index is built on first use, since a change that weakens nothing does not need it.
+    index: OnceCell<CoverIndex<'a, Operand<'a>>>,
+    comparisons: Cell<usize>,
+}
+
+impl<'a> RuleSearch<'a> {
+    fn of(rules: &'a [ComparedRule<'a>]) -> Self {
+        let by_id = rules.iter().map(|compared| (compared.rule.id.as_str(), compared)).collect();
+        Self { rules, by_id, index: OnceCell::new(), comparisons: Cell::new(0) }
+    }
+
+    fn by_id(&self, id: &str) -> Option<&ComparedRule<'a>> {
+        self.by_id.get(id).copied()
+    }
+
+    /// Whether some rule passes `test`, which must fail for a rule that is narrower than `narrow`.
+    fn any_as_wide_as(&self, narrow: &'a ComparedRule, test: impl Fn(&ComparedRule) -> bool) -> bool {
+        let index = self.index.get_or_init(|| CoverIndex::of(self.rules.iter().map(ComparedRule::needs)));
+        let Needs { actions, keys: places } = narrow.needs();
+        // A covering rule has all the operands of a place, so the first will do. An empty list rules nothing out.
+        let operands: Option<BTreeSet<_>> = places.iter().map(|operands| operands.first().copied()).collect();
+        let comparisons_left = COMPARISONS_MAX - self.comparisons.get();
+        index.find(actions, operands.as_ref()).take(comparisons_left).any(|position| {
+            self.comparisons.set(self.comparisons.get() + 1);
+            test(&self.rules[position])
+        })
+    }
 }
 
 fn weakened_settings(old: &Policy, new: &Policy) -> Vec<Weakening> {
@@ -159,12 +204,12 @@ struct ComparedRule<'a> {
 impl<'a> ComparedRule<'a> {
     fn all_of(policy: &'a Policy) -> Vec<Self> {
         let document = Json(&policy.document);
-        let lists = document.get("lists").unwrap_or(Json::NULL);
+        let lists = members_of(document.get("lists"));
         let written: BTreeMap<_, _> = diff::rules_of(document).into_iter().map(|rule| (rule.id, rule.json)).collect();
         let mut rules = Vec::new();
         for rule in &policy.rules {
             let json = match written.get(&rule.id) {
-                Some(json) => expand_lists(*json, lists),
+                Some(json) => expand_lists(*json, &lists),
                 None => "{}".to_owned(),
             };
             rules.push(Self { policy, rule, json });
@@ -174,6 +219,20 @@ impl<'a> ComparedRule<'a> {
 
     fn get(&self, key: &str) -> Option<Json<'_>> {
         Json(&self.json).get(key)
+    }
+
+    /// What this rule needs of any rule that it is as wide as.
+    fn needs(&self) -> Needs<'_, Operand<'_>> {
+        let mut places = Vec::new();
+        for (field, globs) in self.get("match").into_iter().flat_map(Json::entries) {
+            if field != "action" {
+                add_operands(&format!("match/{field}"), globs, &mut places);
+            }
+        }
+        if let Some(when) = self.get("when") {
+            add_operands("when", when, &mut places);
+        }
+        Needs { actions: self.rule.scope.actions.as_deref(), keys: places }
     }
 
     /// The ways in which this rule may stop less than `other`.
@@ -202,7 +261,7 @@ impl<'a> ComparedRule<'a> {
     /// The ways in which this rule may fail to fire where `other` fires.
     fn narrower_than(&self, other: &ComparedRule) -> Vec<String> {
         let mut reasons = Vec::new();
-        if !glob::list_covers(self.rule.scope.actions.as_deref(), other.rule.scope.actions.as_deref()) {
+        if !glob_set::list_covers(self.rule.scope.actions.as_deref(), other.rule.scope.actions.as_deref()) {
             reasons.push("it matches fewer actions".to_owned());
         }
         for key in ["match", "when", "unless", "during", "after"] {
@@ -266,8 +325,8 @@ fn admits_other_approvers(new: &Rule, old: &Rule) -> bool {
     if old.approvers.is_empty() {
         return false;
     }
-    let was_approver = |name: &String| old.approvers.iter().any(|known| fold(known) == fold(name));
-    new.approvers.is_empty() || !new.approvers.iter().all(was_approver)
+    let old_approvers: BTreeSet<_> = old.approvers.iter().map(|name| fold(name)).collect();
+    new.approvers.is_empty() || !new.approvers.iter().all(|name| old_approvers.contains(&fold(name)))
 }
 
 /// Whether one rule's `condition` under `key` lets it fire wherever another rule's does. `other` is `None` if the other
@@ -300,6 +359,7 @@ fn match_is_as_wide(condition: Json, other: Option<Json>) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::domain::policy::samples::{self, Rng};
 
     fn policy(members: &str) -> Policy {
         Policy::from_document(&format!(r#"{{"version":1,{}}}"#, members.replace('\'', "\""))).unwrap()
@@ -333,6 +393,43 @@ mod tests {
             assert_eq!(between(&with_rule(&strong), &with_rule(&weak)).len(), 1, "{strong} to {weak}");
             assert_eq!(between(&with_rule(&weak), &with_rule(&strong)), [], "{weak} to {strong}");
         }
+    }
+
+    #[test]
+    fn the_index_misses_no_rule_that_is_as_wide() {
+        for seed in 0..100 {
+            let policy = samples::random_policy(&mut Rng::with_seed(seed));
+            let rules = ComparedRule::all_of(&policy);
+            let search = RuleSearch::of(&rules);
+            for narrow in &rules {
+                for wide in rules.iter().filter(|wide| wide.narrower_than(narrow).is_empty()) {
+                    let is_found = search.any_as_wide_as(narrow, |found| found.rule.id == wide.rule.id);
+                    assert!(is_found, "seed {seed}: {} for {}", wide.json, narrow.json);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_rule_is_compared_with_few_others() {
+        for policy in samples::long_policies("warn") {
+            let rules = ComparedRule::all_of(&policy);
+            let search = RuleSearch::of(&rules);
+            assert!(!rules.iter().any(|narrow| search.any_as_wide_as(narrow, |_| false)));
+            assert_eq!(search.comparisons.get(), rules.len(), "{}", rules[0].json);
+        }
+    }
+
+    #[test]
+    fn a_rule_is_named_once_the_comparisons_are_used_up() {
+        let old = policy("'rules':[{'id':'a','outcome':'warn'}]");
+        let new = policy("'rules':[{'id':'b','outcome':'warn'}]");
+        let old_rules = ComparedRule::all_of(&old);
+        let new_rules = ComparedRule::all_of(&new);
+        let search = RuleSearch::of(&new_rules);
+        search.comparisons.set(COMPARISONS_MAX - 1);
+        assert_eq!(weakening_of(&old_rules[0], &possible_outcomes(&new), &search), None);
+        assert!(weakening_of(&old_rules[0], &possible_outcomes(&new), &search).is_some());
     }
 
     #[test]

@@ -84,9 +84,10 @@ impl FieldCoverage {
             return unseen;
         }
         // A rule's `after` reads the fields of an earlier action, through the tracker that marks the session.
+        let trackers: BTreeSet<_> = plan.trackers.iter().collect();
         for rule in &policy.rules {
             if let Some(tracker) = rule.after
-                && plan.trackers.contains(&tracker)
+                && trackers.contains(&tracker)
             {
                 watch_scope(&mut fields, rule, &policy.tracker(tracker).scope, &mut unseen);
             }

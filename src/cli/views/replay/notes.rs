@@ -3,6 +3,7 @@
 use super::summary::verdict;
 use crate::domain::text::{clip, counted, grouped};
 use crate::jobs::replay::{Assessment, Report, RuleCount};
+use std::collections::BTreeSet;
 
 const NOTE_CHARS_MAX: usize = 2000;
 
@@ -37,7 +38,8 @@ pub fn notes(report: &Assessment) -> Vec<String> {
     }
     notes.extend(not_replayed(report));
     if report.compared > 0 {
-        let idle = report.rules.iter().filter(|rule| report.never_fired.contains(&rule.id));
+        let never_fired: BTreeSet<_> = report.never_fired.iter().collect();
+        let idle = report.rules.iter().filter(|rule| never_fired.contains(&rule.id));
         let idle: Vec<_> = idle.map(describe_idle_rule).collect();
         if !idle.is_empty() {
             notes.push(format!("Rules that never fired: {}.", idle.join(", ")));

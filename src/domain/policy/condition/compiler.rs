@@ -75,8 +75,8 @@ pub(crate) type ContainsWords = BTreeMap<String, Vec<String>>;
 /// Compiles the conditions of one policy, one scope at a time.
 #[derive(Default)]
 pub(crate) struct ConditionCompiler<'a> {
-    /// The policy's `lists`.
-    lists: Option<&'a Node>,
+    /// The policy's `lists`, by name.
+    lists: BTreeMap<&'a str, &'a Node>,
     /// The fields that the current scope reads.
     fields: FieldTable,
     /// The names of the lists that the current scope uses.
@@ -97,7 +97,13 @@ struct Operands<'a> {
 
 impl<'a> ConditionCompiler<'a> {
     pub fn new(lists: Option<&'a Node>) -> Self {
-        Self { lists, ..Self::default() }
+        let mut compiler = Self::default();
+        if let Some(Value::Map(entries)) = lists.map(|lists| &lists.value) {
+            for entry in entries {
+                compiler.lists.entry(&entry.key).or_insert(&entry.node);
+            }
+        }
+        compiler
     }
 
     pub(super) fn for_filter() -> Self {
@@ -141,7 +147,7 @@ impl<'a> ConditionCompiler<'a> {
 
     /// The lists that the current scope uses, in the order of their names.
     pub fn lists_used(&self) -> impl Iterator<Item = Option<&'a Node>> {
-        self.lists_used.iter().map(|name| self.lists?.get(name))
+        self.lists_used.iter().map(|name| self.lists.get(name).copied())
     }
 
     pub fn contains_words(&self) -> &ContainsWords {
@@ -389,13 +395,10 @@ impl<'a> ConditionCompiler<'a> {
     fn named_list(&mut self, name_node: &'a Node) -> Checked<&'a [Node]> {
         let name = name_node.text()?;
         self.lists_used.insert(name);
-        let mut known_names = Vec::new();
-        if let Some(lists) = self.lists {
-            if let Some(list) = lists.get(name) {
-                return Ok(list.items());
-            }
-            known_names = lists.entries("a map")?.into_iter().map(|entry| entry.key.as_str()).collect();
+        if let Some(list) = self.lists.get(name) {
+            return Ok(list.items());
         }
+        let known_names: Vec<_> = self.lists.keys().copied().collect();
         Err(name_node.spot.problem(text::unknown("entry of `lists`", name, &known_names)))
     }
 }
