@@ -1,7 +1,9 @@
 //! Runs a compiled condition on an action. Replay spends much of its time here.
 
 use super::{
-    links, mentions, other_field,
+    links,
+    list_indexes::ListIndexes,
+    other_field,
     source::Source,
     tree::{Scope, Test, UNLESS},
 };
@@ -32,22 +34,28 @@ impl Scope {
 impl Test {
     /// Tests an action against a whole condition, which names the fields that it reads.
     pub fn on_action(&self, reader: &Reader) -> Truth {
-        self.on(&Value::Absent, Source::ROOT, reader)
+        self.on(&Value::Absent, Source::ROOT, reader, &mut ListIndexes::default())
     }
 
     /// Tests the current value, which may be absent or hidden.
-    fn on<'a>(&self, value: &Value<'a>, source: Source, reader: &Reader<'a>) -> Truth {
+    fn on<'a, 't>(
+        &'t self,
+        value: &Value<'a>,
+        source: Source,
+        reader: &Reader<'a>,
+        lists: &mut ListIndexes<'t>,
+    ) -> Truth {
         match self {
-            Self::All(tests) => Truth::all(tests.iter().map(|test| test.on(value, source, reader))),
-            Self::Any(tests) => Truth::any(tests.iter().map(|test| test.on(value, source, reader))),
-            Self::Not(test) => !test.on(value, source, reader),
+            Self::All(tests) => Truth::all(tests.iter().map(|test| test.on(value, source, reader, lists))),
+            Self::Any(tests) => Truth::any(tests.iter().map(|test| test.on(value, source, reader, lists))),
+            Self::Not(test) => !test.on(value, source, reader, lists),
             Self::Field(field, test, _written) => {
                 let field_value = reader.read(field);
-                test.on(&field_value, Source::of(field), reader)
+                test.on(&field_value, Source::of(field), reader, lists)
             }
             Self::Member(path, test) => {
                 let member = reader.descend(value.clone(), path);
-                test.on(&member, source, reader)
+                test.on(&member, source, reader, lists)
             }
             Self::Exists(wanted) => match value {
                 Value::Hidden { cause, present: false } => source.unknown(*cause),
@@ -56,54 +64,60 @@ impl Test {
             },
             _ => match source.truth_if_unavailable(value, reader) {
                 Some(truth) => truth,
-                None => self.on_present(value, source, reader),
+                None => self.on_present(value, source, reader, lists),
             },
         }
     }
 
     /// Tests a value that is neither absent nor hidden. Parts of it may still be masked.
-    fn on_present<'a>(&self, value: &Value<'a>, source: Source, reader: &Reader<'a>) -> Truth {
+    fn on_present<'a, 't>(
+        &'t self,
+        value: &Value<'a>,
+        source: Source,
+        reader: &Reader<'a>,
+        lists: &mut ListIndexes<'t>,
+    ) -> Truth {
         match self {
             Self::In(literals) => literals.contains(value).into(),
             Self::Compare(comparison, operand) => comparison.on(value, Some(operand)).into(),
             Self::Text(test) => {
                 let Some(text) = value.as_text() else { return Truth::UNDETERMINED };
-                test.on(text, reader)
+                lists.test_text(test, text, reader)
             }
             Self::Against(operator, field) => other_field::test(*operator, value, source, field, reader),
             Self::Length(test) => {
                 let Some(length) = length_of(value, reader) else { return Truth::UNDETERMINED };
-                test.on(&Value::Text(length.to_string().into()), source, reader)
+                test.on(&Value::Text(length.to_string().into()), source, reader, lists)
             }
             Self::Some(test) => {
                 let items = reader.items(value);
-                Truth::any(items.iter().map(|item| test.on(item, source, reader)))
+                Truth::any(items.iter().map(|item| test.on(item, source, reader, lists)))
             }
             Self::Every(test) => {
                 let items = reader.items(value);
-                Truth::all(items.iter().map(|item| test.on(item, source, reader)))
+                Truth::all(items.iter().map(|item| test.on(item, source, reader, lists)))
             }
             Self::Links(test) => {
                 let Some(text) = value.as_text() else { return Truth::UNDETERMINED };
                 let list = links_as_json(text);
-                test.on(&Value::Other(Json(&list)), source, reader)
+                test.on(&Value::Other(Json(&list)), source, reader, lists)
             }
             Self::Trimmed(test) => {
                 let Some(text) = value.as_text() else { return Truth::UNDETERMINED };
                 let visible = text.replace(is_invisible, "");
-                test.on(&Value::Text(visible.trim().into()), source, reader)
+                test.on(&Value::Text(visible.trim().into()), source, reader, lists)
             }
             Self::Anywhere(test) => {
                 let leaves = leaves_of(value, reader);
-                Truth::any(leaves.iter().map(|leaf| test.on(leaf, source, reader)))
+                Truth::any(leaves.iter().map(|leaf| test.on(leaf, source, reader, lists)))
             }
             Self::Mentions(words, at_least) => {
                 let leaves = leaves_of(value, reader);
-                mentions::test(words, *at_least, &leaves, source)
+                lists.test_mentions(words, *at_least, &leaves, source)
             }
             // `on` handles these itself. They are listed so that a new variant fails to compile until it has an arm.
             Self::All(_) | Self::Any(_) | Self::Not(_) | Self::Field(..) | Self::Member(..) | Self::Exists(_) => {
-                self.on(value, source, reader)
+                self.on(value, source, reader, lists)
             }
         }
     }

@@ -1,13 +1,14 @@
 //! Conditions: the `match`, `when` and `unless` of a rule.
 //!
 //! `compiler` turns a condition into a tree of [`Test`]s, which `tree` defines and `evaluate` runs on an action.
+//! `list_indexes` keeps a long list of operands from being gone through for each item of a long input.
 //!
 //! # Adding an operator
 //!
 //! An operator that tests text against operands, as `glob` does, is written in `text_operators.rs` alone:
 //!
 //! 1. Add its name to [`TextOperator`], and its compiled operands to [`TextTest`].
-//! 2. Add an arm to `TextTestBuilder::build` and to `TextTest::on`.
+//! 2. Add an arm to `TextTestBuilder::build` and to `TextTest::on`. `ListIndexes::test_text` may index the operands.
 //!
 //! It then takes one operand or a list, `{list: NAME}` and `{field: NAME}`, with no further code.
 //!
@@ -34,6 +35,7 @@ mod evaluate;
 pub(super) mod filter;
 mod hosts;
 mod links;
+mod list_indexes;
 mod mentions;
 mod other_field;
 mod paths;

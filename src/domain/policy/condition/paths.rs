@@ -1,6 +1,7 @@
 //! Compares file paths by their text alone, for the `under` operator.
 
 use crate::domain::text;
+use std::{collections::BTreeMap, iter};
 
 /// A path with no `.` or `..` left in it.
 struct ResolvedPath {
@@ -17,8 +18,74 @@ pub(super) fn is_under(path: &str, folder: &str, cwd: Option<&str>) -> Option<bo
         return Some(path.segments.starts_with(&folder.segments));
     }
     // Two drives do not overlap. Other roots may, because it is not known where a home folder or a drive lies.
-    let are_drives = path.root.ends_with(':') && folder.root.ends_with(':');
+    let are_drives = is_drive(&path.root) && is_drive(&folder.root);
     if are_drives { Some(false) } else { None }
+}
+
+/// Many folders, as a tree of their roots and segments.
+pub(super) struct FolderSet {
+    cwd: Option<String>,
+    /// The first node is the top of the tree, and its children are the roots.
+    nodes: Vec<FolderNode>,
+    /// Some folder's root is not a drive.
+    has_other_roots: bool,
+    has_unresolved: bool,
+}
+
+#[derive(Default)]
+struct FolderNode {
+    is_listed: bool,
+    /// The position in `FolderSet::nodes` of each child.
+    children: BTreeMap<String, usize>,
+}
+
+impl FolderSet {
+    pub fn of(folders: &[String], cwd: Option<&str>) -> Self {
+        let mut nodes = vec![FolderNode::default()];
+        let mut has_other_roots = false;
+        let mut has_unresolved = false;
+        for folder in folders {
+            let Some(folder) = resolve(folder, cwd) else {
+                has_unresolved = true;
+                continue;
+            };
+            has_other_roots |= !is_drive(&folder.root);
+            let mut position = 0;
+            for name in iter::once(folder.root).chain(folder.segments) {
+                let unused = nodes.len();
+                position = *nodes[position].children.entry(name).or_insert(unused);
+                if position == unused {
+                    nodes.push(FolderNode::default());
+                }
+            }
+            nodes[position].is_listed = true;
+        }
+        Self { cwd: cwd.map(str::to_owned), nodes, has_other_roots, has_unresolved }
+    }
+
+    /// Whether the path is under any of the folders, of which there is at least one. Returns `None` if
+    /// [`is_under`] says so of none, and does not tell for some.
+    pub fn holds(&self, path: &str) -> Option<bool> {
+        let path = resolve(path, self.cwd.as_deref())?;
+        let mut node = &self.nodes[0];
+        for name in iter::once(&path.root).chain(&path.segments) {
+            let Some(child) = node.children.get(name) else { break };
+            node = &self.nodes[*child];
+            if node.is_listed {
+                return Some(true);
+            }
+        }
+        let may_overlap = if is_drive(&path.root) {
+            self.has_other_roots
+        } else {
+            self.nodes[0].children.keys().any(|root| *root != path.root)
+        };
+        if may_overlap || self.has_unresolved { None } else { Some(false) }
+    }
+}
+
+fn is_drive(root: &str) -> bool {
+    root.ends_with(':')
 }
 
 fn resolve(path: &str, cwd: Option<&str>) -> Option<ResolvedPath> {

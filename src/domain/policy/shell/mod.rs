@@ -15,3 +15,4 @@ mod wrappers;
 
 pub use line::Line;
 pub use pattern::Pattern;
+pub(super) use pattern::PatternSet;

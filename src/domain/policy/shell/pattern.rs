@@ -7,6 +7,7 @@ use super::{
     line::{Command, Line, Word},
 };
 use crate::domain::{policy::truth::Tri, text};
+use std::collections::BTreeMap;
 
 /// An operand such as `git push`: a program and further words.
 pub struct Pattern(Vec<Word>);
@@ -85,24 +86,64 @@ fn any_of(truths: impl Iterator<Item = Tri>) -> Tri {
 impl Line {
     /// Whether some command of the line matches one of the patterns.
     pub fn runs(&self, patterns: &[Pattern]) -> Tri {
-        let mut truth = if self.opaque.is_some() { Tri::Undetermined } else { Tri::False };
-        for command in &self.commands {
-            let matches = any_of(patterns.iter().map(|pattern| pattern.is_run_by(command)));
-            truth = truth.max(matches);
-        }
-        truth
+        self.has_command(|command| any_of(patterns.iter().map(|pattern| pattern.is_run_by(command))))
     }
 
     /// Whether every command of the line starts with one of the patterns, and the line has no side effect.
     pub fn only_runs(&self, patterns: &[Pattern]) -> Tri {
+        self.has_only_commands(|command| any_of(patterns.iter().map(|pattern| pattern.is_prefix_of(command))))
+    }
+
+    fn has_command(&self, matches: impl Fn(&Command) -> Tri) -> Tri {
+        let truth = if self.opaque.is_some() { Tri::Undetermined } else { Tri::False };
+        self.commands.iter().map(matches).fold(truth, Tri::max)
+    }
+
+    fn has_only_commands(&self, is_listed: impl Fn(&Command) -> Tri) -> Tri {
         let mut truth = !self.side_effect;
         if self.opaque.is_some() {
             truth = truth.min(Tri::Undetermined);
         }
-        for command in &self.commands {
-            let is_listed = any_of(patterns.iter().map(|pattern| pattern.is_prefix_of(command)));
-            truth = truth.min(is_listed);
+        self.commands.iter().map(is_listed).fold(truth, Tri::min)
+    }
+}
+
+/// Many patterns, filed by their program, so that a command is compared only with those of its own.
+pub(crate) struct PatternSet<'a> {
+    patterns: &'a [Pattern],
+    /// The key is the program's base name. It is `None` for a pattern with no words.
+    by_program: BTreeMap<Option<&'a str>, Vec<&'a Pattern>>,
+}
+
+impl<'a> PatternSet<'a> {
+    pub fn of(patterns: &'a [Pattern]) -> Self {
+        let mut by_program: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for pattern in patterns {
+            let Pattern(words) = pattern;
+            by_program.entry(words.first().map(Word::base_name)).or_default().push(pattern);
         }
-        truth
+        Self { patterns, by_program }
+    }
+
+    /// Gives the result of [`Line::runs`].
+    pub fn are_run_by(&self, line: &Line) -> Tri {
+        line.has_command(|command| self.any_with_program_of(command, Pattern::is_run_by))
+    }
+
+    /// Gives the result of [`Line::only_runs`].
+    pub fn are_all_that_is_run_by(&self, line: &Line) -> Tri {
+        line.has_only_commands(|command| match command.words.first() {
+            // A program whose name is not literal may be that of any pattern.
+            Some(program) if !program.is_literal() => {
+                any_of(self.patterns.iter().map(|pattern| pattern.is_prefix_of(command)))
+            }
+            _ => self.any_with_program_of(command, Pattern::is_prefix_of),
+        })
+    }
+
+    fn any_with_program_of(&self, command: &Command, matches: fn(&Pattern, &Command) -> Tri) -> Tri {
+        let programs = [command.words.first().map(Word::base_name), None];
+        let patterns = programs.iter().filter_map(|program| self.by_program.get(program)).flatten();
+        any_of(patterns.map(|pattern| matches(pattern, command)))
     }
 }
