@@ -29,12 +29,18 @@ struct SharedDocument {
 impl PolicyCache {
     /// The policy that a document compiles to.
     pub fn of(&self, document: &str) -> Result<Arc<Policy>> {
+        let policy = self.deferring_regexes(document)?;
+        policy.compile_regexes()?;
+        Ok(policy)
+    }
+
+    fn deferring_regexes(&self, document: &str) -> Result<Arc<Policy>> {
         let hash = Digest::of(document).to_string();
         if let Some(policy) = self.find_by_hash(&hash) {
             return Ok(policy);
         }
         // Compiling can be slow, so no lock is held meanwhile.
-        let policy = Arc::new(Policy::from_document(document)?);
+        let policy = Arc::new(Policy::from_document_deferring_regexes(document)?);
         let mut by_hash = lock(&self.by_hash);
         if by_hash.len() == POLICIES_MAX {
             by_hash.clear();
@@ -45,17 +51,25 @@ impl PolicyCache {
 
     /// As `of`, but a document that was asked for lately is recognised by its address, and is not hashed again.
     pub fn of_shared(&self, document: Arc<str>) -> Result<Arc<Policy>> {
+        let policy = self.shared_deferring_regexes(document)?;
+        policy.compile_regexes()?;
+        Ok(policy)
+    }
+
+    /// As `of_shared`, for a stored document. Each regex is compiled when it is first needed.
+    pub(crate) fn shared_deferring_regexes(&self, document: Arc<str>) -> Result<Arc<Policy>> {
         if let Some(policy) = self.find_by_address(&document) {
             return Ok(policy);
         }
-        let policy = self.of(&document)?;
+        let policy = self.deferring_regexes(&document)?;
         let mut recent = lock(&self.recent);
         recent.truncate(RECENT_MAX - 1);
         recent.insert(0, SharedDocument { document, policy: policy.clone() });
         Ok(policy)
     }
 
-    /// The policy with this hash. Its document is read from the state store, unless it is compiled already.
+    /// The policy with this hash. Its document is read from the state store, unless it is compiled already. Each
+    /// regex is compiled when it is first needed.
     pub fn stored(&self, state_store: &mut dyn StateStore, hash: &str) -> Result<Arc<Policy>> {
         if let Some(policy) = self.find_by_hash(hash) {
             return Ok(policy);
@@ -63,7 +77,7 @@ impl PolicyCache {
         let Some(document) = state_store.document(hash)? else {
             return Err(Error::damaged(format!("the log has lost the policy {hash}; apply it again")));
         };
-        self.of(&document)
+        self.deferring_regexes(&document)
     }
 
     fn find_by_hash(&self, hash: &str) -> Option<Arc<Policy>> {

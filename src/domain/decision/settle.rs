@@ -34,6 +34,8 @@ pub fn resolve(
     at: Time,
     counters: &mut dyn CounterStore,
 ) -> Result<Vec<(u32, Truth)>> {
+    // A finding for which a regex did not compile may lack the very rule that would have stopped the action.
+    policy.check_regexes()?;
     let mut truths = Vec::new();
     for hit in &finding.hits {
         let rule = policy.rule(hit.rule);

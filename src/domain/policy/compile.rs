@@ -4,10 +4,11 @@
 
 use super::{
     action_index::ActionIndex,
-    compiled::Policy,
+    compiled::{Policy, invalid_stored_policy},
     node::{Checked, Node, Value},
     prefilter::Prefilter,
     record::Record,
+    regexes::Regexes,
     risk::Risk,
     rule::{Rule, TeamDecision},
     rule_compiler::RuleCompiler,
@@ -52,17 +53,30 @@ impl Policy {
     /// A stored document was valid when it was stored, so any error is reported as damage. Use [`Policy::from_yaml`]
     /// for text that a person wrote.
     pub fn from_document(document: &str) -> Result<Self> {
+        Self::from_document_with(document, Regexes::default())
+    }
+
+    /// Like [`Policy::from_document`], but each regex is compiled when it is first needed. No verdict is given once one
+    /// has failed to: see [`Policy::check_regexes`].
+    pub(crate) fn from_document_deferring_regexes(document: &str) -> Result<Self> {
+        Self::from_document_with(document, Regexes::deferred())
+    }
+
+    fn from_document_with(document: &str, regexes: Regexes) -> Result<Self> {
         let compacted = json::compact(document)
             .map_err(|error| Error::damaged(format!("a stored policy is unreadable: {error}")))?;
         let root = Node::from_json(Json(&compacted));
-        Self::compile(&root).map_err(|problem| {
-            Error::damaged(format!("the stored policy {} is invalid: {}", Digest::of(document), problem.message))
-        })
+        Self::compile_with(&root, regexes)
+            .map_err(|problem| invalid_stored_policy(Digest::of(document), &problem.message))
     }
 
     /// Compiles a parsed document whose includes have been merged in.
     #[doc(hidden)]
     pub fn compile(root: &Node) -> Checked<Self> {
+        Self::compile_with(root, Regexes::default())
+    }
+
+    fn compile_with(root: &Node, regexes: Regexes) -> Checked<Self> {
         check_keys_and_version(root)?;
         let document = root.canonical();
         if document.len() > DOCUMENT_BYTES_MAX || root.each("rules").len() > RULES_MAX {
@@ -77,7 +91,7 @@ impl Policy {
         let risk = Arc::new(compile_risk(root, &record)?);
         let decisions = compile_team_decisions(root)?;
 
-        let mut compiler = RuleCompiler::new(root, &record, &risk, &decisions);
+        let mut compiler = RuleCompiler::new(root, &record, &risk, &decisions, regexes);
         let mut rules = compiler.written_rules()?;
         if let Some(rule) = compiler.ask_before_acting_rule()? {
             // Under first-match this rule must come first, or an allow rule above it would bypass it.
@@ -89,7 +103,7 @@ impl Policy {
         }
         check_unique_ids(&rules)?;
         let prefilters = rules.iter().map(|rule| Prefilter::of(&rule.scope, compiler.contains_words())).collect();
-        let trackers = compiler.into_trackers();
+        let (trackers, regexes) = compiler.finish();
 
         let escalate_always = compile_escalate_always(root)?;
         let default = root.parse_at("default")?;
@@ -111,6 +125,7 @@ impl Policy {
             escalate_always,
             decisions,
             record,
+            regexes,
         })
     }
 }

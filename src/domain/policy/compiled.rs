@@ -6,13 +6,14 @@ use super::{
     outcome::Outcome,
     prefilter::Prefilter,
     record::Record,
+    regexes::Regexes,
     risk::Risk,
     route::{self, Route},
     rule::{Rule, TeamDecision},
     tracker::Tracker,
 };
-use crate::domain::{event::Event, text};
-use std::sync::Arc;
+use crate::domain::{Error, Result, event::Event, text};
+use std::{fmt::Display, sync::Arc};
 
 /// The document that applies to a tenant with no policy. It blocks everything.
 pub const EMPTY: &str = r#"{"version":1}"#;
@@ -51,6 +52,7 @@ pub struct Policy {
     pub(super) prefilters: Vec<Option<Prefilter>>,
     pub(super) rule_index: ActionIndex,
     pub(super) tracker_index: ActionIndex,
+    pub(super) regexes: Regexes,
 }
 
 /// The indexes of the rules and trackers that apply to one action name, in file order.
@@ -97,11 +99,98 @@ impl Policy {
         &self.trackers[index as usize]
     }
 
+    /// Fails if a deferred regex has been needed, and did not compile.
+    pub(crate) fn check_regexes(&self) -> Result<()> {
+        match self.regexes.failure() {
+            Some(message) => Err(invalid_stored_policy(&self.hash, message)),
+            None => Ok(()),
+        }
+    }
+
+    /// Compiles the regexes that were deferred.
+    pub(crate) fn compile_regexes(&self) -> Result<()> {
+        self.regexes.compile_deferred();
+        self.check_regexes()
+    }
+
     /// Whether the rule's prefilter shows that the rule cannot fire for this action.
     pub(crate) fn can_skip(&self, rule: u32, reader: &Reader) -> bool {
         match self.prefilters.get(rule as usize) {
             Some(Some(prefilter)) => prefilter.rejects(reader),
             _ => false,
+        }
+    }
+}
+
+pub(super) fn invalid_stored_policy(hash: impl Display, message: &str) -> Error {
+    Error::damaged(format!("the stored policy {hash} is invalid: {message}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{
+        decision::{MemoryCounterStore, evaluate, settle},
+        json::Json,
+        policy::samples::document,
+        time::Time,
+    };
+
+    fn action(name: &str, args: &str) -> Event {
+        Event { action: Some(name.to_owned()), args: Some(args.to_owned()), ..Event::default() }
+    }
+
+    fn outcome(policy: &Policy, action: &Event) -> Result<Outcome> {
+        let verdict = settle(policy, &evaluate(policy, action), Time(0), &mut MemoryCounterStore::default())?;
+        Ok(verdict.outcome)
+    }
+
+    fn rule(action: &str, outcome: &str, test: &str) -> String {
+        format!("{{'id':'{action}','outcome':'{outcome}','match':{{'action':'{action}'}},'when':{{'args.x':{test}}}}}")
+    }
+
+    fn with_rules(rules: &[String]) -> String {
+        let mut sorted = String::new();
+        Json(&document(&format!("'default':'allow','rules':[{}]", rules.join(",")))).write_sorted(&mut sorted);
+        sorted
+    }
+
+    #[test]
+    fn a_deferred_regex_is_compiled_when_needed_and_gives_the_same_result() {
+        let document = with_rules(&[
+            rule("a", "block", "{'regex':['^Ab+$','c$']}"),
+            rule("b", "block", "{'not':{'some':{'regex':'^A'}}}"),
+            rule("c", "block", "{'regex':[]}"),
+        ]);
+        let compiled = Policy::from_document(&document).unwrap();
+        let deferred = Policy::from_document_deferring_regexes(&document).unwrap();
+        for (name, tried) in [("other", 0), ("c", 0), ("a", 2), ("b", 3)] {
+            for value in [r#""Abb""#, r#""abb""#, r#""xc""#, r#"["b","A"]"#, "5", "null"] {
+                let action = action(name, &format!(r#"{{"x":{value}}}"#));
+                assert_eq!(evaluate(&deferred, &action), evaluate(&compiled, &action), "{name} with {value}");
+            }
+            assert_eq!(deferred.regexes.deferred_and_tried(), tried, "{name}");
+        }
+    }
+
+    #[test]
+    fn no_verdict_is_given_once_a_deferred_regex_fails_to_compile() {
+        for rule_outcome in ["allow", "warn", "block"] {
+            let document = with_rules(&[rule("a", rule_outcome, "{'regex':'('}")]);
+            let wanted = Policy::from_document(&document).err();
+            let deferred = Policy::from_document_deferring_regexes(&document).unwrap();
+            assert_eq!(outcome(&deferred, &action("a", r#"{"x":"y"}"#)).err(), wanted);
+            assert_eq!(outcome(&deferred, &action("other", "{}")).err(), wanted);
+            assert_eq!(Policy::from_document_deferring_regexes(&document).unwrap().compile_regexes().err(), wanted);
+        }
+    }
+
+    #[test]
+    fn deferred_regexes_have_the_same_limits() {
+        let too_many = format!("{{'regex':[{}]}}", ["'a'"; 1001].join(","));
+        let too_long = format!("{{'regex':'{}'}}", "a".repeat(1025));
+        for test in [too_many, too_long] {
+            assert!(Policy::from_document_deferring_regexes(&with_rules(&[rule("a", "block", &test)])).is_err());
         }
     }
 }

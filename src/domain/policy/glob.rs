@@ -1,17 +1,29 @@
 //! Globs, in which `*` is any run of characters and `?` is one character. They ignore case, and match the whole text.
 
+use super::regexes::DeferredRegex;
 use crate::domain::text::fold;
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Glob {
     /// The folded pattern, split at each `*`. There is always at least one part.
     parts: Vec<String>,
+    /// The regex that this glob stands in for. `TextTest` is public, so it can gain no variant for a deferred regex, and
+    /// a glob is its one operand that can carry something private. Only `Test::on_present` reads it.
+    deferred_regex: Option<Arc<DeferredRegex>>,
 }
 
 impl Glob {
     pub fn new(pattern: &str) -> Self {
-        Self { parts: fold(pattern).split('*').map(str::to_owned).collect() }
+        Self { parts: fold(pattern).split('*').map(str::to_owned).collect(), deferred_regex: None }
+    }
+
+    pub(super) fn standing_in_for(regex: Arc<DeferredRegex>) -> Self {
+        Self { deferred_regex: Some(regex), ..Self::new("*") }
+    }
+
+    pub(super) fn deferred_regex(&self) -> Option<&DeferredRegex> {
+        self.deferred_regex.as_deref()
     }
 
     /// The one folded text that matches, if the glob has no wildcard.

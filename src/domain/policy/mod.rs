@@ -7,7 +7,7 @@
 //! | Compile a document into a [`Policy`] | `node`, `compile`, `rule_compiler` |
 //! | Hold the result | `compiled`, `rule`, `outcome`, `route` |
 //! | Find the rules that an action can reach | `action_index`, `prefilter`, `keywords` |
-//! | Test `match`, `when` and `unless` | `condition`, `field`, `truth`, `glob`, `glob_set`, `shell` |
+//! | Test `match`, `when` and `unless` | `condition`, `field`, `truth`, `glob`, `glob_set`, `regexes`, `shell` |
 //! | Test `during`, `after` and `limit` | `during`, `tracker` |
 //! | Compute the risk score | `risk`, `score` |
 //! | Keep values out of the trail | `record`, `masking` |
@@ -35,6 +35,7 @@ pub mod node;
 pub(super) mod outcome;
 mod prefilter;
 pub mod record;
+mod regexes;
 pub mod risk;
 pub(super) mod route;
 pub(super) mod rule;

@@ -11,6 +11,7 @@ use super::{
     node::{Checked, Node, Value},
     outcome::Outcome,
     record::{HASH_ONLY_SETTING, Record},
+    regexes::Regexes,
     risk::Risk,
     rule::{DEFAULT_EXPIRY, Limit, RISK_RULE_ID, Rule, TeamDecision},
     tracker::Tracker,
@@ -74,8 +75,14 @@ struct TrackerNodes<'a> {
 
 impl<'a> RuleCompiler<'a> {
     /// `record`, `risk` and `decisions` are the compiled forms of those keys of `root`.
-    pub fn new(root: &'a Node, record: &'a Record, risk: &'a Arc<Risk>, decisions: &'a [TeamDecision]) -> Self {
-        let conditions = ConditionCompiler::new(root.get("lists"));
+    pub fn new(
+        root: &'a Node,
+        record: &'a Record,
+        risk: &'a Arc<Risk>,
+        decisions: &'a [TeamDecision],
+        regexes: Regexes,
+    ) -> Self {
+        let conditions = ConditionCompiler::new(root.get("lists"), regexes);
         let decision_ids = decisions.iter().map(|decision| decision.id.as_str()).collect();
         Self {
             root,
@@ -138,9 +145,9 @@ impl<'a> RuleCompiler<'a> {
         self.conditions.contains_words()
     }
 
-    /// The trackers that the compiled rules refer to by index.
-    pub fn into_trackers(self) -> Vec<Arc<Tracker>> {
-        self.trackers
+    /// The trackers that the compiled rules refer to by index, and the regexes of both.
+    pub fn finish(self) -> (Vec<Arc<Tracker>>, Regexes) {
+        (self.trackers, self.conditions.into_regexes())
     }
 
     fn rule(&mut self, node: &'a Node) -> Checked<Rule> {

@@ -62,6 +62,12 @@ impl Gate {
         self.compiled.of_shared(document)
     }
 
+    /// As `policy`, but each regex is compiled when it is first needed.
+    pub(super) fn policy_deferring_regexes(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
+        let document = self.log.active_policy(tenant)?;
+        self.compiled.shared_deferring_regexes(document)
+    }
+
     /// Changes the policies that this gate decides by.
     pub(crate) fn policies(&self) -> Policies {
         Policies::on(self.log.clone(), self.refuses_unknown_tenants)
@@ -147,9 +153,11 @@ impl Gate {
             let tenant = &proposal.0.tenant;
             let policy = match policies.entry(tenant.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => slot.insert(self.policy(tenant)?),
+                Entry::Vacant(slot) => slot.insert(self.policy_deferring_regexes(tenant)?),
             };
             let mut submission = submission::prepare(policy, proposal.clone(), &key, now());
+            // The chainer may be in another process, which would not learn that a regex failed here.
+            policy.check_regexes()?;
             submission.known_tenant_only = self.refuses_unknown_tenants;
             submissions.push(submission);
         }

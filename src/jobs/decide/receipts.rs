@@ -90,7 +90,7 @@ impl Gate {
     fn record(&self, mut draft: Event, body: Body) -> Result<Event> {
         attach_body(&mut draft, body);
         self.prepare()?;
-        let policy = self.policy(&draft.tenant)?;
+        let policy = self.policy_deferring_regexes(&draft.tenant)?;
         policy.withhold(&mut draft);
         let mut submission = Submission::new(Intent::Record, draft);
         submission.known_tenant_only = self.refuses_unknown_tenants;

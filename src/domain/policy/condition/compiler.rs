@@ -18,6 +18,7 @@ use crate::domain::{
         field::{self, Field, FieldTable},
         glob::Glob,
         node::{Checked, Entry, Node, SourceLocation, Value},
+        regexes::Regexes,
     },
     text,
 };
@@ -96,8 +97,9 @@ struct Operands<'a> {
 }
 
 impl<'a> ConditionCompiler<'a> {
-    pub fn new(lists: Option<&'a Node>) -> Self {
-        let mut compiler = Self::default();
+    pub fn new(lists: Option<&'a Node>, regexes: Regexes) -> Self {
+        let text_tests = TextTestBuilder { regexes, ..TextTestBuilder::default() };
+        let mut compiler = Self { text_tests, ..Self::default() };
         if let Some(Value::Map(entries)) = lists.map(|lists| &lists.value) {
             for entry in entries {
                 compiler.lists.entry(&entry.key).or_insert(&entry.node);
@@ -152,6 +154,10 @@ impl<'a> ConditionCompiler<'a> {
 
     pub fn contains_words(&self) -> &ContainsWords {
         &self.contains_words
+    }
+
+    pub fn into_regexes(self) -> Regexes {
+        self.text_tests.regexes
     }
 
     fn add_match(&mut self, node: &'a Node, scope: &mut Scope) -> Checked<()> {

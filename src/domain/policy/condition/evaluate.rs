@@ -11,7 +11,7 @@ use crate::domain::{
     json::{self, Json},
     policy::{
         field::{Reader, Value},
-        truth::Truth,
+        truth::{Cause, Truth},
     },
     text::is_invisible,
 };
@@ -82,7 +82,11 @@ impl Test {
             Self::Compare(comparison, operand) => comparison.on(value, Some(operand)).into(),
             Self::Text(test) => {
                 let Some(text) = value.as_text() else { return Truth::UNDETERMINED };
-                lists.test_text(test, text, reader)
+                let Some(regexes) = test.deferred_regexes() else { return lists.test_text(test, text, reader) };
+                // A regex that does not compile stops the decision in `resolve`. Where an action is only counted, an
+                // unknown result leaves a doubt in the total, while an undetermined one would leave the action out.
+                let if_invalid = source.unknown(Cause::NotStored);
+                Truth::any(regexes.map(|regex| regex.is_match(text).map_or(if_invalid, Truth::from)))
             }
             Self::Against(operator, field) => other_field::test(*operator, value, source, field, reader),
             Self::Length(test) => {

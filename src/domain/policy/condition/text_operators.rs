@@ -6,27 +6,17 @@ use crate::domain::{
     policy::{
         field::{Field, FieldTable, Reader},
         glob::Glob,
+        regexes::{DeferredRegex, Regexes},
         shell::Pattern,
         truth::Truth,
     },
-    text::{self, fold},
+    text::fold,
 };
 use aho_corasick::AhoCorasick;
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 
 /// The field that `under` resolves relative paths against.
 pub(super) const CWD_FIELD: &str = "context.cwd";
-
-const REGEX_CHARS_MAX: usize = 1024;
-const REGEX_NESTING_MAX: u32 = 32;
-const REGEXES_MAX: usize = 1000;
-/// How many regexes one operand may hold when it comes from a field of the action.
-const RUN_TIME_REGEXES_MAX: usize = 16;
-/// The compiled size that every regex may have.
-const SMALL_REGEX_BYTES: usize = 256 << 10;
-/// The compiled size that `LARGE_REGEXES_MAX` of a policy's regexes may have.
-const LARGE_REGEX_BYTES: usize = 4 << 20;
-const LARGE_REGEXES_MAX: usize = 16;
 
 named_enum! {
     /// The name of a text operator, as a policy spells it.
@@ -71,11 +61,17 @@ impl TextTest {
         }
     }
 
+    /// The regexes, if this is a `regex` whose operands were deferred.
+    #[inline]
+    pub(super) fn deferred_regexes(&self) -> Option<impl Iterator<Item = &DeferredRegex>> {
+        let Self::Glob(globs) = self else { return None };
+        globs.first()?.deferred_regex()?;
+        Some(globs.iter().filter_map(Glob::deferred_regex))
+    }
+
     /// Compiles operands that were read from `operand_field`. Returns `None` if one is invalid or past a limit.
     pub(super) fn at_run_time(operator: TextOperator, operands: &[&str], operand_field: &Field) -> Option<Self> {
-        // The sender of the action chooses these operands, so it gets a smaller budget than a policy's author.
-        let mut builder =
-            TextTestBuilder { regexes_left: RUN_TIME_REGEXES_MAX, large_regexes_left: 0, ..TextTestBuilder::default() };
+        let mut builder = TextTestBuilder { regexes: Regexes::at_run_time(), ..TextTestBuilder::default() };
         let mut test = builder.build(operator, operands, &mut FieldTable::default()).ok()?;
         if let Self::Under(_, cwd_field) = &mut test {
             // The index that `context.cwd` has in the scope is not known here, so an unknown result names the operand.
@@ -99,17 +95,11 @@ fn is_under_any(path: &str, folders: &[String], cwd_field: &Field, reader: &Read
 }
 
 /// Compiles the operands of text operators. One builder serves a whole policy, because the limits on regexes do.
+#[derive(Default)]
 pub(super) struct TextTestBuilder {
-    regexes_left: usize,
-    large_regexes_left: usize,
+    pub regexes: Regexes,
     /// The folded operands of the last `contains` that was built. The compiled search cannot give them back.
     pub last_contains_words: Vec<String>,
-}
-
-impl Default for TextTestBuilder {
-    fn default() -> Self {
-        Self { regexes_left: REGEXES_MAX, large_regexes_left: LARGE_REGEXES_MAX, last_contains_words: Vec::new() }
-    }
 }
 
 impl TextTestBuilder {
@@ -128,10 +118,17 @@ impl TextTestBuilder {
                 let search = AhoCorasick::new(&self.last_contains_words).map_err(|error| error.to_string())?;
                 Ok(TextTest::Contains(search))
             }
+            TextOperator::Regex if self.regexes.are_deferred() && operands.len() > 0 => {
+                let mut stand_ins = Vec::new();
+                for pattern in operands {
+                    stand_ins.push(Glob::standing_in_for(self.regexes.defer(pattern)?));
+                }
+                Ok(TextTest::Glob(stand_ins))
+            }
             TextOperator::Regex => {
                 let mut regexes = Vec::new();
                 for pattern in operands {
-                    regexes.push(self.regex(pattern)?);
+                    regexes.push(self.regexes.compile(pattern)?);
                 }
                 Ok(TextTest::Regex(regexes))
             }
@@ -154,37 +151,4 @@ impl TextTestBuilder {
             }
         }
     }
-
-    fn regex(&mut self, pattern: &str) -> Result<Regex, String> {
-        if pattern.chars().count() > REGEX_CHARS_MAX || self.regexes_left == 0 {
-            let message =
-                "the limit is 1,000 regexes of 1,024 characters each; use `contains` or `glob` for plain text";
-            return Err(message.to_owned());
-        }
-        self.regexes_left -= 1;
-        let mut built = build_regex(pattern, SMALL_REGEX_BYTES);
-        if matches!(built, Err(regex::Error::CompiledTooBig(_))) && self.large_regexes_left > 0 {
-            self.large_regexes_left -= 1;
-            built = build_regex(pattern, LARGE_REGEX_BYTES);
-        }
-        built.map_err(|error| describe_regex_error(pattern, &error))
-    }
-}
-
-fn build_regex(pattern: &str, size_limit: usize) -> Result<Regex, regex::Error> {
-    RegexBuilder::new(pattern).size_limit(size_limit).nest_limit(REGEX_NESTING_MAX).build()
-}
-
-fn describe_regex_error(pattern: &str, error: &regex::Error) -> String {
-    let pattern = text::quote(pattern);
-    if let regex::Error::CompiledTooBig(_) = error {
-        return format!(
-            "the regex {pattern} is past the size limit; lower its repeat counts, or write [a-z0-9_] for \\w"
-        );
-    }
-    // The library's message repeats the pattern over several lines, and gives the reason on the last.
-    let message = error.to_string();
-    let last_line = message.lines().last().unwrap_or_default();
-    let reason = last_line.trim_start_matches("error: ");
-    format!("invalid regex {pattern}: {reason}")
 }
