@@ -1,6 +1,7 @@
 """One tenant's trouble stays with that tenant, and an agent is not told where the archive is."""
 
 import json
+import select
 from urllib.parse import urlsplit
 
 import pytest
@@ -166,3 +167,25 @@ def test_counting_one_tenants_new_limit_holds_up_no_other_request_to_a_server(em
         assert served.post("/v1/decisions", PAY | {"tenant": "other"})["outcome"] == "allow"
         stall.ended.set()
         assert json.load(counting.getresponse())["outcome"] == "block"
+
+
+def test_a_backlog_of_slow_work_holds_up_no_other_tenant(tmp_path):
+    # Each of these regexes takes a while to compile, which a validation does at once and a proposal on first use.
+    regexes = ", ".join(rf"'\w{{{20 + n}}}x'" for n in range(16))
+    slow = f"version: 1\ndefault: allow\nrules: [{{id: r, outcome: block, when: {{args.x: {{regex: [{regexes}]}}}}}}]"
+    with Gate(tmp_path) as gate:
+        gate.apply(LIMITED)
+        gate.apply(slow, "--tenant", "busy")
+        with Served(gate) as server:
+            busy = server.token("admin", tenant="busy")
+            other = server.token("admin", tenant="acme")
+            server.post("/v1/decisions", PAY, token=other)
+            backlog = [server.send("POST", "/v1/policies/validate", {"yml": slow}, token=busy) for _ in range(5)]
+            proposal = {"agent": "a", "action": "pay", "args": {"x": "y"}}
+            backlog.append(server.send("POST", "/v1/decisions", proposal, token=busy))
+
+            assert server.post("/v1/decisions", PAY, token=other)["outcome"] == "block"
+            server.get("/v1/approvals", token=other)
+            answered, _, _ = select.select([connection.sock for connection in backlog], [], [], 0)
+            assert not answered
+            assert [connection.getresponse().status for connection in backlog] == [200] * len(backlog)

@@ -1,15 +1,20 @@
 //! Group commit: the proposals that arrive while one transaction is being made durable share the next.
+//!
+//! Proposals are evaluated before they join a batch, so that a slow one holds up no other.
 
-use super::gate::Gate;
+use super::{fair_pool::FairPool, gate::Gate};
 use crate::domain::{
     Error, Result,
-    message::{Answer, Status},
+    message::{Answer, Status, Submission},
     proposal::Proposal,
 };
 use crate::jobs::Stores;
 use crate::storage::{lock, log::memory::partition_of, runtime, threads};
 use std::{
+    convert::identity,
+    num::NonZero,
     sync::{Arc, Mutex, Weak, mpsc},
+    thread,
     time::{Duration, Instant},
 };
 use tokio::sync::{Mutex as AsyncMutex, oneshot};
@@ -18,6 +23,8 @@ use tokio::sync::{Mutex as AsyncMutex, oneshot};
 const BATCH_PROPOSALS_MAX: usize = 2000;
 /// How many tenants can wait for a backfill at once, each on a thread of its own.
 const RETRY_LOCKS: usize = 16;
+/// How many tenants can have a thread to themselves for evaluating. They also share one thread for each core.
+const EVALUATING_TENANTS_MAX: usize = 64;
 
 /// Decides the proposals of many asynchronous callers in shared batches.
 ///
@@ -25,16 +32,20 @@ const RETRY_LOCKS: usize = 16;
 pub struct Batcher {
     queue: mpsc::Sender<Request>,
     gate: Gate,
+    evaluators: FairPool,
+    /// How long the log lets a submission wait for its answer.
+    timeout: Option<Duration>,
     /// A tenant's retries take turns at one of these locks, so that a backfill ties up one thread and not many.
     retry_locks: [AsyncMutex<()>; RETRY_LOCKS],
 }
 
-/// One caller's proposals, while they wait for a batch.
+/// One caller's submissions, while they wait for a batch.
 struct Request {
-    proposals: Vec<Proposal>,
+    submissions: Vec<Submission>,
+    /// How long the request waited for its evaluation to start.
+    waited: Duration,
     queued_at: Instant,
-    /// Each proposal goes back with its answer, in case it has to be sent again.
-    reply: oneshot::Sender<Result<Vec<(Proposal, Answer)>>>,
+    reply: oneshot::Sender<Result<Vec<Answer>>>,
 }
 
 impl Batcher {
@@ -48,18 +59,25 @@ impl Batcher {
             let receiver = receiver.clone();
             threads::spawn("batcher", move || decide_batches(&receiver, &stores, limits.timeout));
         }
-        Self { queue: sender, gate: Gate::new(stores), retry_locks: Default::default() }
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        Self {
+            queue: sender,
+            gate: Gate::new(stores),
+            evaluators: FairPool::new(EVALUATING_TENANTS_MAX, cores),
+            timeout: limits.timeout,
+            retry_locks: Default::default(),
+        }
     }
 
     /// Answers once the proposals' events are durable.
     pub async fn decide(&self, proposals: Vec<Proposal>) -> Result<Vec<Answer>> {
-        let mut answers = Vec::new();
+        let proposals = Arc::new(proposals);
+        let mut answers = self.decide_in_shared_batch(proposals.clone()).await?;
         let mut to_retry = Vec::new();
-        for (proposal, answer) in self.decide_in_shared_batch(proposals).await? {
+        for (proposal, answer) in proposals.iter().zip(&answers) {
             if answer.status == Status::Retry {
-                to_retry.push(proposal);
+                to_retry.push(proposal.clone());
             }
-            answers.push(answer);
         }
         if !to_retry.is_empty() {
             let second_answers = self.decide_separately(to_retry).await?;
@@ -71,9 +89,22 @@ impl Batcher {
         Ok(answers)
     }
 
-    async fn decide_in_shared_batch(&self, proposals: Vec<Proposal>) -> Result<Vec<(Proposal, Answer)>> {
+    async fn decide_in_shared_batch(&self, proposals: Arc<Vec<Proposal>>) -> Result<Vec<Answer>> {
+        let Some(Proposal(first)) = proposals.first() else { return Ok(Vec::new()) };
+        let tenant = first.tenant.clone();
+        let gate = self.gate.clone();
+        let timeout = self.timeout;
+        let arrived_at = Instant::now();
+        let evaluate = move || {
+            let waited = arrived_at.elapsed();
+            if has_waited_too_long(waited, timeout) {
+                return Err(no_answer());
+            }
+            Ok((gate.evaluate(proposals.iter(), identity)?, waited))
+        };
+        let (submissions, waited) = self.evaluators.run(tenant.as_str(), evaluate).await.map_err(|_| no_answer())??;
         let (reply, receiver) = oneshot::channel();
-        let request = Request { proposals, queued_at: Instant::now(), reply };
+        let request = Request { submissions, waited, queued_at: Instant::now(), reply };
         self.queue.send(request).map_err(|_| no_answer())?;
         receiver.await.map_err(|_| no_answer())?
     }
@@ -110,37 +141,41 @@ fn decide_batches(receiver: &Mutex<mpsc::Receiver<Request>>, stores: &Weak<Store
 fn next_batch(receiver: &Mutex<mpsc::Receiver<Request>>) -> Option<Vec<Request>> {
     let receiver = lock(receiver);
     let first = receiver.recv().ok()?;
-    let mut proposals = first.proposals.len();
+    let mut proposals = first.submissions.len();
     let mut batch = vec![first];
     while proposals < BATCH_PROPOSALS_MAX
         && let Ok(request) = receiver.try_recv()
     {
-        proposals += request.proposals.len();
+        proposals += request.submissions.len();
         batch.push(request);
     }
     Some(batch)
 }
 
-/// A request is dropped if its caller has gone, or if it has waited half a time-out in the queue. The log is then
-/// probably down, so the caller gets `no_answer` now and not after a time-out of its own.
 fn is_worth_deciding(request: &Request, timeout: Option<Duration>) -> bool {
-    !request.reply.is_closed() && timeout.is_none_or(|timeout| request.queued_at.elapsed() < timeout / 2)
+    !request.reply.is_closed() && !has_waited_too_long(request.waited + request.queued_at.elapsed(), timeout)
 }
 
-/// Decides all the proposals of a batch together, and gives each caller its share of the answers.
+/// A request is dropped once it has waited half a time-out. The log is then probably down, so the caller gets
+/// `no_answer` now and not after a time-out of its own.
+fn has_waited_too_long(waited: Duration, timeout: Option<Duration>) -> bool {
+    timeout.is_some_and(|timeout| waited >= timeout / 2)
+}
+
+/// Decides all the submissions of a batch together, and gives each caller its share of the answers.
 fn decide_batch(gate: &Gate, batch: Vec<Request>) {
-    let mut proposals = Vec::new();
+    let mut submissions = Vec::new();
     let mut callers = Vec::with_capacity(batch.len());
     for request in batch {
-        callers.push((request.reply, request.proposals.len()));
-        proposals.extend(request.proposals);
+        callers.push((request.reply, request.submissions.len()));
+        submissions.extend(request.submissions);
     }
     // A reply cannot be sent if its caller has gone meanwhile. The decisions are recorded all the same.
-    match gate.decide_without_waiting(&proposals) {
+    match gate.submit_without_waiting(submissions) {
         Ok(answers) => {
-            let mut answered = proposals.into_iter().zip(answers);
+            let mut answers = answers.into_iter();
             for (reply, count) in callers {
-                let share = answered.by_ref().take(count).collect();
+                let share = answers.by_ref().take(count).collect();
                 let _ = reply.send(Ok(share));
             }
         }

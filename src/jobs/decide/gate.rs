@@ -111,9 +111,8 @@ impl Gate {
         self.submit_fresh(proposals, identity)
     }
 
-    /// One try at `decide_all` that waits for no backfill. The caller sends again those that are told to retry.
-    pub(super) fn decide_without_waiting(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
-        let batch = self.evaluate(proposals.iter(), identity)?;
+    /// As `submit`, but it waits for no backfill. The caller sends again those that are told to retry.
+    pub(super) fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         self.log.submit_without_waiting(batch)
     }
 
@@ -140,7 +139,7 @@ impl Gate {
     }
 
     /// Does the evaluator's work: it tests the rules that need no state, and masks the inputs.
-    fn evaluate<'a>(
+    pub(super) fn evaluate<'a>(
         &self,
         proposals: impl Iterator<Item = &'a Proposal>,
         adjust: impl Fn(Submission) -> Submission,

@@ -10,6 +10,7 @@
 
 pub mod approvals;
 pub mod batcher;
+pub(crate) mod fair_pool;
 pub mod gate;
 pub mod receipts;
 pub(crate) mod release;

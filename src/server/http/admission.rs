@@ -85,8 +85,8 @@ fn check_scopes(token: &Token, scopes: &[Scope]) -> Result<(), Problem> {
     Err(Problem::forbidden(format!("this needs a token with the scope {}", names.join(" or "))))
 }
 
-/// Whom the limiter counts a request against. All the tokens of one tenant count as one caller.
-fn caller_of(token: &Token) -> &str {
+/// Whom the limiter and the pools count a request against. All the tokens of one tenant count as one caller.
+pub(super) fn caller_of(token: &Token) -> &str {
     match &token.tenant {
         Some(tenant) => tenant.as_str(),
         None => &token.id,

@@ -3,15 +3,19 @@
 use super::{limiter::Limiters, replay_jobs::ReplayJobs, watcher::Watcher};
 use crate::jobs::{
     Stores,
-    decide::batcher::Batcher,
+    decide::{batcher::Batcher, fair_pool::FairPool},
     ops::{monitor::Monitor, tokens::Tokens},
 };
 use crate::server::mcp;
 use crate::storage::Shutdown;
 use std::sync::Arc;
-use tokio::sync::Semaphore;
 
-const SCANS_AT_ONCE: usize = 4;
+/// How many callers can have a thread to themselves in each pool.
+const CALLERS_AT_ONCE: usize = 8;
+/// The threads that the callers share in each pool. They are few, so that this work leaves cores for the gate.
+const SHARED_SCANS: usize = 3;
+const SHARED_COMPILATIONS: usize = 1;
+const SHARED_TRIALS: usize = 1;
 
 pub(super) struct App {
     pub stores: Arc<Stores>,
@@ -23,8 +27,12 @@ pub(super) struct App {
     pub mcp: mcp::HttpService,
     pub shutdown: Shutdown,
     pub limiters: Limiters,
-    /// A request waits for one of these permits before it scans the trail, so that scans leave cores for the gate.
-    pub scan_permits: Semaphore,
+    /// The threads that read the trail.
+    pub scans: FairPool,
+    /// The threads that compile a policy which a request brings.
+    pub compilations: FairPool,
+    /// The threads that replay events under such a policy while the request waits.
+    pub trials: FairPool,
 }
 
 impl App {
@@ -40,7 +48,9 @@ impl App {
             mcp: mcp::http_service(stores),
             shutdown: shutdown.clone(),
             limiters: Limiters::new(),
-            scan_permits: Semaphore::new(SCANS_AT_ONCE),
+            scans: FairPool::new(CALLERS_AT_ONCE, SHARED_SCANS),
+            compilations: FairPool::new(CALLERS_AT_ONCE, SHARED_COMPILATIONS),
+            trials: FairPool::new(CALLERS_AT_ONCE, SHARED_TRIALS),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The routes that put a policy in force, or show in a dry run what that would change.
 
 use super::{
-    blocking::run_blocking,
+    admission::caller_of,
+    blocking::{run_blocking, run_in},
     policies::find_version,
     problem::Problem,
     reply::{self, Reply},
@@ -107,16 +108,15 @@ fn read_rollback(request: &Request) -> Result<Change, Problem> {
 }
 
 async fn handle(request: Request, read: fn(&Request) -> Result<Change, Problem>) -> Reply {
+    let app = request.app.clone();
+    let caller = caller_of(&request.token).to_owned();
     let request = Arc::new(request);
     let reading = request.clone();
-    let change = run_blocking(move || read(&reading)).await?;
+    let change = run_in(&app.compilations, &caller, move || read(&reading)).await?;
     if !change.options.is_dry_run {
         return run_blocking(move || activate(&request, change)).await;
     }
-    // A dry run replays a week of the trail, so it waits its turn among the other scans.
-    let app = request.app.clone();
-    let _permit = app.scan_permits.acquire().await;
-    run_blocking(move || dry_run(&request, &change)).await
+    run_in(&app.trials, &caller, move || dry_run(&request, &change)).await
 }
 
 fn activate(request: &Request, change: Change) -> Reply {

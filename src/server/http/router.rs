@@ -3,7 +3,7 @@
 use super::{
     admission,
     app::App,
-    blocking::run_blocking,
+    blocking::{run_blocking, run_in},
     problem::Problem,
     reply::Reply,
     routes::{Handler, ROUTES, Route},
@@ -97,13 +97,13 @@ async fn dispatch(app: Arc<App>, route: &'static Route, id: String, incoming: Ht
     // A route for agents never shows an error's cause, whatever else the token may do.
     let is_for_agents = route.scopes == [Scope::Decide];
     let shows_causes = request.token.is_operator() && !is_for_agents;
+    let caller = admission::caller_of(&request.token).to_owned();
     let reply = match route.handler {
         Handler::Async(_, handle) => handle(request).await,
         Handler::Write(handle) | Handler::Quick(handle) => run_blocking(move || handle(&request)).await,
-        Handler::Scan(handle) => {
-            let _permit = app.scan_permits.acquire().await;
-            run_blocking(move || handle(&request)).await
-        }
+        Handler::Scan(handle) => run_in(&app.scans, &caller, move || handle(&request)).await,
+        Handler::Compile(handle) => run_in(&app.compilations, &caller, move || handle(&request)).await,
+        Handler::Trial(handle) => run_in(&app.trials, &caller, move || handle(&request)).await,
     };
     if shows_causes { reply.map_err(Problem::with_cause) } else { reply }
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::jobs::ops::tokens::Scope::{self, Approve, Decide, Policies, Read};
 use crate::server::queries;
-use Handler::{Async, Quick, Scan, Write};
+use Handler::{Async, Compile, Quick, Scan, Trial, Write};
 use RequestClass::{Gate, Reading, Streaming, Waiting};
 use futures::future::BoxFuture;
 
@@ -17,6 +17,10 @@ pub(super) enum Handler {
     Write(fn(&Request) -> Reply),
     /// Reads the trail. Only a few of these run at once.
     Scan(fn(&Request) -> Reply),
+    /// Compiles a policy, which may be huge. These have threads of their own, so that they hold up no scan.
+    Compile(fn(&Request) -> Reply),
+    /// Replays events under a policy. These have threads of their own too.
+    Trial(fn(&Request) -> Reply),
     /// Answers from memory.
     Quick(fn(&Request) -> Reply),
     /// Runs on the async runtime, and counts towards the limits of this class.
@@ -41,7 +45,7 @@ impl Route {
     pub(super) fn class(&self) -> RequestClass {
         match self.handler {
             Write(_) => Gate,
-            Scan(_) | Quick(_) => Reading,
+            Scan(_) | Compile(_) | Trial(_) | Quick(_) => Reading,
             Async(class, _) => class,
         }
     }
@@ -66,8 +70,8 @@ pub const ROUTES: &[Route] = &[
     route("GET", "/v1/verify", &[Read], Scan(trail::verify)),
     route("GET", "/v1/sessions", &[Read], Scan(trail::sessions)),
     route("GET", "/v1/sessions/{id}", &[Read], Scan(trail::session)),
-    route("POST", "/v1/sessions/{id}/replay", &[Read], Scan(trail::replay_session)).taking(&queries::FILTERS),
-    route("POST", "/v1/replays", &[Read], Scan(replays::start)),
+    route("POST", "/v1/sessions/{id}/replay", &[Read], Trial(trail::replay_session)).taking(&queries::FILTERS),
+    route("POST", "/v1/replays", &[Read], Compile(replays::start)),
     route("GET", "/v1/replays/{id}", &[Read], Quick(replays::status)),
     route("DELETE", "/v1/replays/{id}", &[Read], Quick(replays::cancel)).taking(&[]),
     route("GET", "/v1/approvals", &[Read, Approve], Scan(approvals::list)),
@@ -84,7 +88,7 @@ pub const ROUTES: &[Route] = &[
     route("GET", "/v1/policies", &[Read, Policies], Scan(policies::versions)),
     route("POST", "/v1/policies", &[Policies], Async(Gate, |request| Box::pin(policy_changes::apply(request))))
         .taking(policy_changes::PARAMETERS),
-    route("POST", "/v1/policies/validate", &[Read, Policies], Scan(policies::validate)).taking(&[]),
+    route("POST", "/v1/policies/validate", &[Read, Policies], Compile(policies::validate)).taking(&[]),
     route(
         "POST",
         "/v1/policies/rollback",

@@ -1,6 +1,7 @@
 //! The routes that are about the server itself, and the one that leads to its MCP service.
 
 use super::{
+    admission::caller_of,
     problem::Problem,
     reply::{self, Reply},
     request::Request,
@@ -29,7 +30,7 @@ pub(super) async fn metrics(request: Request) -> Reply {
 pub(super) async fn mcp(request: Request) -> Reply {
     let mut forwarded = HttpRequest::from_parts(request.head.clone(), Body::from(request.body.clone()));
     forwarded.extensions_mut().insert(request.token.clone());
-    let _permit = request.app.scan_permits.acquire().await;
+    let _permit = request.app.scans.acquire(caller_of(&request.token)).await;
     let response = request.app.mcp.handle(forwarded).await;
     Ok(response.map(Body::new))
 }
