@@ -267,6 +267,19 @@ impl Event {
         Self { format: FORMAT, tenant, kind: kind.to_owned(), at: now, recorded_at: now, ..Self::default() }
     }
 
+    /// About how much memory the event takes, for the queues that are bounded by bytes.
+    pub(crate) fn memory_bytes(&self) -> usize {
+        let text_bytes = |column: &Column| match self.cell(*column) {
+            Cell::Text(text) => text.len(),
+            Cell::List(items) => items.iter().map(|item| size_of::<String>() + item.len()).sum(),
+            Cell::Map(entries) => {
+                entries.iter().map(|(key, value)| 2 * size_of::<String>() + key.len() + value.len()).sum()
+            }
+            Cell::Null | Cell::Int(_) | Cell::Bool(_) | Cell::Time(_) => 0,
+        };
+        size_of::<Self>() + Column::ALL.iter().map(text_bytes).sum::<usize>()
+    }
+
     /// Copies a row. Fails if the row lacks a required column.
     #[doc(hidden)]
     pub fn from_row(row: &impl Row) -> Result<Self> {

@@ -17,10 +17,12 @@ use std::{
     thread,
     time::{Duration, Instant},
 };
-use tokio::sync::{Mutex as AsyncMutex, oneshot};
+use tokio::sync::{Mutex as AsyncMutex, OwnedSemaphorePermit, Semaphore, oneshot};
 
 /// A batch takes no further request once it has this many proposals.
 const BATCH_PROPOSALS_MAX: usize = 2000;
+/// How many bytes of submissions may be in the queue, or in a batch that is under way.
+const QUEUE_BYTES_MAX: usize = 128 << 20;
 /// How many tenants can wait for a backfill at once, each on a thread of its own.
 const RETRY_LOCKS: usize = 16;
 /// How many tenants can have a thread to themselves for evaluating. They also share one thread for each core.
@@ -28,9 +30,11 @@ const EVALUATING_TENANTS_MAX: usize = 64;
 
 /// Decides the proposals of many asynchronous callers in shared batches.
 ///
-/// Its queue has no bound, so the caller must limit how many requests wait.
+/// A request waits for room in the queue, so the caller must limit how many requests are under way.
 pub struct Batcher {
     queue: mpsc::Sender<Request>,
+    /// One permit for each free byte of the queue. A request stays in the queue even if its caller has gone.
+    room: Arc<Semaphore>,
     gate: Gate,
     evaluators: FairPool,
     /// How long the log lets a submission wait for its answer.
@@ -45,6 +49,7 @@ struct Request {
     /// How long the request waited for its evaluation to start.
     waited: Duration,
     queued_at: Instant,
+    room: OwnedSemaphorePermit,
     reply: oneshot::Sender<Result<Vec<Answer>>>,
 }
 
@@ -62,6 +67,7 @@ impl Batcher {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         Self {
             queue: sender,
+            room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX)),
             gate: Gate::new(stores),
             evaluators: FairPool::new(EVALUATING_TENANTS_MAX, cores),
             timeout: limits.timeout,
@@ -103,8 +109,12 @@ impl Batcher {
             Ok((gate.evaluate(proposals.iter(), identity)?, waited))
         };
         let (submissions, waited) = self.evaluators.run(tenant.as_str(), evaluate).await.map_err(|_| no_answer())??;
+        let queued_at = Instant::now();
+        let bytes: usize = submissions.iter().map(|submission| submission.draft.memory_bytes()).sum();
+        let room = self.room.clone().acquire_many_owned(bytes.min(QUEUE_BYTES_MAX) as u32);
+        let room = room.await.map_err(|_| no_answer())?;
         let (reply, receiver) = oneshot::channel();
-        let request = Request { submissions, waited, queued_at: Instant::now(), reply };
+        let request = Request { submissions, waited, queued_at, room, reply };
         self.queue.send(request).map_err(|_| no_answer())?;
         receiver.await.map_err(|_| no_answer())?
     }
@@ -166,7 +176,9 @@ fn has_waited_too_long(waited: Duration, timeout: Option<Duration>) -> bool {
 fn decide_batch(gate: &Gate, batch: Vec<Request>) {
     let mut submissions = Vec::new();
     let mut callers = Vec::with_capacity(batch.len());
+    let mut room_taken = Vec::with_capacity(batch.len());
     for request in batch {
+        room_taken.push(request.room);
         callers.push((request.reply, request.submissions.len()));
         submissions.extend(request.submissions);
     }
