@@ -8,8 +8,8 @@ use std::{fmt, sync::Arc};
 pub struct Glob {
     /// The folded pattern, split at each `*`. There is always at least one part.
     parts: Vec<String>,
-    /// The regex that this glob stands in for. `TextTest` is public, so it can gain no variant for a deferred regex, and
-    /// a glob is its one operand that can carry something private. Only `Test::on_present` reads it.
+    /// The regex that this glob stands in for. `TextTest` is public, so it can gain no variant for a deferred regex,
+    /// and a glob is its one operand that can carry something private. Only `Test::on_present` reads it.
     deferred_regex: Option<Arc<DeferredRegex>>,
 }
 
