@@ -1,17 +1,29 @@
 //! Globs, in which `*` is any run of characters and `?` is one character. They ignore case, and match the whole text.
 
+use super::regexes::DeferredRegex;
 use crate::domain::text::fold;
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Glob {
     /// The folded pattern, split at each `*`. There is always at least one part.
     parts: Vec<String>,
+    /// The regex that this glob stands in for. `TextTest` is public, so it can gain no variant for a deferred regex,
+    /// and a glob is its one operand that can carry something private. Only `Test::on_present` reads it.
+    deferred_regex: Option<Arc<DeferredRegex>>,
 }
 
 impl Glob {
     pub fn new(pattern: &str) -> Self {
-        Self { parts: fold(pattern).split('*').map(str::to_owned).collect() }
+        Self { parts: fold(pattern).split('*').map(str::to_owned).collect(), deferred_regex: None }
+    }
+
+    pub(super) fn standing_in_for(regex: Arc<DeferredRegex>) -> Self {
+        Self { deferred_regex: Some(regex), ..Self::new("*") }
+    }
+
+    pub(super) fn deferred_regex(&self) -> Option<&DeferredRegex> {
+        self.deferred_regex.as_deref()
     }
 
     /// The one folded text that matches, if the glob has no wildcard.
@@ -20,6 +32,11 @@ impl Glob {
             [only] if !only.contains('?') => Some(only),
             _ => None,
         }
+    }
+
+    /// The runs of plain characters between the wildcards. A folded text that matches holds each of them.
+    pub(super) fn fragments(&self) -> impl Iterator<Item = &str> {
+        self.parts.iter().flat_map(|part| part.split('?')).filter(|fragment| !fragment.is_empty())
     }
 
     /// Whether the glob is nothing but `*`, and so matches every text.
@@ -60,17 +77,6 @@ impl Glob {
 impl fmt::Display for Glob {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.write_str(&self.parts.join("*"))
-    }
-}
-
-/// Whether a list of globs matches every text that another list matches. A list that is `None` matches every text. As
-/// with [`Glob::covers`], only a true result is certain.
-pub(super) fn list_covers(wide: Option<&[Glob]>, narrow: Option<&[Glob]>) -> bool {
-    let Some(wide) = wide else { return true };
-    let is_covered = |glob: &Glob| wide.iter().any(|wide_glob| wide_glob.covers(glob));
-    match narrow {
-        Some(narrow) => narrow.iter().all(is_covered),
-        None => is_covered(&Glob::new("*")),
     }
 }
 

@@ -62,6 +62,12 @@ impl Gate {
         self.compiled.of_shared(document)
     }
 
+    /// As `policy`, but each regex is compiled when it is first needed.
+    pub(super) fn policy_deferring_regexes(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
+        let document = self.log.active_policy(tenant)?;
+        self.compiled.shared_deferring_regexes(document)
+    }
+
     /// Changes the policies that this gate decides by.
     pub(crate) fn policies(&self) -> Policies {
         Policies::on(self.log.clone(), self.refuses_unknown_tenants)
@@ -105,9 +111,8 @@ impl Gate {
         self.submit_fresh(proposals, identity)
     }
 
-    /// One try at `decide_all` that waits for no backfill. The caller sends again those that are told to retry.
-    pub(super) fn decide_without_waiting(&self, proposals: &[Proposal]) -> Result<Vec<Answer>> {
-        let batch = self.evaluate(proposals.iter(), identity)?;
+    /// As `submit`, but it waits for no backfill. The caller sends again those that are told to retry.
+    pub(super) fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         self.log.submit_without_waiting(batch)
     }
 
@@ -134,7 +139,7 @@ impl Gate {
     }
 
     /// Does the evaluator's work: it tests the rules that need no state, and masks the inputs.
-    fn evaluate<'a>(
+    pub(super) fn evaluate<'a>(
         &self,
         proposals: impl Iterator<Item = &'a Proposal>,
         adjust: impl Fn(Submission) -> Submission,
@@ -147,9 +152,11 @@ impl Gate {
             let tenant = &proposal.0.tenant;
             let policy = match policies.entry(tenant.clone()) {
                 Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(slot) => slot.insert(self.policy(tenant)?),
+                Entry::Vacant(slot) => slot.insert(self.policy_deferring_regexes(tenant)?),
             };
             let mut submission = submission::prepare(policy, proposal.clone(), &key, now());
+            // The chainer may be in another process, which would not learn that a regex failed here.
+            policy.check_regexes()?;
             submission.known_tenant_only = self.refuses_unknown_tenants;
             submissions.push(submission);
         }
