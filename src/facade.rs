@@ -187,7 +187,7 @@ impl Approval {
 impl Event {
     /// The event as one line of JSON, as `precedent audit export` writes it.
     pub fn to_json(&self) -> String {
-        event_json::raw(self).get().to_owned()
+        event_json::line(self)
     }
 }
 

@@ -14,6 +14,13 @@ const DEPTH_MAX: usize = 2 * json::DEPTH_MAX;
 #[derive(Clone, Copy)]
 pub(crate) struct Raw<'a>(pub Json<'a>);
 
+impl Raw<'_> {
+    pub fn is_valid(self) -> bool {
+        let Self(Json(text)) = self;
+        serde_json::from_str::<&RawValue>(text).is_ok() || json::compact_to_depth(text, DEPTH_MAX).is_ok()
+    }
+}
+
 impl Serialize for Raw<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self(Json(text)) = self;

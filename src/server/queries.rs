@@ -18,7 +18,7 @@ use crate::jobs::{
 };
 use crate::storage::{now, trail::Trail};
 use serde::Serialize;
-use serde_json::{json, value::RawValue};
+use serde_json::json;
 use std::{collections::BTreeMap, fmt::Display, str::FromStr, sync::Arc};
 
 /// A query's arguments, by name.
@@ -112,7 +112,7 @@ fn cursor_text(at: Time, tenant: &Tenant, id: impl Display) -> String {
 
 #[derive(Serialize)]
 struct EventPage {
-    events: Vec<Box<RawValue>>,
+    events: Vec<event_json::Embedded>,
     remaining: u64,
     next_cursor: Option<String>,
 }
@@ -130,7 +130,7 @@ pub fn events(stores: &Stores, arguments: &Arguments, own_tenant: Option<&Tenant
         Some(last) if remaining > 0 => Some(cursor_text(last.at, &last.tenant, last.seq)),
         _ => None,
     };
-    let events = events.iter().map(event_json::raw).collect();
+    let events = events.iter().map(event_json::embedded).collect();
     to_json(&EventPage { events, remaining, next_cursor })
 }
 

@@ -45,14 +45,14 @@ class Shape:
 
 def proposals(bench: Bench, shape: Shape, end: datetime) -> Iterator[Json]:
     """The same number of calls on each day up to `end`, and one on each of the last two days for each other tenant."""
-    source = itertools.cycle(traffic.read(bench.source))
+    source = traffic.read(bench.source)
     step = timedelta(days=1) / bench.day_count
     for number in range(shape.days * bench.day_count, 0, -1):
         own = {"id": f"call-{number}", "tenant": TENANT, "session": f"session-{number // 10}"}
-        yield next(source) | own | {"time": (end - number * step).isoformat()}
+        yield source[number % len(source)] | own | {"time": (end - number * step).isoformat()}
     for number, days_ago in itertools.product(range(shape.other_tenants), (2, 1)):
         own = {"id": f"day-{days_ago}", "tenant": f"other-{number}"}
-        yield next(source) | own | {"time": (end - timedelta(days=days_ago)).isoformat()}
+        yield source[number % len(source)] | own | {"time": (end - timedelta(days=days_ago)).isoformat()}
 
 
 class Site:

@@ -194,5 +194,5 @@ fn expire(global: &Global, stores: &Stores) -> Result<()> {
 
 /// Prints the event that a command recorded, or `text` and the event's id.
 fn print_recorded(global: &Global, event: &Event, text: &str) -> Result<()> {
-    output::print_result(global.json, &event_json::raw(event), || format!("{text} ({})", event.id))
+    output::print_result(global.json, &event_json::embedded(event), || format!("{text} ({})", event.id))
 }

@@ -41,7 +41,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         Status::Duplicate => views::events::retried_decision(&event),
         _ => views::events::decision(&event, &decision),
     };
-    output::print_result(global.json, &event_json::raw(&event), text)?;
+    output::print_result(global.json, &event_json::embedded(&event), text)?;
     output::flush()?;
     archive_backlog(&stores);
     Ok(exit_for(&decision))

@@ -17,7 +17,6 @@ use crate::jobs::{
     replay::Candidate,
 };
 use serde::Serialize;
-use serde_json::value::RawValue;
 
 /// The most events that are listed for an ambiguous id.
 const LISTED_MAX: usize = 100;
@@ -38,7 +37,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Matches {
     count: usize,
-    matches: Vec<Box<RawValue>>,
+    matches: Vec<event_json::Embedded>,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
@@ -67,7 +66,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
 
 /// Lists `events`, which are the first of the `count` events that `id` could mean.
 fn print_matches(global: &Global, id: &str, events: &[Event], count: usize) -> Result<()> {
-    let value = Matches { count, matches: events.iter().map(event_json::raw).collect() };
+    let value = Matches { count, matches: events.iter().map(event_json::embedded).collect() };
     output::print_result(global.json, &value, || {
         let mut text = format!("{} go by {}; explain one by its id.\n", counted(count as u64, "event"), quote(id));
         text += &views::events::table(events);

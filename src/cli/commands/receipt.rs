@@ -28,6 +28,6 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let body = args.body.read()?;
     let receipt = Gate::new(&stores).receipt(&decision, &args.status, body)?;
     let text = || format!("Recorded the receipt for {} ({}).", decision.id, receipt.id);
-    output::print_result(global.json, &event_json::raw(&receipt), text)?;
+    output::print_result(global.json, &event_json::embedded(&receipt), text)?;
     Ok(Exit::Done)
 }

@@ -59,6 +59,6 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
         }
     };
     let text = || format!("Recorded {} ({}).", event.kind, event.id);
-    output::print_result(global.json, &event_json::raw(&event), text)?;
+    output::print_result(global.json, &event_json::embedded(&event), text)?;
     Ok(Exit::Done)
 }

@@ -9,6 +9,7 @@ use crate::encoding::{
     batch::{Batch, BatchRow, Memo},
     raw_json::Raw,
 };
+use serde::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use std::{fmt::Write, sync::LazyLock};
 
@@ -54,12 +55,26 @@ pub fn line(event: &impl Row) -> String {
     out
 }
 
-/// The event's exported line, as a value that serde embeds unchanged in other JSON.
+/// An event's exported line, which serde embeds unchanged in other JSON.
+pub(crate) struct Embedded(String);
+
+impl Serialize for Embedded {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        let line = Raw(Json(&self.0));
+        // A damaged input makes the line invalid JSON. It is better to show the line as a string than to hide it.
+        if line.is_valid() { line.serialize(out) } else { out.serialize_str(&self.0) }
+    }
+}
+
+pub(crate) fn embedded(event: &impl Row) -> Embedded {
+    Embedded(line(event))
+}
+
+/// `embedded` as a `RawValue`. That cannot hold the key that serde_json reserves, so such a line becomes a string.
 pub fn raw(event: &impl Row) -> Box<RawValue> {
     let line = line(event);
-    match to_raw_value(&Raw(Json(&line))) {
+    match RawValue::from_string(line.clone()) {
         Ok(json) => json,
-        // A damaged input makes the line invalid JSON. It is better to show the line as a string than to hide it.
         Err(_) => to_raw_value(&line).expect("text is valid JSON"),
     }
 }

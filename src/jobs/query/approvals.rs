@@ -17,7 +17,6 @@ use crate::storage::{
     trail::{Query, Trail},
 };
 use serde::{Serialize, Serializer};
-use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 
 /// The columns from which holds and standing grants are rebuilt.
@@ -62,7 +61,7 @@ struct ApprovalJson<'a> {
     quorum: i64,
     granted_by: &'a [String],
     expires_at: Time,
-    event: Box<RawValue>,
+    event: event_json::Embedded,
 }
 
 impl Serialize for Approval {
@@ -76,7 +75,7 @@ impl Serialize for Approval {
             quorum: hold.quorum,
             granted_by: &hold.granted_by,
             expires_at: hold.expires_at,
-            event: event_json::raw(&self.decision),
+            event: event_json::embedded(&self.decision),
         };
         json.serialize(out)
     }

@@ -12,12 +12,11 @@ use crate::domain::{
 use crate::encoding::{
     batch::{Batch, BatchRow},
     event_json,
-    raw_json::Raw,
 };
 use crate::jobs::query::selection::Selection;
 use crate::storage::trail::Trail;
 use serde::Serialize;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// A count with more distinct values than this fails, which bounds its memory.
@@ -138,7 +137,7 @@ fn commonest_first(counts: Counts) -> Vec<ValueCount> {
     counts.sort_by(|(a_value, a_count), (b_value, b_count)| b_count.cmp(a_count).then_with(|| a_value.cmp(b_value)));
     let mut sorted = Vec::new();
     for (text, count) in counts {
-        if let Ok(value) = to_raw_value(&Raw(Json(&text))) {
+        if let Ok(value) = RawValue::from_string(text) {
             sorted.push(ValueCount { value, count });
         }
     }
