@@ -10,8 +10,7 @@ use std::{
 
 const LAYERS: [&str; 6] = ["domain", "encoding", "storage", "jobs", "server", "cli"];
 /// Each part of `jobs` may use only those before it.
-const JOB_GROUPS: [&str; 13] = [
-    "progress.rs",
+const JOB_GROUPS: [&str; 12] = [
     "policy_cache.rs",
     "stores.rs",
     "query",

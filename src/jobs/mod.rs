@@ -11,7 +11,6 @@ pub mod ops;
 pub mod pipeline;
 pub mod policies;
 mod policy_cache;
-mod progress;
 pub mod query;
 pub mod replay;
 pub mod startup;
@@ -20,5 +19,5 @@ pub mod transfer;
 
 pub use crate::compat::jobs::*;
 pub use policy_cache::PolicyCache;
-pub use progress::Progress;
+pub use crate::storage::progress::Progress;
 pub use stores::{Backend, Settings, Stores};

@@ -10,6 +10,7 @@ pub mod log;
 pub mod metrics;
 #[cfg(feature = "server")]
 pub mod post;
+pub(crate) mod progress;
 mod shutdown;
 pub mod sort;
 pub(crate) mod temporary;

@@ -8,7 +8,7 @@ use crate::domain::{
     policy::Policy,
     view::Note,
 };
-use crate::jobs::Stores;
+use crate::jobs::{Progress, Stores};
 use crate::storage::{log::EventLog, now};
 use std::{ops::RangeInclusive, str::FromStr, sync::Arc};
 
@@ -51,6 +51,7 @@ impl Expected {
 pub struct Policies {
     log: Arc<dyn EventLog>,
     refuses_unknown_tenants: bool,
+    progress: Box<dyn Progress + Send>,
 }
 
 impl Policies {
@@ -59,7 +60,13 @@ impl Policies {
     }
 
     pub(crate) fn on(log: Arc<dyn EventLog>, refuses_unknown_tenants: bool) -> Self {
-        Self { log, refuses_unknown_tenants }
+        Self { log, refuses_unknown_tenants, progress: Box::new(()) }
+    }
+
+    /// Tells `progress` how far the count of new limits has come.
+    #[cfg(any(feature = "cli", test))]
+    pub(crate) fn reporting_to(self, progress: impl Progress + Send + 'static) -> Self {
+        Self { progress: Box::new(progress), ..self }
     }
 
     /// Makes a policy the tenant's own, or with no tenant the default. `note` may add to the draft of the activation.
@@ -102,7 +109,7 @@ impl Policies {
 
     fn sign_and_submit(&self, mut submission: Submission, by: &Person) -> Result<Event> {
         by.sign(&mut submission.draft);
-        let answer = self.log.submit(vec![submission])?.remove(0);
+        let answer = self.log.change_policy(submission, &*self.progress)?;
         // An answer's error counts as public. This one may say why limits cannot be counted, and so name the archive.
         // Making the error anew takes that mark off.
         let event = answer.into_event().map_err(|error| Error::new(error.kind(), error.to_string()))?;

@@ -2,6 +2,8 @@
 
 pub mod cases;
 mod change;
+#[cfg(test)]
+mod counting_tests;
 mod diagnostic;
 mod documents;
 mod file;

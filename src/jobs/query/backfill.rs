@@ -2,9 +2,9 @@
 
 use crate::domain::{
     Result, Tenant,
-    decision::{MemoryCounterStore, count_recorded},
+    decision::{MemoryCounterStore, count_recorded, recorded_shares},
     digest::Key,
-    event::Seq,
+    event::{Row, Seq},
     policy::{columns::columns_of, tracker::Tracker},
     time::Time,
 };
@@ -12,7 +12,14 @@ use crate::storage::{
     log::Tail,
     trail::{Query, Trail},
 };
-use std::sync::Arc;
+use std::{mem, sync::Arc};
+
+/// A piece ends with the event that brings it to this many additions, so that one short transaction can store it.
+const PIECE_ADDITIONS_MAX: usize = 2000;
+/// One call of `next_pieces` reads at most this many events, which is all the reading that an interruption can lose.
+const STEP_EVENTS_MAX: usize = 32_768;
+/// It also stops at this many pieces, which bounds its memory under a policy with many new limits.
+const STEP_PIECES_MAX: usize = 64;
 
 /// The work of filling new trackers' counters from the events that a chain has recorded.
 pub struct Backfill {
@@ -30,6 +37,13 @@ pub(crate) struct Basis {
     tenant: Tenant,
     last: Seq,
     tracker_ids: Vec<Key>,
+}
+
+/// What a run of events adds to the counters.
+pub(crate) struct CountedPiece {
+    pub counters: MemoryCounterStore,
+    /// The last event of the run.
+    pub last: Seq,
 }
 
 impl Backfill {
@@ -66,6 +80,31 @@ impl Backfill {
             Ok(true)
         })?;
         Ok(counters)
+    }
+
+    /// Counts some of the events after the `seq` `counted`. The pieces follow each other, and there is at least one.
+    pub(crate) fn next_pieces(&self, counted: Seq, trail: &Trail) -> Result<Vec<CountedPiece>> {
+        let mut pieces = Vec::new();
+        let mut counters = MemoryCounterStore::default();
+        let mut additions = 0;
+        let mut events = 0;
+        let query = self.query().seqs(counted + 1, self.last);
+        let is_complete = trail.rows(&self.tenant, &query, |row| {
+            for (tracker, increment) in recorded_shares(&self.trackers, row) {
+                counters.insert(tracker.id, increment.key, row.at(), increment.into());
+                additions += 1;
+            }
+            events += 1;
+            if additions >= PIECE_ADDITIONS_MAX || events >= STEP_EVENTS_MAX {
+                pieces.push(CountedPiece { counters: mem::take(&mut counters), last: row.seq() });
+                additions = 0;
+            }
+            Ok(events < STEP_EVENTS_MAX && pieces.len() < STEP_PIECES_MAX)
+        })?;
+        if is_complete {
+            pieces.push(CountedPiece { counters, last: self.last });
+        }
+        Ok(pieces)
     }
 
     /// Like `run_after`, but reads only the log. Returns `None` if the log no longer holds all of those events.

@@ -7,7 +7,7 @@ use crate::domain::{
     message::{Answer, Submission},
 };
 use crate::jobs::{
-    PolicyCache,
+    PolicyCache, Progress,
     pipeline::chainer::{
         self, Chainer,
         embedded::{EmbeddedChainer, OnBackfill},
@@ -45,14 +45,17 @@ impl EmbeddedLog {
         Trail::of_log(self, &self.archive, only)
     }
 
-    /// Answers a batch on this thread, and counts the answers in the metrics once they are committed.
-    fn run_chainer(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
+    fn with_chainer<T>(&self, progress: &dyn Progress, work: impl FnOnce(&EmbeddedChainer) -> Result<T>) -> Result<T> {
         self.prepare()?;
         let chainer = Chainer { compiled: &self.compiled, key: self.request_key()? };
         let open_trail = |tenant: &Tenant| self.trail_of(Some(tenant));
-        let embedded = EmbeddedChainer { chainer, log: &self.sqlite, open_trail: &open_trail };
+        work(&EmbeddedChainer { chainer, log: &self.sqlite, open_trail: &open_trail, progress })
+    }
+
+    /// Answers a batch on this thread, and counts the answers in the metrics once they are committed.
+    fn run_chainer(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
         let asked: Vec<_> = batch.iter().map(Asked::of).collect();
-        let answers = embedded.submit(batch, on_backfill)?;
+        let answers = self.with_chainer(&(), |chainer| chainer.submit(batch, on_backfill))?;
         let mut answered = Answered::default();
         for (asked, answer) in asked.into_iter().zip(&answers) {
             answered.add(asked, answer);
@@ -81,6 +84,15 @@ impl EventLog for EmbeddedLog {
 
     fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         self.run_chainer(batch, OnBackfill::Defer)
+    }
+
+    fn change_policy(&self, change: Submission, progress: &dyn Progress) -> Result<Answer> {
+        let asked = Asked::of(&change);
+        let answer = self.with_chainer(progress, |chainer| chainer.change_policy(change))?;
+        let mut answered = Answered::default();
+        answered.add(asked, &answer);
+        answered.committed();
+        Ok(answer)
     }
 
     fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>> {

@@ -7,7 +7,7 @@ use crate::domain::{
     event::Event,
     message::{Answer, Submission},
 };
-use crate::storage::metrics::Readings;
+use crate::storage::{metrics::Readings, progress::Progress};
 use std::{sync::Arc, time::Duration};
 
 pub(crate) trait EventLog: Send + Sync {
@@ -21,6 +21,11 @@ pub(crate) trait EventLog: Send + Sync {
     /// Like `submit`, but may answer `retry` where one tenant's backfill would hold up the rest of the batch.
     fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         self.submit(batch)
+    }
+
+    /// Like `submit`, for one change of policy. Where the caller's process counts the new limits, it tells `progress`.
+    fn change_policy(&self, change: Submission, _progress: &dyn Progress) -> Result<Answer> {
+        Ok(self.submit(vec![change])?.remove(0))
     }
 
     /// The policy document that the tenant's next proposal is likely to be decided under. It may be out of date, since

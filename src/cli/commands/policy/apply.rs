@@ -78,7 +78,7 @@ pub fn unset(global: &Global, tenant: &Tenant, args: &ChangeArgs) -> Result<()> 
     let person = args.who.person();
     let is_new_tenant = false;
     let event =
-        Policies::new(&stores).inherit_noting(tenant, &person, is_new_tenant, |draft| review.annotate(args, draft))?;
+        policies_with_bar(&stores).inherit_noting(tenant, &person, is_new_tenant, |draft| review.annotate(args, draft))?;
     let hash = event.policy_hash.as_deref().unwrap_or_default();
     let value = json!({"policy_hash": hash, "tenant": tenant, "event_id": event.id, "replay": review.replay()});
     output::print_result(global.json, &value, || format!("{tenant} follows the default policy again, now {hash:.12}."))
@@ -96,7 +96,7 @@ fn activate(
     let tenant = args.tenant.as_ref();
     let change = PolicyChange { stores, tenant, policy };
     let Some(review) = review(global, &change, name, &args.change)? else { return Ok(()) };
-    let event = Policies::new(stores).activate(tenant, policy, &args.change.who.person(), |draft| {
+    let event = policies_with_bar(stores).activate(tenant, policy, &args.change.who.person(), |draft| {
         review.annotate(&args.change, draft);
         note_origin(draft);
     })?;
@@ -109,6 +109,11 @@ fn activate(
         "replay": review.replay(),
     });
     output::print_result(global.json, &value, || format!("Version {} is in force for {whom}.", policy.hash))
+}
+
+/// The bar is cleared when the result is dropped.
+fn policies_with_bar(stores: &Stores) -> Policies {
+    Policies::new(stores).reporting_to(Bar::new("applying", None))
 }
 
 /// What the author of a change was shown.

@@ -1,22 +1,24 @@
 //! The chainer on the embedded log, where it runs inside the caller's SQLite transactions.
 //!
 //! SQLite has one writer, so a long transaction holds up every tenant. New limits are therefore counted and stored
-//! before the transaction that activates them, which counts only the events that came meanwhile.
+//! before the transaction that activates them, which counts only the events that came meanwhile. The count is
+//! stored as it goes, so whoever comes after an interruption goes on with it.
 
-use super::{Chainer, queue::Backfilled};
+use super::{Chainer, checks::decline_conflicting_change, queue::Backfilled};
 use crate::domain::{
     Error, Result, Tenant,
-    event::Seq,
-    message::{Answer, Status, Submission},
+    event::{Event, Kind, Seq},
+    message::{Answer, Intent, Status, Submission},
 };
-use crate::jobs::query::backfill::Backfill;
+use crate::jobs::{Progress, query::backfill::Backfill};
 use crate::storage::{
     log::{StateStore, sqlite::Sqlite},
+    now,
     trail::Trail,
 };
 use std::collections::VecDeque;
 
-/// A chain of up to this many events is counted inside the transaction, if the log still holds them all.
+/// Up to this many events are counted inside the transaction, if the log still holds them all.
 const SHORT_CHAIN_MAX: Seq = 2000;
 /// A backfill is repeated if the events after it were archived meanwhile. After this many tries, the transaction reads
 /// them from the archive.
@@ -57,9 +59,45 @@ pub(crate) struct EmbeddedChainer<'a> {
     pub log: &'a Sqlite,
     /// Opens a trail in which the given tenant is whole.
     pub open_trail: &'a dyn Fn(&Tenant) -> Result<Trail>,
+    /// Is told of each long backfill.
+    pub progress: &'a dyn Progress,
 }
 
 impl EmbeddedChainer<'_> {
+    /// Answers a change of policy, and leaves no long count to the callers that come after it.
+    ///
+    /// Tenants activate a new default at their next event, whose caller may have a deadline. So their new limits are
+    /// counted first, while the old default still governs them.
+    pub(crate) fn change_policy(&self, change: Submission) -> Result<Answer> {
+        if change.intent != Intent::SetDefault {
+            return Ok(self.submit(vec![change], OnBackfill::Wait)?.remove(0));
+        }
+        let conflict = self.log.transact(|state_store| decline_conflicting_change(state_store, &change.draft))?;
+        if let Some(answer) = conflict {
+            return Ok(answer);
+        }
+        self.count_ahead(Intent::Activate, &change.draft)?;
+        let answer = self.submit(vec![change], OnBackfill::Wait)?.remove(0);
+        // The chains have grown during the count. The change is recorded by now, so a failure must not hide that.
+        let inheritance = Event::draft(Tenant::defaults(), Kind::PolicyActivated.name(), now());
+        if let Err(error) = self.count_ahead(Intent::Inherit, &inheritance) {
+            tracing::warn!("the newest events are left for each tenant's next call to count: {error}");
+        }
+        Ok(answer)
+    }
+
+    /// Stores the counters that this activation would need in each long chain that follows the default policy.
+    fn count_ahead(&self, intent: Intent, activation: &Event) -> Result<()> {
+        for tenant in self.log.inheriting_tenants(SHORT_CHAIN_MAX)? {
+            let submission = Submission::new(intent, Event { tenant: tenant.clone(), ..activation.clone() });
+            // One damaged chain, or an archive that is down, must not stand in the way of a rule that is needed now.
+            if let Err(error) = self.run_long_backfill(&submission) {
+                tracing::warn!(%tenant, "the new limits are not counted yet, so its next call must do that: {error}");
+            }
+        }
+        Ok(())
+    }
+
     /// Answers a batch in order, in as few transactions as its backfills allow.
     pub(crate) fn submit(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
         let mut queue = VecDeque::from(batch);
@@ -120,11 +158,14 @@ impl EmbeddedChainer<'_> {
         read_from: ReadFrom,
     ) -> Result<Option<Backfilled>> {
         let tenant_store = state_store.tenant_store(&backfill.tenant)?;
-        let counted_through = match tenant_store.adopt_backfill(&backfill.tracker_ids())? {
-            Some(seq) => seq,
-            None if backfill.last > SHORT_CHAIN_MAX => return Ok(None),
-            None => 0,
-        };
+        let counted_through = tenant_store.adopt_backfill(&backfill.tracker_ids())?;
+        let is_long = backfill.last - counted_through.unwrap_or(0) > SHORT_CHAIN_MAX;
+        // A busy chain may always be this far ahead of its stored count, so the last try takes the rest.
+        let is_last_try = counted_through.is_some() && matches!(read_from, ReadFrom::LogOrArchive);
+        if is_long && !is_last_try {
+            return Ok(None);
+        }
+        let counted_through = counted_through.unwrap_or(0);
         let trail = (self.open_trail)(&backfill.tenant)?;
         match read_from {
             ReadFrom::LogOnly => Ok(backfill.run_on_tail(counted_through, &trail.tail).transpose()),
@@ -141,13 +182,26 @@ impl EmbeddedChainer<'_> {
         let Some(LongBackfill { backfill, policy_in_force }) = needed else {
             return Ok(());
         };
-        let trail = (self.open_trail)(tenant)?;
-        let counters = backfill.run(&trail)?;
-        // The trail holds a view of the log open, which must not last through the writes below.
-        drop(trail);
-        // A crash during this write leaves counters that are not marked as complete. No decision reads them, and the
-        // next backfill or activation deletes them.
-        self.log.stage_backfill(tenant, policy_in_force, backfill.tracker_ids(), backfill.last, &counters)
+        let Some(mut staged) = self.log.stage_backfill(tenant, policy_in_force, backfill.tracker_ids())? else {
+            return Ok(());
+        };
+        let events_left = backfill.last - staged.counted_through();
+        self.progress.begin(&format!("counting the new limits of {tenant}"), Some(events_left as u64));
+        while staged.counted_through() < backfill.last {
+            // The trail holds a view of the log open, which must not last through the writes below.
+            let trail = (self.open_trail)(tenant)?;
+            let pieces = backfill.next_pieces(staged.counted_through(), &trail)?;
+            drop(trail);
+            for piece in pieces {
+                let events = piece.last - staged.counted_through();
+                // A crash from here on leaves counters that no decision reads yet. The next backfill adds to them.
+                if !staged.extend(&piece.counters, piece.last)? {
+                    return Ok(());
+                }
+                self.progress.advance(events as u64)?;
+            }
+        }
+        Ok(())
     }
 
     fn find_long_backfill(

@@ -1,25 +1,26 @@
 //! Writes the counters of new limits ahead of their activation, a few at a time, so that other tenants get their turn.
 //!
 //! The rows go into the ordinary table, where nothing reads them until their tracker is in force. A marker in
-//! `settings` describes them. Any activation removes the marker, and with it all the rows that it did not adopt.
+//! `settings` says how far they reach, and moves in the transaction that writes them. Any activation removes the
+//! marker, and with it all the rows that it did not adopt.
 
 use super::{
     database::Sqlite,
     tenant_store::{BackfillMarker, SqliteTenantStore},
 };
-use crate::domain::{
-    Result, Tenant,
-    decision::{MemoryCounterStore, Sum},
-    digest::Key,
-    event::Seq,
-    time::Time,
-};
+use crate::domain::{Result, Tenant, decision::MemoryCounterStore, digest::Key, event::Seq};
 use crate::storage::files;
-use std::{fs::File, iter::Peekable, ops::ControlFlow, thread, time::Duration};
+use std::{fs::File, thread, time::Duration};
 
-const ROWS_PER_TRANSACTION: usize = 2000;
-/// The pause between transactions. It is longer than a waiting process sleeps between its tries for the write lock.
+/// The pause after each transaction. It is longer than a waiting process sleeps between its tries for the write lock.
 const PAUSE: Duration = Duration::from_millis(3);
+
+/// A backfill whose counters are stored up to some event.
+pub(crate) struct StagedBackfill<'a> {
+    log: &'a Sqlite,
+    tenant: &'a Tenant,
+    marker: BackfillMarker,
+}
 
 impl Sqlite {
     /// Keeps others from backfilling this tenant until the file is dropped.
@@ -28,61 +29,58 @@ impl Sqlite {
         files::lock(&folder.join(format!("{tenant}.lock")))
     }
 
-    /// Stores what the tenant's events up to `last` add to `trackers`. It gives up if `policy` is no longer in force.
-    pub(crate) fn stage_backfill(
-        &self,
-        tenant: &Tenant,
+    /// Takes up the stored backfill of these trackers, or else begins one. Gives `None` if `policy` is no longer in
+    /// force. The caller must hold `lock_backfill`.
+    pub(crate) fn stage_backfill<'a>(
+        &'a self,
+        tenant: &'a Tenant,
         policy: Option<String>,
         trackers: Vec<Key>,
-        last: Seq,
-        counts: &MemoryCounterStore,
-    ) -> Result<()> {
-        let marker = BackfillMarker { policy, trackers, counted_through: None };
-        self.write(|state_store| begin(state_store.open_tenant_store(tenant)?, &marker))?;
-        let mut entries = counts.entries().peekable();
-        loop {
-            let progress = self.write(|state_store| {
-                let tenant_store = state_store.open_tenant_store(tenant)?;
-                write_next_rows(tenant_store, &marker, &mut entries, last)
-            })?;
-            if progress.is_break() {
-                return Ok(());
+    ) -> Result<Option<StagedBackfill<'a>>> {
+        let empty = BackfillMarker { policy, trackers, counted_through: 0 };
+        let marker = self.write(|state_store| resume_or_begin(state_store.open_tenant_store(tenant)?, empty))?;
+        Ok(marker.map(|marker| StagedBackfill { log: self, tenant, marker }))
+    }
+}
+
+fn resume_or_begin(tenant_store: &SqliteTenantStore, empty: BackfillMarker) -> Result<Option<BackfillMarker>> {
+    if tenant_store.head.policy != empty.policy {
+        return Ok(None);
+    }
+    if let Some(stored) = tenant_store.backfill_marker()?
+        && stored.trackers == empty.trackers
+    {
+        return Ok(Some(stored));
+    }
+    tenant_store.begin_backfill(&empty)?;
+    Ok(Some(empty))
+}
+
+impl StagedBackfill<'_> {
+    /// The last event whose counters are stored.
+    pub fn counted_through(&self) -> Seq {
+        self.marker.counted_through
+    }
+
+    /// Stores what the next events, up to `last`, add. Gives false if an activation or an erasure has ended this
+    /// backfill. A crash leaves the counters and the marker both as they were, or both moved on.
+    pub fn extend(&mut self, counters: &MemoryCounterStore, last: Seq) -> Result<bool> {
+        let extended = BackfillMarker { counted_through: last, ..self.marker.clone() };
+        let is_stored = self.log.write(|state_store| {
+            let tenant_store = state_store.open_tenant_store(self.tenant)?;
+            if tenant_store.backfill_marker()?.as_ref() != Some(&self.marker) {
+                return Ok(false);
             }
+            for (tracker, key, at, sum) in counters.entries() {
+                tenant_store.add_to_counter(tracker, key, at, sum)?;
+            }
+            tenant_store.put_backfill_marker(&extended)?;
+            Ok(true)
+        })?;
+        if is_stored {
+            self.marker = extended;
             thread::sleep(PAUSE);
         }
+        Ok(is_stored)
     }
-}
-
-/// Replaces any earlier backfill with an empty one, if the marker's policy is still in force.
-fn begin(tenant_store: &SqliteTenantStore, marker: &BackfillMarker) -> Result<()> {
-    if tenant_store.head.policy == marker.policy {
-        tenant_store.drop_backfill()?;
-        tenant_store.put_backfill_marker(marker)?;
-    }
-    Ok(())
-}
-
-/// Writes one transaction's rows. It breaks once all are written, or if an activation has removed the marker.
-fn write_next_rows(
-    tenant_store: &SqliteTenantStore,
-    marker: &BackfillMarker,
-    entries: &mut Peekable<impl Iterator<Item = (Key, Key, Time, Sum)>>,
-    last: Seq,
-) -> Result<ControlFlow<()>> {
-    if tenant_store.backfill_marker()?.as_ref() != Some(marker) {
-        return Ok(ControlFlow::Break(()));
-    }
-    for (tracker, key, at, sum) in entries.by_ref().take(ROWS_PER_TRANSACTION) {
-        tenant_store.add_to_counter(tracker, key, at, sum)?;
-    }
-    if entries.peek().is_some() {
-        return Ok(ControlFlow::Continue(()));
-    }
-    let complete = BackfillMarker {
-        policy: marker.policy.clone(),
-        trackers: marker.trackers.clone(),
-        counted_through: Some(last),
-    };
-    tenant_store.put_backfill_marker(&complete)?;
-    Ok(ControlFlow::Break(()))
 }

@@ -10,6 +10,7 @@ use crate::domain::{
     Context, Error, Result, Tenant,
     clock::{Clocks, SKEW_MAX},
     digest::RequestKey,
+    event::Seq,
     message::{Answer, Submission},
     policy,
     time::Time,
@@ -94,6 +95,13 @@ impl Sqlite {
         let Some(line) = line else { return Ok(None) };
         let event = event_json::parse_stored(&line)?;
         Ok(Some(event.recorded_at))
+    }
+
+    /// The tenants that follow the default policy and have more than this many events.
+    pub(crate) fn inheriting_tenants(&self, longer_than: Seq) -> Result<Vec<Tenant>> {
+        let heads = self.read(|connection| tail::read_heads(connection, None))?;
+        let wanted = heads.into_iter().filter(|(_, head)| !head.own_policy && head.tip.seq > longer_than);
+        Ok(wanted.map(|(tenant, _)| tenant).collect())
     }
 
     /// The time now by the machine's reference clock, and by this process's clock.

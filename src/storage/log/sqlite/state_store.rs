@@ -1,7 +1,7 @@
 //! The chainer's state within one transaction. The state is kept as keyed rows, so that no command has to load it all.
 
 use super::{error::SqlContext, rows::Rows, tenant_store::SqliteTenantStore};
-use crate::domain::{Result, Tenant, event::Event};
+use crate::domain::{Result, Tenant, event::{Event, Kind, Row}};
 use crate::encoding::event_json;
 use crate::storage::log::{StateStore, TenantStore};
 use rusqlite::{Connection, TransactionBehavior, params};
@@ -81,6 +81,10 @@ impl StateStore for SqliteStateStore<'_> {
     }
 
     fn append(&mut self, event: Event) -> Result<()> {
+        // A backfill that began now would not see the erased inputs, so one that has seen them must not go on.
+        if Row::kind(&event) == Some(Kind::Erased) {
+            self.open_tenant_store(&event.tenant)?.drop_backfill()?;
+        }
         let line = event_json::line(&event);
         let values = params![event.tenant.as_str(), event.seq, event.kind, line];
         self.rows.execute("INSERT INTO events VALUES (?, ?, ?, ?)", values)

@@ -36,17 +36,16 @@ pub(super) fn open(connection: Connection, only: Option<&Tenant>) -> Result<Tail
 }
 
 fn read_tips(connection: &Connection, only: Option<&Tenant>) -> Result<BTreeMap<Tenant, Tip>> {
-    let heads = match only {
+    let heads = read_heads(connection, only)?;
+    Ok(heads.into_iter().map(|(tenant, head)| (tenant, head.tip)).collect())
+}
+
+pub(super) fn read_heads(connection: &Connection, only: Option<&Tenant>) -> Result<Vec<(Tenant, Head)>> {
+    let rows = match only {
         Some(tenant) => query_pairs(connection, "SELECT * FROM heads WHERE tenant = ?", [tenant.as_str()])?,
         None => query_pairs(connection, "SELECT * FROM heads", [])?,
     };
-    let mut tips = BTreeMap::new();
-    for (tenant, head) in heads {
-        let tenant: Tenant = tenant.parse()?;
-        let head: Head = from_json(&head)?;
-        tips.insert(tenant, head.tip);
-    }
-    Ok(tips)
+    rows.into_iter().map(|(tenant, head)| Ok((tenant.parse()?, from_json(&head)?))).collect()
 }
 
 /// Runs a query that selects two text columns.

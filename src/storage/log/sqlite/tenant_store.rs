@@ -21,6 +21,17 @@ const SWEEP_EVERY: i64 = 32_768;
 /// How often a tracker's old counters are deleted within the length of its window.
 const SWEEPS_PER_WINDOW: i64 = 4;
 
+/// Each tracker that is being backfilled has a guard: a row of `counters` under this id, whose key is that tracker.
+///
+/// An older release knows nothing of backfill markers. At each activation it deletes the counters of trackers that it
+/// does not need, and then counts the new ones from the start. That deletes the guards, and `GUARD_TRIGGER` then
+/// deletes the backfilled rows, so that nothing is counted twice. A marker without its guards is void.
+const GUARD_TRACKER: Key = Key([0; 16]);
+/// A guard's `at` is 0 until its backfill is adopted.
+const GUARD_TRIGGER: &str = "CREATE TRIGGER IF NOT EXISTS drop_backfill AFTER DELETE ON counters
+    WHEN old.tracker = zeroblob(16) AND old.at = 0
+    BEGIN DELETE FROM counters WHERE tenant = old.tenant AND tracker = old.key; END";
+
 pub(super) struct SqliteTenantStore<'a> {
     rows: Rows<'a>,
     tenant: Tenant,
@@ -34,13 +45,13 @@ pub(super) struct SqliteTenantStore<'a> {
 }
 
 /// Describes the counters that are written ahead of an activation. It is stored as JSON in `settings`.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct BackfillMarker {
     /// The policy that was in force when the backfill began. That policy has none of these trackers.
     pub policy: Option<String>,
     pub trackers: Vec<Key>,
-    /// The last event that is counted. It is set once all the rows are written.
-    pub counted_through: Option<Seq>,
+    /// The rows hold all that the events up to this one add, and nothing of later ones.
+    pub counted_through: Seq,
 }
 
 /// How far the chain and the table of answers had come at a sweep. A list of these is stored as JSON in `settings`.
@@ -126,6 +137,11 @@ impl<'a> SqliteTenantStore<'a> {
 
     /// The marker of the counters that are written ahead of an activation, unless the policy has changed since.
     pub fn backfill_marker(&self) -> Result<Option<BackfillMarker>> {
+        let guard_sql = "SELECT at FROM counters WHERE tenant = ? AND tracker = ? LIMIT 1";
+        let guard: Option<i64> = self.rows.value(guard_sql, params![self.tenant.as_str(), GUARD_TRACKER.0])?;
+        if guard.is_none() {
+            return Ok(None);
+        }
         let marker: Option<BackfillMarker> = self.rows.json_setting(&self.backfill_setting())?;
         Ok(marker.filter(|marker| marker.policy == self.head.policy))
     }
@@ -134,15 +150,21 @@ impl<'a> SqliteTenantStore<'a> {
         self.rows.put_setting(&self.backfill_setting(), &to_json(marker)?)
     }
 
-    /// Deletes the backfill's marker, and its counters too unless an activation has adopted them.
-    pub fn drop_backfill(&self) -> Result<()> {
-        if !self.keeps_backfill
-            && let Some(marker) = self.backfill_marker()?
-        {
-            for tracker in marker.trackers {
-                self.drop_counters(tracker)?;
-            }
+    /// Replaces any earlier backfill with one that has counted nothing.
+    pub fn begin_backfill(&self, marker: &BackfillMarker) -> Result<()> {
+        self.drop_backfill()?;
+        self.rows.execute(GUARD_TRIGGER, [])?;
+        for tracker in &marker.trackers {
+            self.drop_counters(*tracker)?;
+            let sql = "REPLACE INTO counters VALUES (?, ?, ?, 0, x'', x'')";
+            self.rows.execute(sql, params![self.tenant.as_str(), GUARD_TRACKER.0, tracker.0])?;
         }
+        self.put_backfill_marker(marker)
+    }
+
+    /// Deletes the backfill's marker and its guards, and with them the counters that no activation has adopted.
+    pub fn drop_backfill(&self) -> Result<()> {
+        self.drop_counters(GUARD_TRACKER)?;
         self.rows.delete_setting(&self.backfill_setting())
     }
 
@@ -230,6 +252,10 @@ impl TenantStore for SqliteTenantStore<'_> {
     }
 
     fn retrack(&mut self, keep: &[Key], backfilled: &MemoryCounterStore) -> Result<()> {
+        if self.keeps_backfill {
+            let sql = "UPDATE counters SET at = 1 WHERE tenant = ? AND tracker = ?";
+            self.rows.execute(sql, params![self.tenant.as_str(), GUARD_TRACKER.0])?;
+        }
         self.drop_backfill()?;
         self.keeps_backfill = false;
         for tracker in self.trackers()? {
@@ -245,7 +271,7 @@ impl TenantStore for SqliteTenantStore<'_> {
 
     fn adopt_backfill(&mut self, trackers: &[Key]) -> Result<Option<Seq>> {
         let counted_through = match self.backfill_marker()? {
-            Some(marker) if marker.trackers == trackers => marker.counted_through,
+            Some(marker) if marker.trackers == trackers => Some(marker.counted_through),
             _ => None,
         };
         self.keeps_backfill = counted_through.is_some();
