@@ -12,6 +12,7 @@ use crate::encoding::event_json;
 use crate::jobs::{
     Settings, Stores,
     decide::{approvals::Approvals, gate::Gate, receipts::Body},
+    pipeline::archiver::passing::Runner,
     policies::PolicyFile,
     query::{
         approvals::{self, Approval},
@@ -26,8 +27,11 @@ impl Gate {
     /// Opens a gate that keeps everything in one folder, which the first write makes.
     ///
     /// Several processes may share the folder. `precedent --data FOLDER` works on it too.
+    ///
+    /// The gate archives the folder on a thread of its own when that is due. Dropping the last clone stops the thread,
+    /// so do that before removing the folder.
     pub fn embedded(folder: impl Into<PathBuf>) -> Result<Self> {
-        Ok(Self::new(&Stores::embedded(folder)?))
+        Self::open(Settings { data: folder.into(), ..Settings::default() })
     }
 
     /// Opens a gate on the log and the archive that the settings name.
@@ -44,7 +48,7 @@ impl Gate {
     /// # Ok::<(), precedent::Error>(())
     /// ```
     pub fn open(settings: Settings) -> Result<Self> {
-        Ok(Self::new(&Stores::open(settings)?))
+        Ok(Self::new(&Stores::open_unattended(settings, Runner::Thread(Stores::open))?))
     }
 
     /// Makes `policy` the default, which every tenant with no policy of its own follows. Gives the event that

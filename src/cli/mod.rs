@@ -5,6 +5,7 @@ mod commands;
 mod config;
 mod exit;
 mod output;
+mod passing;
 mod services;
 mod signals;
 mod views;

@@ -18,6 +18,6 @@ mod stores;
 pub mod transfer;
 
 pub use crate::compat::jobs::*;
-pub use policy_cache::PolicyCache;
 pub use crate::storage::progress::Progress;
+pub use policy_cache::PolicyCache;
 pub use stores::{Backend, Settings, Stores};

@@ -134,6 +134,17 @@ pub fn lock(path: &Path) -> Result<File> {
     wait_for_lock(path).or_failed(format_args!("cannot lock {}", path.display()))
 }
 
+/// As `lock`, but gives `None` if the lock is held, and makes no folder.
+pub(crate) fn try_lock(path: &Path) -> Result<Option<File>> {
+    let cannot_lock = format!("cannot lock {}", path.display());
+    let file = File::options().create(true).append(true).open(path).or_failed(&cannot_lock)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error).or_failed(&cannot_lock),
+    }
+}
+
 fn wait_for_lock(path: &Path) -> io::Result<File> {
     make_folder(parent(path))?;
     let file = File::options().create(true).append(true).open(path)?;

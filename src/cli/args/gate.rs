@@ -1,6 +1,7 @@
 //! The flags that tell the hook and the MCP proxy which gate to ask.
 
 use super::{global::Global, values::duration};
+use crate::cli::passing;
 use crate::domain::{Error, Result, Tenant, time::Span};
 use crate::server::client::Client;
 
@@ -24,7 +25,7 @@ impl GateArgs {
     pub fn client(&self, global: &Global) -> Result<Client> {
         let deadline = duration(self.deadline);
         let Some(url) = &self.url else {
-            return Ok(Client::local(global.settings(), self.tenant.clone(), deadline));
+            return Ok(Client::local_with(passing::open_stores, global.settings(), self.tenant.clone(), deadline));
         };
         let Some(token) = &self.token else {
             return Err(Error::input("--url needs a token; set PRECEDENT_TOKEN"));

@@ -4,6 +4,7 @@ use crate::cli::{
     args::Global,
     exit::Exit,
     output::{self, Bar},
+    passing,
 };
 use crate::domain::{Result, text::counted};
 use crate::jobs::{
@@ -22,9 +23,16 @@ pub struct Args {
     /// Also merge each day's small files
     #[arg(long)]
     merge: bool,
+    /// Run as the process that `decide`, the hook and the proxy start
+    #[arg(long, hide = true, conflicts_with = "merge")]
+    in_passing: bool,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
+    if args.in_passing {
+        passing::run(global.settings())?;
+        return Ok(Exit::Done);
+    }
     let stores = Stores::open_to_drain(global.settings())?;
     let archiver = Archiver::new(&stores);
     // Erasures are finished even if archiving fails, so neither result is checked until both steps have run.

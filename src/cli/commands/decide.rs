@@ -3,7 +3,7 @@
 use crate::cli::{
     args::{Global, read_proposal},
     exit::Exit,
-    output, views,
+    output, passing, views,
 };
 use crate::domain::{
     Error, Result, Tenant,
@@ -12,11 +12,8 @@ use crate::domain::{
     proposal::ParseOptions,
 };
 use crate::encoding::event_json;
-use crate::jobs::{Stores, decide::gate::Gate, pipeline::archiver::Archiver};
+use crate::jobs::decide::gate::Gate;
 use std::path::PathBuf;
-
-/// An embedded log may have no archiver running, so the command that finds this many events waiting archives them.
-const BACKLOG_MAX: u64 = 10_000;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,7 +27,7 @@ pub struct Args {
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let bytes = read_proposal(&args.file)?;
-    let stores = global.stores()?;
+    let stores = passing::open_stores(global.settings())?;
     let gate = Gate::new(&stores);
     let proposal = gate.admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?;
     let answer = gate.decide(proposal)?;
@@ -42,17 +39,7 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
         _ => views::events::decision(&event, &decision),
     };
     output::print_result(global.json, &event_json::raw(&event), text)?;
-    output::flush()?;
-    archive_backlog(&stores);
     Ok(exit_for(&decision))
-}
-
-/// The decision is recorded by now, so a failure to archive is only a warning.
-fn archive_backlog(stores: &Stores) {
-    let is_due = stores.event_log.writers_backlog().is_ok_and(|waiting| waiting >= BACKLOG_MAX);
-    if is_due && let Err(error) = Archiver::new(stores).archive_all(&()) {
-        output::warning(error);
-    }
 }
 
 fn exit_for(decision: &Decision) -> Exit {

@@ -4,10 +4,11 @@ use crate::domain::{
     ErrorKind, Result, Tenant,
     digest::RequestKey,
     event::{Event, Seq},
-    message::{Answer, Submission},
+    message::{Answer, Status, Submission},
 };
 use crate::jobs::{
     PolicyCache, Progress,
+    pipeline::archiver::passing::InPassing,
     pipeline::chainer::{
         self, Chainer,
         embedded::{EmbeddedChainer, OnBackfill},
@@ -34,11 +35,18 @@ pub(super) struct EmbeddedLog {
     compiled: Arc<PolicyCache>,
     request_key: OnceLock<RequestKey>,
     is_prepared: Mutex<bool>,
+    /// It is set if this writer sees to the archiving itself.
+    in_passing: Option<InPassing>,
 }
 
 impl EmbeddedLog {
-    pub fn new(sqlite: Arc<Sqlite>, archive: Archive, compiled: Arc<PolicyCache>) -> Self {
-        Self { sqlite, archive, compiled, request_key: OnceLock::new(), is_prepared: Mutex::new(false) }
+    pub fn new(
+        sqlite: Arc<Sqlite>,
+        archive: Archive,
+        compiled: Arc<PolicyCache>,
+        in_passing: Option<InPassing>,
+    ) -> Self {
+        Self { sqlite, archive, compiled, request_key: OnceLock::new(), is_prepared: Mutex::new(false), in_passing }
     }
 
     fn trail_of(&self, only: Option<&Tenant>) -> Result<Trail> {
@@ -61,6 +69,12 @@ impl EmbeddedLog {
             answered.add(asked, answer);
         }
         answered.committed();
+        // A writer that is told to retry may have a wrong clock, by which every event would look old.
+        if let Some(in_passing) = &self.in_passing
+            && answers.iter().any(|answer| answer.status != Status::Retry)
+        {
+            in_passing.after_write(&self.sqlite);
+        }
         Ok(answers)
     }
 }

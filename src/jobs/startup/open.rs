@@ -6,7 +6,10 @@ use super::kafka_log::KafkaLog;
 #[cfg(not(feature = "kafka"))]
 use crate::domain::Error;
 use crate::domain::Result;
-use crate::jobs::{Backend, PolicyCache, Settings, Stores};
+use crate::jobs::{
+    Backend, PolicyCache, Settings, Stores,
+    pipeline::archiver::passing::{InPassing, Runner},
+};
 #[cfg(feature = "kafka")]
 use crate::storage::log::kafka::Kafka;
 use crate::storage::{
@@ -20,6 +23,11 @@ impl Stores {
     /// Opens the stores. It makes no files, and opens nothing for writing until the first write.
     pub fn open(settings: Settings) -> Result<Self> {
         Self::open_for(Purpose::Anything, settings)
+    }
+
+    /// As `open`, for a writer that may be its folder's only user. On the embedded log, its writes start the archiving.
+    pub(crate) fn open_unattended(settings: Settings, runner: Runner) -> Result<Self> {
+        Self::open_for(Purpose::Unattended(runner), settings)
     }
 
     /// As `open`, for archiving alone. It also accepts topics whose partition count was changed, which must be drained.
@@ -45,9 +53,10 @@ impl Stores {
 }
 
 /// What the caller will do with the stores.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Purpose {
     Anything,
+    Unattended(Runner),
     Archiving,
 }
 
@@ -61,7 +70,11 @@ fn open_log(
         return open_kafka(purpose, address, archive, settings.stand_in);
     }
     let sqlite = Arc::new(Sqlite::new(&settings.data));
-    let log = EmbeddedLog::new(sqlite.clone(), archive.clone(), compiled.clone());
+    let in_passing = match purpose {
+        Purpose::Unattended(runner) => Some(InPassing::new(settings.clone(), runner)),
+        Purpose::Anything | Purpose::Archiving => None,
+    };
+    let log = EmbeddedLog::new(sqlite.clone(), archive.clone(), compiled.clone(), in_passing);
     Ok((Backend::Embedded(sqlite), Arc::new(log)))
 }
 
@@ -73,7 +86,7 @@ fn open_kafka(
     may_stand_in: bool,
 ) -> Result<(Backend, Arc<dyn EventLog>)> {
     let kafka = match purpose {
-        Purpose::Anything => Kafka::connect(address)?,
+        Purpose::Anything | Purpose::Unattended(_) => Kafka::connect(address)?,
         Purpose::Archiving => Kafka::connect_to_drain(address)?,
     };
     let log = KafkaLog::new(kafka.clone(), archive.clone(), may_stand_in);

@@ -1,14 +1,14 @@
 //! Takes one tool call through the gate: the decision, the wait for approval, the release and the receipt.
 
 use super::{
-    local::LocalTransport,
+    local::{LocalTransport, OpenStores},
     rest::RestTransport,
     transport::{Poll, Transport},
 };
 use crate::domain::{
     Context, Error, Result, Tenant, approval::ApprovalStatus, decision::Outcome, json::Json, text::clip,
 };
-use crate::jobs::Settings;
+use crate::jobs::{Settings, Stores};
 use crate::server::raw_json::{Members, to_json};
 use crate::storage::keys;
 use serde::Serialize;
@@ -79,7 +79,12 @@ enum WaitOutcome {
 
 impl Client {
     pub fn local(settings: Settings, tenant: Option<Tenant>, deadline: Duration) -> Self {
-        let transport = LocalTransport::new(settings, tenant.clone());
+        Self::local_with(Stores::open, settings, tenant, deadline)
+    }
+
+    /// As `local`, with stores that `open` opens at the first call.
+    pub(crate) fn local_with(open: OpenStores, settings: Settings, tenant: Option<Tenant>, deadline: Duration) -> Self {
+        let transport = LocalTransport::new(settings, open, tenant.clone());
         Self { transport: Arc::new(transport), tenant, deadline }
     }
 

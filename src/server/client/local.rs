@@ -15,16 +15,19 @@ use crate::jobs::{
 use crate::storage::{lock, now};
 use std::sync::{Arc, Mutex};
 
+pub(super) type OpenStores = fn(Settings) -> Result<Stores>;
+
 pub(super) struct LocalTransport {
     settings: Settings,
+    open: OpenStores,
     tenant: Option<Tenant>,
     /// The stores are opened by the first call, so that opening them is under that call's deadline.
     stores: Mutex<Option<Arc<Stores>>>,
 }
 
 impl LocalTransport {
-    pub fn new(settings: Settings, tenant: Option<Tenant>) -> Self {
-        Self { settings, tenant, stores: Mutex::new(None) }
+    pub fn new(settings: Settings, open: OpenStores, tenant: Option<Tenant>) -> Self {
+        Self { settings, open, tenant, stores: Mutex::new(None) }
     }
 
     fn stores(&self) -> Result<Arc<Stores>> {
@@ -32,7 +35,7 @@ impl LocalTransport {
         if let Some(stores) = &*slot {
             return Ok(stores.clone());
         }
-        let stores = Arc::new(Stores::open(self.settings.clone())?);
+        let stores = Arc::new((self.open)(self.settings.clone())?);
         *slot = Some(stores.clone());
         Ok(stores)
     }

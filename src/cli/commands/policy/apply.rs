@@ -77,8 +77,8 @@ pub fn unset(global: &Global, tenant: &Tenant, args: &ChangeArgs) -> Result<()> 
     let Some(review) = review(global, &change, "the default policy", args)? else { return Ok(()) };
     let person = args.who.person();
     let is_new_tenant = false;
-    let event =
-        policies_with_bar(&stores).inherit_noting(tenant, &person, is_new_tenant, |draft| review.annotate(args, draft))?;
+    let event = policies_with_bar(&stores)
+        .inherit_noting(tenant, &person, is_new_tenant, |draft| review.annotate(args, draft))?;
     let hash = event.policy_hash.as_deref().unwrap_or_default();
     let value = json!({"policy_hash": hash, "tenant": tenant, "event_id": event.id, "replay": review.replay()});
     output::print_result(global.json, &value, || format!("{tenant} follows the default policy again, now {hash:.12}."))

@@ -18,6 +18,7 @@
 //! | `append` | Writes 1 to 3, for one chain |
 //! | `on_demand` | `Archiver`: archives all that the log holds, once |
 //! | `on_sqlite`, `on_kafka`, `worker` | The service on each log |
+//! | `passing` | Archives a folder that has no service, behind its writers |
 //! | `service` | The service's settings, and its upkeep of the archive |
 //! | `merge` | Merges a day's small files |
 //! | `erasure` | Removes erased inputs from the files |
@@ -29,6 +30,7 @@ mod on_demand;
 #[cfg(feature = "kafka")]
 pub(crate) mod on_kafka;
 pub(crate) mod on_sqlite;
+pub(crate) mod passing;
 pub mod service;
 #[cfg(feature = "kafka")]
 pub mod worker;

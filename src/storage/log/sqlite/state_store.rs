@@ -1,7 +1,10 @@
 //! The chainer's state within one transaction. The state is kept as keyed rows, so that no command has to load it all.
 
 use super::{error::SqlContext, rows::Rows, tenant_store::SqliteTenantStore};
-use crate::domain::{Result, Tenant, event::{Event, Kind, Row}};
+use crate::domain::{
+    Result, Tenant,
+    event::{Event, Kind, Row},
+};
 use crate::encoding::event_json;
 use crate::storage::log::{StateStore, TenantStore};
 use rusqlite::{Connection, TransactionBehavior, params};
