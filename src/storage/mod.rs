@@ -8,6 +8,9 @@ pub mod input;
 pub mod keys;
 pub mod log;
 pub mod metrics;
+#[cfg(any(feature = "kafka", feature = "server"))]
+#[cfg_attr(not(all(feature = "kafka", feature = "server")), allow(dead_code))]
+pub(crate) mod pool;
 #[cfg(feature = "server")]
 pub mod post;
 pub(crate) mod progress;

@@ -75,10 +75,10 @@ pub(crate) fn remove_on_signal() -> Result<()> {
         iterator::Signals,
         low_level::emulate_default_handler,
     };
-    use std::{process, thread};
+    use std::process;
 
     let mut signals = Signals::new([SIGINT, SIGTERM]).or_failed("cannot listen for signals")?;
-    thread::spawn(move || {
+    super::threads::spawn("signals", move || {
         let Some(signal) = signals.forever().next() else { return };
         let paths = lock(&PATHS);
         for path in paths.iter() {

@@ -10,7 +10,7 @@ use crate::domain::{
 };
 use crate::jobs::{Settings, Stores};
 use crate::server::raw_json::{Members, to_json};
-use crate::storage::keys;
+use crate::storage::{keys, pool::Pool};
 use serde::Serialize;
 use std::{
     sync::{Arc, mpsc},
@@ -22,6 +22,9 @@ use std::{
 const WHY_LENGTH_MAX: usize = 1000;
 /// The pause between two looks at a pending approval.
 const POLL_PAUSE: Duration = Duration::from_millis(200);
+/// The most calls on the gate at once, with those that were given up at their deadline and have not ended. One more
+/// fails. It leaves room for all that the proxy lets in.
+const CALL_THREADS_MAX: usize = 384;
 
 #[derive(Clone)]
 pub struct Client {
@@ -29,6 +32,7 @@ pub struct Client {
     tenant: Option<Tenant>,
     /// The longest that any one call on the gate may take.
     deadline: Duration,
+    calls: Pool,
 }
 
 /// Whether a tool call may run.
@@ -85,13 +89,17 @@ impl Client {
     /// As `local`, with stores that `open` opens at the first call.
     pub(crate) fn local_with(open: OpenStores, settings: Settings, tenant: Option<Tenant>, deadline: Duration) -> Self {
         let transport = LocalTransport::new(settings, open, tenant.clone());
-        Self { transport: Arc::new(transport), tenant, deadline }
+        Self::on(transport, tenant, deadline)
     }
 
     pub fn remote(url: &str, token: &str, tenant: Option<Tenant>, deadline: Duration) -> Result<Self> {
         let url = url.parse().or_input("--url is no URL")?;
         let transport = RestTransport { url, token: token.to_owned(), tenant: tenant.clone(), deadline };
-        Ok(Self { transport: Arc::new(transport), tenant, deadline })
+        Ok(Self::on(transport, tenant, deadline))
+    }
+
+    fn on(transport: impl Transport + 'static, tenant: Option<Tenant>, deadline: Duration) -> Self {
+        Self { transport: Arc::new(transport), tenant, deadline, calls: Pool::new("gate-call", CALL_THREADS_MAX) }
     }
 
     /// Decides the proposal that has these fields. If it is held, this waits for a person as long as `wait` and
@@ -178,17 +186,17 @@ impl Client {
         self.call(release)
     }
 
-    /// Makes a call on a thread of its own and waits until the deadline, so a gate that hangs cannot hang its agent.
+    /// Makes a call on another thread and waits until the deadline, so a gate that hangs cannot hang its agent.
     fn call<T: Send + 'static>(&self, work: impl FnOnce(&dyn Transport) -> Result<T> + Send + 'static) -> Result<T> {
         let (sender, receiver) = mpsc::channel();
         let transport = self.transport.clone();
-        thread::spawn(move || {
+        self.calls.try_run(move || {
             let result = work(&*transport);
             // The caller then holds the last reference, and closes the stores before the process can end.
             drop(transport);
             // The caller may have stopped waiting.
             let _ = sender.send(result);
-        });
+        })?;
         match receiver.recv_timeout(self.deadline) {
             Ok(result) => result,
             Err(_) => Err(Error::failed(format!("no answer came within {:?}", self.deadline))),
@@ -213,4 +221,57 @@ fn proposal_json(fields: &[(&str, Option<Json>)], tenant: Option<&Tenant>) -> Re
         }
     }
     to_json(&ProposalBody { fields: given, tenant: tenant.map(Tenant::as_str) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::server::client::transport::Verdict;
+    use std::sync::RwLock;
+
+    /// A gate that answers nothing while the lock is held for writing.
+    struct Hanging(Arc<RwLock<()>>);
+
+    impl Hanging {
+        fn hang<T>(&self) -> Result<T> {
+            drop(self.0.read());
+            Err(Error::failed("too late"))
+        }
+    }
+
+    impl Transport for Hanging {
+        fn decide(&self, _: &str) -> Result<Verdict> {
+            self.hang()
+        }
+
+        fn approval_status(&self, _: &str, _: Poll) -> Result<ApprovalStatus> {
+            self.hang()
+        }
+
+        fn release(&self, _: &str, _: &str, _: &str) -> Result<()> {
+            self.hang()
+        }
+
+        fn receipt(&self, _: &str, _: &str, _: String) -> Result<()> {
+            self.hang()
+        }
+    }
+
+    #[test]
+    fn abandoned_calls_are_bounded_and_the_next_is_stopped() {
+        let gate = Arc::new(RwLock::new(()));
+        let hold = gate.write().unwrap();
+        let client = Client::on(Hanging(gate.clone()), None, Duration::ZERO);
+        let why_stopped = || match client.ask(&[], Duration::ZERO, || true) {
+            Clearance::Stop { why, is_failure: true } => why,
+            _ => panic!("the call is not stopped as a failure"),
+        };
+        for _ in 0..CALL_THREADS_MAX {
+            assert!(why_stopped().contains("no answer came"));
+        }
+        assert!(why_stopped().contains("too many calls"));
+        drop(hold);
+        client.calls.wait_until_idle();
+        assert!(!why_stopped().contains("too many calls"));
+    }
 }

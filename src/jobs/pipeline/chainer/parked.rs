@@ -22,6 +22,8 @@ pub(super) struct ParkedTenant {
     unstarted: Option<Backfill>,
     /// Where the result comes, once the backfill is started.
     running: Option<Receiver<Backfilled>>,
+    /// A backfill that waits for a thread sees by this whether its result is still wanted.
+    is_alive: Arc<()>,
 }
 
 pub(super) struct ParkedSubmission {
@@ -32,7 +34,7 @@ pub(super) struct ParkedSubmission {
 
 impl ParkedTenant {
     pub fn new(backfill: Backfill, basis: Basis) -> Self {
-        Self { submissions: Vec::new(), basis, unstarted: Some(backfill), running: None }
+        Self { submissions: Vec::new(), basis, unstarted: Some(backfill), running: None, is_alive: Arc::default() }
     }
 
     /// Starts the backfill in the background, unless it has begun. It writes nothing, so a crash loses only time.
@@ -46,7 +48,11 @@ impl ParkedTenant {
         let work = {
             let broker = broker.clone();
             let archive = archive.clone();
+            let is_alive = Arc::downgrade(&self.is_alive);
             move || {
+                if is_alive.strong_count() == 0 {
+                    return;
+                }
                 let trail = trail_on(&broker, &archive, Some(&backfill.tenant));
                 let backfilled = trail.and_then(|trail| backfill.run(&trail));
                 // Sending fails only if the worker has ended, and then nobody needs the result.

@@ -48,7 +48,7 @@ pub(super) struct Call {
 
 /// A `tools/call` that has yet to pass the gate.
 pub(super) struct UngatedCall {
-    server_id: String,
+    pub server_id: String,
     message: String,
 }
 
@@ -186,6 +186,13 @@ impl Relay {
         let mut calls = lock(&self.calls);
         if let Some(stopped) = calls.remove(&call.server_id) {
             send_to_client(&jsonrpc::stopped_response(Json(&stopped.client_id), why));
+        }
+    }
+
+    /// Answers a call with an error, without asking the gate.
+    pub fn refuse_call(&self, server_id: &str, why: &str) {
+        if let Some(refused) = lock(&self.calls).remove(server_id) {
+            send_error(Some(Json(&refused.client_id)), INTERNAL_ERROR, why);
         }
     }
 

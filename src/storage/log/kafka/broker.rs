@@ -3,10 +3,14 @@
 
 use super::{Address, topic::Topic};
 use crate::domain::{Result, time::Time};
-use crate::storage::trail::Flow;
-use std::{thread, time::Duration};
+use crate::storage::{pool::Pool, trail::Flow};
+use std::{sync::LazyLock, thread, time::Duration};
 
 const BACKGROUND_WAIT: Duration = Duration::from_millis(5);
+/// The most backfills that one process runs at once. Each other parked tenant has one that waits its turn.
+const BACKGROUND_THREADS_MAX: usize = 8;
+
+static BACKGROUND: LazyLock<Pool> = LazyLock::new(|| Pool::new("backfill", BACKGROUND_THREADS_MAX));
 
 /// A committed record.
 pub struct Entry<'a> {
@@ -42,9 +46,11 @@ pub trait Broker: Send + Sync {
     /// error is the reason why the topic cannot be made or used.
     fn provide_answers(&self, topic: &str) -> Result<Result<()>>;
 
-    /// Runs slow work in the background.
+    /// Runs slow work in the background, once a thread is free. Work that cannot be started is dropped.
     fn background(&self, work: Box<dyn FnOnce() + Send>) {
-        thread::spawn(work);
+        if let Err(error) = BACKGROUND.run_in_turn(work) {
+            tracing::warn!("work in the background is dropped: {error}");
+        }
     }
 
     /// Pauses briefly, to let work in the background advance.
