@@ -35,7 +35,7 @@ pub struct Backfill {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Basis {
     tenant: Tenant,
-    last: Seq,
+    pub last: Seq,
     tracker_ids: Vec<Key>,
 }
 

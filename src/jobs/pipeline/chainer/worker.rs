@@ -62,7 +62,7 @@ pub struct Worker<'a> {
     /// What the next commit adds to the metrics.
     answered: Answered,
     parked: BTreeMap<Tenant, ParkedTenant>,
-    /// Each is kept until it is used, since a submission that is declined activates nothing.
+    /// Each is kept until it is used or its chain grows, since a submission that is declined activates nothing.
     finished_backfills: BTreeMap<Tenant, FinishedBackfill>,
     stalled_history: BTreeMap<Tenant, StalledBatch>,
     topic_checked_at: Instant,
@@ -157,6 +157,7 @@ impl<'a> Worker<'a> {
         self.partition.commit(&mut self.state_store, &self.outgoing, was_rebuilt)?;
         self.outgoing.clear();
         mem::take(&mut self.answered).committed();
+        self.drop_outdated_backfills()?;
         // A backfill reads the trail, so it can start only now that the tenant's earlier events are committed.
         for parked in self.parked.values_mut() {
             parked.start_backfill(&self.broker, self.archive);
@@ -343,6 +344,16 @@ impl Worker<'_> {
             self.resume_tenant(tenant, parked, backfilled)?;
         }
         Ok(has_any)
+    }
+
+    /// Drops the counters whose activation was declined, once their chain has grown and they can never be used.
+    fn drop_outdated_backfills(&mut self) -> Result<()> {
+        for (tenant, finished) in mem::take(&mut self.finished_backfills) {
+            if self.state_store.tenant_store(&tenant)?.head().tip.seq == finished.basis.last {
+                self.finished_backfills.insert(tenant, finished);
+            }
+        }
+        Ok(())
     }
 
     fn resume_tenant(&mut self, tenant: Tenant, parked: ParkedTenant, backfilled: Backfilled) -> Result<()> {

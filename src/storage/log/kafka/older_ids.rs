@@ -13,7 +13,7 @@ use crate::encoding::avro::{Record, State};
 use crate::storage::log::memory::{MemoryStateStore, OlderIds};
 use serde::{Deserialize, Serialize};
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ops::Range,
     time::{Duration, Instant},
 };
@@ -46,11 +46,18 @@ struct Piece {
     /// An offset of the state topic at or before the piece.
     offset: i64,
     written: Instant,
+    template_indexes: BTreeSet<u32>,
 }
 
 impl Piece {
     fn new(ids: &OlderIds, offset: i64) -> Self {
-        Self { tenant: ids.tenant.clone(), last: ids.last, offset, written: Instant::now() }
+        Self {
+            tenant: ids.tenant.clone(),
+            last: ids.last,
+            offset,
+            written: Instant::now(),
+            template_indexes: ids.template_indexes(),
+        }
     }
 
     fn has_aged(&self) -> bool {
@@ -122,11 +129,19 @@ impl Pieces {
             }
         }
         self.drop_expired(state_store);
+        // A restart brings back whole pieces, with answers that are forgotten by now. If their templates had been
+        // replaced, a retry could get another request's outcome.
+        state_store.sweep_templates(|tenant| self.template_indexes(tenant));
         let first_kept = list.numbers.end - self.oldest_first.len() as u64;
         let dropped = list.numbers.start..first_kept;
         list.numbers.start = first_kept;
         list.offset = self.oldest_first.front().map_or(0, |piece| piece.offset);
         Ok(dropped)
+    }
+
+    fn template_indexes(&self, tenant: &Tenant) -> BTreeSet<u32> {
+        let pieces = self.oldest_first.iter().filter(|piece| piece.tenant == *tenant);
+        pieces.flat_map(|piece| &piece.template_indexes).copied().collect()
     }
 
     /// Drops the oldest pieces for as long as they have aged or their ids are forgotten.

@@ -96,7 +96,7 @@ impl Partition {
     }
 
     /// Gives the snapshot with its tail folded in by `fold`, which says whether an event was new to the state. Gives
-    /// `None` if there is no snapshot, or if a part of it or of its tail is gone. The caller must then rebuild.
+    /// `None` if there is no sound snapshot, or if a part of it or of its tail is gone. The caller must then rebuild.
     pub fn restore(
         &mut self,
         mut fold: impl FnMut(&mut MemoryStateStore, Event) -> Result<bool>,
@@ -107,7 +107,7 @@ impl Partition {
         }
         let mut cursor = self.broker.cursor(READER_GROUP, Topic::State, self.number, location.state_offset)?;
         let Some(snapshot) = self.read_snapshot(&mut *cursor)? else { return Ok(None) };
-        let mut state_store = MemoryStateStore::restore(&snapshot)?;
+        let Some(mut state_store) = MemoryStateStore::restore_if_whole(&snapshot)? else { return Ok(None) };
         let (first, end) = self.broker.offsets(Topic::Audit, self.number)?;
         self.snapshot_entries = state_store.size() as u64;
 

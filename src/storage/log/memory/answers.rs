@@ -22,6 +22,10 @@ impl Answers {
         self.by_id.get(id)
     }
 
+    pub fn template_indexes(&self) -> impl Iterator<Item = u32> {
+        self.by_id.values().map(PackedAnswer::template_index)
+    }
+
     pub fn oldest_seq(&self) -> Option<Seq> {
         self.order.front().map(|(seq, _)| *seq)
     }

@@ -11,7 +11,7 @@
 //! Numbers are big-endian.
 
 use super::{
-    packed_answer::{self, KEY_BYTES, field},
+    packed_answer::{self, ENTRY_BYTES, KEY_BYTES, field},
     store::MemoryStateStore,
     tenant_store::MemoryTenantStore,
 };
@@ -59,10 +59,28 @@ impl MemoryStateStore {
         let mut state_store: Self = serde_json::from_slice(json).map_err(|_| unreadable())?;
         for tenant_store in state_store.tenant_stores.values_mut() {
             tenant_store.index_templates();
-            restore_answers(tenant_store, read_section(&mut rest)?);
-            restore_counters(tenant_store, read_section(&mut rest)?);
+            restore_answers(tenant_store, read_entries(&mut rest, ENTRY_BYTES)?);
+            restore_counters(tenant_store, read_entries(&mut rest, COUNTER_BYTES)?);
+        }
+        if !rest.is_empty() {
+            return Err(unreadable());
         }
         Ok(state_store)
+    }
+
+    /// As `restore`, but gives `None` for a damaged snapshot of this format, which a rebuild may replace. One of
+    /// another format is still an error, since a newer release may need it.
+    #[cfg(any(feature = "kafka", test))]
+    pub(crate) fn restore_if_whole(snapshot: &[u8]) -> Result<Option<Self>> {
+        let is_this_format = snapshot.starts_with(MAGIC) || MAGIC.starts_with(snapshot);
+        match Self::restore(snapshot) {
+            Ok(state_store) => Ok(Some(state_store)),
+            Err(_) if is_this_format => {
+                tracing::warn!("the chainer's snapshot is damaged, so its state is rebuilt from the trail");
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// Drops tenants with no event, documents that are in force nowhere, and holds that are past their grace period.
@@ -90,12 +108,21 @@ fn write_section(section: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(section);
 }
 
-/// Takes the next section off the front of `rest`. If too few bytes are left for a length, the section is empty.
+/// Takes the next section off the front of `rest`.
 fn read_section<'a>(rest: &mut &'a [u8]) -> Result<&'a [u8]> {
-    let Some((length, after_length)) = rest.split_first_chunk::<SECTION_LENGTH_BYTES>() else { return Ok(&[]) };
+    let (length, after_length) = rest.split_first_chunk::<SECTION_LENGTH_BYTES>().ok_or_else(unreadable)?;
     let length = u64::from_be_bytes(*length) as usize;
     let (section, after_section) = after_length.split_at_checked(length).ok_or_else(unreadable)?;
     *rest = after_section;
+    Ok(section)
+}
+
+/// As `read_section`, for a section that must hold whole entries.
+fn read_entries<'a>(rest: &mut &'a [u8], entry_bytes: usize) -> Result<&'a [u8]> {
+    let section = read_section(rest)?;
+    if !section.len().is_multiple_of(entry_bytes) {
+        return Err(unreadable());
+    }
     Ok(section)
 }
 
@@ -135,5 +162,27 @@ fn restore_counters(tenant_store: &mut MemoryTenantStore, section: &[u8]) {
         let at = Time(i64::from_be_bytes(field(entry, COUNTER_AT)));
         let sum = Sum::from_bytes(&field(entry, COUNTER_SUM));
         tenant_store.counters.insert(tracker, key, at, sum);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_that_is_cut_anywhere_asks_for_a_rebuild() {
+        let mut state_store = MemoryStateStore::default();
+        for name in ["a", "b"] {
+            let tenant_store = state_store.tenant_stores.entry(name.parse().unwrap()).or_default();
+            tenant_store.head.tip.seq = 1;
+            tenant_store.counters.insert(Key::of("tracker"), Key::of("key"), Time(1), Sum::default());
+        }
+        let snapshot = state_store.snapshot().unwrap();
+        let mut restored = MemoryStateStore::restore_if_whole(&snapshot).unwrap().unwrap();
+        assert_eq!(restored.snapshot().unwrap(), snapshot);
+        for length in 0..snapshot.len() {
+            assert!(MemoryStateStore::restore_if_whole(&snapshot[..length]).unwrap().is_none(), "cut at {length}");
+        }
+        assert!(MemoryStateStore::restore_if_whole(b"precedent snapshot 2\n").is_err());
     }
 }

@@ -11,6 +11,7 @@ use super::{
 use crate::domain::{Tenant, event::Seq};
 use crate::storage::log::RETRY_HORIZON;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// A run of one tenant's older answers. It is stored with postcard, so the order of the fields must not change.
 #[derive(Serialize, Deserialize)]
@@ -22,7 +23,23 @@ pub(crate) struct OlderIds {
     entries: Vec<u8>,
 }
 
+impl OlderIds {
+    /// The templates that these answers refer to, which must stay for as long as the piece may be read again.
+    pub(crate) fn template_indexes(&self) -> BTreeSet<u32> {
+        read_entries(&self.entries).map(|(_, answer)| answer.template_index()).collect()
+    }
+}
+
 impl MemoryStateStore {
+    /// Frees the templates that no answer needs. `stored` gives those that a tenant's stored pieces refer to.
+    pub(crate) fn sweep_templates(&mut self, stored: impl Fn(&Tenant) -> BTreeSet<u32>) {
+        for (tenant, tenant_store) in &mut self.tenant_stores {
+            if tenant_store.is_template_sweep_due() {
+                tenant_store.sweep_templates(stored(tenant));
+            }
+        }
+    }
+
     /// Gives the answers that have become too old for the snapshot since the last call, in pieces of a given size.
     pub(crate) fn spill_ids(&mut self, piece_bytes: usize) -> Vec<OlderIds> {
         let entries_per_piece = piece_bytes / ENTRY_BYTES;

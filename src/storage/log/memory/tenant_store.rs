@@ -13,10 +13,12 @@ use crate::domain::{
 };
 use crate::storage::log::{Head, IdempotencyRecord, TenantStore};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// The most ids that one tenant may have within the retry horizon: ten minutes at 33,000 a second, about 4 GB.
 const IDS_MAX: usize = 24_000_000;
+/// Finding the unused templates takes a pass over every answer, so it waits until there are this many templates.
+const TEMPLATES_TO_SWEEP_MIN: usize = 256;
 
 /// The fields that serde writes go into a snapshot's JSON section, so their names and order must not change.
 #[derive(Default, Serialize, Deserialize)]
@@ -29,6 +31,12 @@ pub(super) struct MemoryTenantStore {
     /// Each template's index, by `template_key`.
     #[serde(skip)]
     template_indexes: HashMap<Key, u32>,
+    /// The places in `templates` that no answer refers to. Stored answers hold indexes, so no template ever moves.
+    #[serde(skip)]
+    free_indexes: Vec<u32>,
+    /// How many templates the last sweep kept.
+    #[serde(skip)]
+    templates_kept: usize,
     #[serde(skip)]
     pub answers: Answers,
     /// The answers up to this event are stored outside the snapshot, if they are still needed.
@@ -44,14 +52,32 @@ impl MemoryTenantStore {
         self.template_indexes = self.templates.iter().map(template_key).zip(0..).collect();
     }
 
+    /// Whether the templates in use have doubled since the last sweep.
+    pub fn is_template_sweep_due(&self) -> bool {
+        self.templates.len() - self.free_indexes.len() >= TEMPLATES_TO_SWEEP_MIN.max(2 * self.templates_kept)
+    }
+
+    /// Frees the place of each template that no remembered answer uses, and that is not in `used`.
+    pub fn sweep_templates(&mut self, mut used: BTreeSet<u32>) {
+        used.extend(self.answers.template_indexes());
+        self.template_indexes.retain(|_, index| used.contains(index));
+        self.templates.truncate(used.last().map_or(0, |last| *last as usize + 1));
+        // The lowest place is taken first, so that the list's end can be cut off later.
+        self.free_indexes = (0..self.templates.len() as u32).rev().filter(|index| !used.contains(index)).collect();
+        self.templates_kept = used.len();
+    }
+
     /// Gives a template's index, adding the template if it is new.
     fn intern(&mut self, template: Decision) -> u32 {
         let key = template_key(&template);
         if let Some(index) = self.template_indexes.get(&key) {
             return *index;
         }
-        let index = self.templates.len() as u32;
-        self.templates.push(template);
+        let index = self.free_indexes.pop().unwrap_or(self.templates.len() as u32);
+        match self.templates.get_mut(index as usize) {
+            Some(place) => *place = template,
+            None => self.templates.push(template),
+        }
         self.template_indexes.insert(key, index);
         index
     }
@@ -133,5 +159,49 @@ impl TenantStore for MemoryTenantStore {
             self.counters.insert(tracker, key, at, sum);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{decision::Outcome, digest::Digest};
+
+    /// Every answer has a template of its own, as when each is decided under another policy.
+    fn record(seq: Seq) -> IdempotencyRecord {
+        let decision = Decision {
+            event_id: format!("evt_{seq:024x}"),
+            seq,
+            at: Time(seq),
+            outcome: if seq % 2 == 0 { Outcome::Allow } else { Outcome::Block },
+            enforced: true,
+            rule: None,
+            reason: None,
+            policy_hash: Some(seq.to_string()),
+            expires_at: None,
+            released: None,
+        };
+        IdempotencyRecord { request_hash: Digest::of("request"), decision }
+    }
+
+    #[test]
+    fn templates_are_bounded_by_the_answers_that_may_still_be_recalled() {
+        let id = |seq: Seq| Key::of(seq.to_string());
+        let mut store = MemoryTenantStore::default();
+        store.remember(id(1), record(1)).unwrap();
+        // This answer stands for one in a stored piece, which a restart brings back.
+        let stored = *store.answers.get(&id(1)).unwrap();
+        for seq in 2..5000 {
+            store.remember(id(seq), record(seq)).unwrap();
+            store.answers.forget_through(seq - 100);
+            if store.is_template_sweep_due() {
+                store.sweep_templates(BTreeSet::from([stored.template_index()]));
+            }
+            assert!(store.templates.len() <= TEMPLATES_TO_SWEEP_MIN);
+            let oldest = (seq - 99).max(1);
+            assert_eq!(store.recall(id(oldest)).unwrap(), Some(record(oldest)));
+        }
+        store.answers.push_oldest(id(1), stored);
+        assert_eq!(store.recall(id(1)).unwrap(), Some(record(1)));
     }
 }
