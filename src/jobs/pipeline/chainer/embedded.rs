@@ -6,7 +6,7 @@
 
 use super::{Chainer, checks::decline_conflicting_change, queue::Backfilled};
 use crate::domain::{
-    Error, Result, Tenant,
+    Error, ErrorKind, Result, Tenant,
     event::{Event, Kind, Seq},
     message::{Answer, Intent, Status, Submission},
 };
@@ -76,12 +76,13 @@ impl EmbeddedChainer<'_> {
         if let Some(answer) = conflict {
             return Ok(answer);
         }
-        self.count_ahead(Intent::Activate, &change.draft)?;
+        // An archive that is down must not stand in the way of a rule that is needed now.
+        let counted = self.count_ahead(Intent::Activate, &change.draft);
         let answer = self.submit(vec![change], OnBackfill::Wait)?.remove(0);
-        // The chains have grown during the count. The change is recorded by now, so a failure must not hide that.
+        // The chains have grown during the count, so it is brought up to date.
         let inheritance = Event::draft(Tenant::defaults(), Kind::PolicyActivated.name(), now());
-        if let Err(error) = self.count_ahead(Intent::Inherit, &inheritance) {
-            tracing::warn!("the newest events are left for each tenant's next call to count: {error}");
+        if let Err(error) = counted.and_then(|()| self.count_ahead(Intent::Inherit, &inheritance)) {
+            tracing::warn!("the new limits are not all counted, so each tenant's next call must do that: {error}");
         }
         Ok(answer)
     }
@@ -90,9 +91,12 @@ impl EmbeddedChainer<'_> {
     fn count_ahead(&self, intent: Intent, activation: &Event) -> Result<()> {
         for tenant in self.log.inheriting_tenants(SHORT_CHAIN_MAX)? {
             let submission = Submission::new(intent, Event { tenant: tenant.clone(), ..activation.clone() });
-            // One damaged chain, or an archive that is down, must not stand in the way of a rule that is needed now.
-            if let Err(error) = self.run_long_backfill(&submission) {
-                tracing::warn!(%tenant, "the new limits are not counted yet, so its next call must do that: {error}");
+            match self.run_long_backfill(&submission) {
+                // Only damage is one chain's own. Any other failure would be waited for again with each tenant.
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    tracing::warn!(%tenant, "the new limits cannot be counted: {error}");
+                }
+                result => result?,
             }
         }
         Ok(())
