@@ -2,8 +2,6 @@
 
 pub mod cases;
 mod change;
-#[cfg(test)]
-mod counting_tests;
 mod diagnostic;
 mod documents;
 mod file;

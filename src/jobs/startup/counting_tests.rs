@@ -1,8 +1,7 @@
 //! Tests that a change of policy counts its new limits itself, and that an interrupted count goes on.
 
-use super::Policies;
 use crate::domain::{Error, Result, Tenant, approval::Person, decision::Outcome, policy::Policy, proposal::Proposal};
-use crate::jobs::{Progress, Stores, decide::gate::Gate, pipeline::archiver::Archiver};
+use crate::jobs::{Progress, Stores, decide::gate::Gate, pipeline::archiver::Archiver, policies::Policies};
 use crate::storage::lock;
 use rusqlite::Connection;
 use std::sync::{Arc, Mutex};
