@@ -8,9 +8,13 @@ pub mod input;
 pub mod keys;
 pub mod log;
 pub mod metrics;
+#[cfg(any(feature = "kafka", feature = "server"))]
+#[cfg_attr(not(all(feature = "kafka", feature = "server")), allow(dead_code))]
+pub(crate) mod pool;
 #[cfg(feature = "server")]
 pub mod post;
 mod process;
+pub(crate) mod progress;
 mod shutdown;
 pub mod sort;
 pub(crate) mod temporary;

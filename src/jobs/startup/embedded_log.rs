@@ -4,10 +4,11 @@ use crate::domain::{
     ErrorKind, Result, Tenant,
     digest::RequestKey,
     event::{Event, Seq},
-    message::{Answer, Submission},
+    message::{Answer, Status, Submission},
 };
 use crate::jobs::{
-    PolicyCache,
+    PolicyCache, Progress,
+    pipeline::archiver::passing::InPassing,
     pipeline::chainer::{
         self, Chainer,
         embedded::{EmbeddedChainer, OnBackfill},
@@ -34,30 +35,46 @@ pub(super) struct EmbeddedLog {
     compiled: Arc<PolicyCache>,
     request_key: OnceLock<RequestKey>,
     is_prepared: Mutex<bool>,
+    /// It is set if this writer sees to the archiving itself.
+    in_passing: Option<InPassing>,
 }
 
 impl EmbeddedLog {
-    pub fn new(sqlite: Arc<Sqlite>, archive: Archive, compiled: Arc<PolicyCache>) -> Self {
-        Self { sqlite, archive, compiled, request_key: OnceLock::new(), is_prepared: Mutex::new(false) }
+    pub fn new(
+        sqlite: Arc<Sqlite>,
+        archive: Archive,
+        compiled: Arc<PolicyCache>,
+        in_passing: Option<InPassing>,
+    ) -> Self {
+        Self { sqlite, archive, compiled, request_key: OnceLock::new(), is_prepared: Mutex::new(false), in_passing }
     }
 
     fn trail_of(&self, only: Option<&Tenant>) -> Result<Trail> {
         Trail::of_log(self, &self.archive, only)
     }
 
-    /// Answers a batch on this thread, and counts the answers in the metrics once they are committed.
-    fn run_chainer(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
+    fn with_chainer<T>(&self, progress: &dyn Progress, work: impl FnOnce(&EmbeddedChainer) -> Result<T>) -> Result<T> {
         self.prepare()?;
         let chainer = Chainer { compiled: &self.compiled, key: self.request_key()? };
         let open_trail = |tenant: &Tenant| self.trail_of(Some(tenant));
-        let embedded = EmbeddedChainer { chainer, log: &self.sqlite, open_trail: &open_trail };
+        work(&EmbeddedChainer { chainer, log: &self.sqlite, open_trail: &open_trail, progress })
+    }
+
+    /// Answers a batch on this thread, and counts the answers in the metrics once they are committed.
+    fn run_chainer(&self, batch: Vec<Submission>, on_backfill: OnBackfill) -> Result<Vec<Answer>> {
         let asked: Vec<_> = batch.iter().map(Asked::of).collect();
-        let answers = embedded.submit(batch, on_backfill)?;
+        let answers = self.with_chainer(&(), |chainer| chainer.submit(batch, on_backfill))?;
         let mut answered = Answered::default();
         for (asked, answer) in asked.into_iter().zip(&answers) {
             answered.add(asked, answer);
         }
         answered.committed();
+        // A writer that is told to retry may have a wrong clock, by which every event would look old.
+        if let Some(in_passing) = &self.in_passing
+            && answers.iter().any(|answer| answer.status != Status::Retry)
+        {
+            in_passing.after_write(&self.sqlite);
+        }
         Ok(answers)
     }
 }
@@ -81,6 +98,15 @@ impl EventLog for EmbeddedLog {
 
     fn submit_without_waiting(&self, batch: Vec<Submission>) -> Result<Vec<Answer>> {
         self.run_chainer(batch, OnBackfill::Defer)
+    }
+
+    fn change_policy(&self, change: Submission, progress: &dyn Progress) -> Result<Answer> {
+        let asked = Asked::of(&change);
+        let answer = self.with_chainer(progress, |chainer| chainer.change_policy(change))?;
+        let mut answered = Answered::default();
+        answered.add(asked, &answer);
+        answered.committed();
+        Ok(answer)
     }
 
     fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
