@@ -1,6 +1,7 @@
 //! Conditions: the `match`, `when` and `unless` of a rule.
 //!
 //! `compiler` turns a condition into a tree of [`Test`]s, which `tree` defines and `evaluate` runs on an action.
+//! `list_indexes` keeps a long list of operands from being gone through for each item of a long input.
 //!
 //! # Adding an operator
 //!
@@ -35,6 +36,7 @@ mod evaluate;
 pub(super) mod filter;
 mod hosts;
 mod links;
+mod list_indexes;
 mod mentions;
 mod other_field;
 mod paths;
