@@ -113,6 +113,8 @@ def test_the_files_and_a_key_are_enough(files, kept):
 
 def test_a_cut_tail_is_unproven_without_a_checkpoint_and_found_with_one(files, kept):
     rewrite(parquet_files(files, "acme")[-1], lambda rows: rows.pop())
+    assert breaks(files, files.archive) == [("acme", 31, "truncated")]
+    shutil.rmtree(Path(files.archive, "manifests"))
     assert "unproven" in files.run("audit", "verify", files.archive).stdout
     assert breaks(files, files.archive, *kept) == [("acme", 31, "truncated")]
 

@@ -46,8 +46,12 @@ impl Archive {
 
     /// A chain's files of this UTC day and later ones, in order of `seq`. `None` stands for the earliest day.
     pub(crate) fn files_since(&self, tenant: &Tenant, day: Option<i64>) -> Result<Vec<EventFile>> {
-        // No event is dated before 1970.
-        let start = day.filter(|day| *day > 0).map(day_folder).unwrap_or_default();
+        // The listing starts at a name between the folders of two days. SeaweedFS would skip a folder that has the very
+        // name after which it is asked to start. No event is dated before 1970.
+        let start = match day {
+            Some(day) if day > 0 => format!("{}z", day_folder(day - 1)),
+            _ => String::new(),
+        };
         let objects = self.store.list_after(&chain_folder(tenant), &start)?;
         Ok(EventFile::among(objects))
     }

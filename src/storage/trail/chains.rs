@@ -1,6 +1,7 @@
 //! Opens the trail, and tells what it holds: its chains, their lengths and their policies.
 
 use crate::domain::{Error, Result, Tenant, event::Seq, time::Time};
+use crate::encoding::manifest::Manifest;
 use crate::storage::{
     archive::Archive,
     log::{EventLog, Log, Tail},
@@ -74,6 +75,12 @@ impl Trail {
         let manifest = self.archive.manifest(tenant)?;
         let in_files = self.archive.length(tenant, &manifest)?;
         Ok(in_files.max(manifest.tip.seq).max(self.length_in_log(tenant)))
+    }
+
+    /// `length`, whatever the manifest promises. It is less only if the chain's last files are lost.
+    pub(crate) fn length_found(&self, tenant: &Tenant) -> Result<Seq> {
+        let in_files = self.archive.length(tenant, &Manifest::default())?;
+        Ok(in_files.max(self.length_in_log(tenant)))
     }
 
     /// The `seq` at which the log says that the chain ends, or 0 if the log does not say.

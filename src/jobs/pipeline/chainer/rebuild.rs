@@ -95,8 +95,9 @@ fn rebuild_chain(
 ) -> Result<()> {
     tracing::info!(%tenant, "rebuilding the chainer's state from the trail");
     let tenant_store = state_store.tenant_store(tenant)?;
-    let last = trail.length(tenant)?;
-    // Going on from a chain that has lost its end would give its last numbers to other events.
+    let last = trail.length_found(tenant)?;
+    // Going on from a chain that has lost its end would give its last numbers to other events. Folding the chain fails
+    // in the same way if it is the manifest that promises more.
     if signed_length > last as u64 {
         return Err(Error::damaged(format!(
             "events #{} to #{signed_length} of {tenant} are under a checkpoint but missing from the archive; restore their files before going on",
