@@ -85,6 +85,8 @@ def test_another_tenants_commands_work_and_do_not_name_the_damaged_one(damaged):
 
 
 def test_an_operator_is_shown_the_sound_tenants_and_told_of_the_damaged_one(damaged):
+    # The listing reads only a chain's activations and its end.
+    max(parquet_files(damaged, "rival"), key=lambda path: path.name).unlink()
     with Served(damaged) as served:
         listing = served.get("/v1/tenants")
     assert "acme" in [state["tenant"] for state in listing["tenants"]]
