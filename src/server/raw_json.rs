@@ -51,6 +51,7 @@ impl Serialize for Members<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::domain::json;
 
     #[derive(Serialize)]
     struct Wrapper<'a> {

@@ -65,7 +65,10 @@ class Site:
 
     def call(self, path: str, body: Json | None = None) -> Json:
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        self.connection.request("GET" if body is None else "POST", path, body and json.dumps(body), headers)
+        if body is None:
+            self.connection.request("GET", path, headers=headers)
+        else:
+            self.connection.request("POST", path, json.dumps(body), headers)
         response = self.connection.getresponse()
         text = response.read()
         if response.status >= 300:

@@ -105,9 +105,9 @@ pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
         now = now.plus(random.i64(-1..4) * MINUTE / 2);
         let prepare = |members: &str| {
             submission::prepare(
-                &Gate::new(&stores).policy(tenant).unwrap(),
+                &Gate::new(stores).policy(tenant).unwrap(),
                 proposal(members),
-                &Gate::new(&stores).request_key().unwrap(),
+                &Gate::new(stores).request_key().unwrap(),
                 now,
             )
         };
@@ -127,7 +127,7 @@ pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
                 continue;
             }
             (4, _) => {
-                Archiver::new(&stores).archive_all(&()).unwrap();
+                Archiver::new(stores).archive_all(&()).unwrap();
                 continue;
             }
             (5, _) => {
@@ -154,12 +154,12 @@ pub fn live(site: &Site, tenant: &Tenant, random: &mut Rng, steps: usize) {
             }
             _ => {
                 let members = format!(r#""tenant": "{tenant}", {}"#, some_members(random));
-                let event = Gate::new(&stores).submit_one(prepare(&members)).unwrap().into_event().unwrap();
+                let event = Gate::new(stores).submit_one(prepare(&members)).unwrap().into_event().unwrap();
                 held.extend((event.outcome == Some(Outcome::RequireApproval)).then_some((event, members)));
                 continue;
             }
         };
-        Gate::new(&stores).submit_one(submission).unwrap();
+        Gate::new(stores).submit_one(submission).unwrap();
     }
 }
 

@@ -155,29 +155,29 @@ fn an_approval_is_used_once(site: &Site) {
     assert_eq!(site.answer(call).status, Status::Duplicate);
     // This view predates every vote, so it is the chainer that must refuse.
     let unvoted = approval(site, &held);
-    refused(Approvals::new(&stores).review(&unvoted, &person("Clerk", &["finance"]), true, None), "own request");
+    refused(Approvals::new(stores).review(&unvoted, &person("Clerk", &["finance"]), true, None), "own request");
     refused(
-        Approvals::new(&stores).review(&unvoted, &person("intern", &["sales"]), true, None),
+        Approvals::new(stores).review(&unvoted, &person("intern", &["sales"]), true, None),
         "not among the approvers",
     );
-    Approvals::new(&stores).review(&unvoted, &person("cfo", &[]), true, Some("fine")).unwrap();
-    refused(Approvals::new(&stores).review(&unvoted, &person("CFO", &[]), true, None), "different people");
-    refused(Approvals::new(&stores).release(&approval(site, &held), &proposal(call)), "1 of the 2");
-    Approvals::new(&stores).review(&unvoted, &person("controller", &["finance"]), true, None).unwrap();
+    Approvals::new(stores).review(&unvoted, &person("cfo", &[]), true, Some("fine")).unwrap();
+    refused(Approvals::new(stores).review(&unvoted, &person("CFO", &[]), true, None), "different people");
+    refused(Approvals::new(stores).release(&approval(site, &held), &proposal(call)), "1 of the 2");
+    Approvals::new(stores).review(&unvoted, &person("controller", &["finance"]), true, None).unwrap();
     let approved = approval(site, &held);
-    refused(Approvals::new(&stores).release(&approved, &proposal(&call.replace("50", "51"))), "not the proposal");
+    refused(Approvals::new(stores).release(&approved, &proposal(&call.replace("50", "51"))), "not the proposal");
     let released = std::thread::scope(|scope| {
         [(); 2]
-            .map(|()| scope.spawn(|| Approvals::new(&stores).release(&approved, &proposal(call))))
+            .map(|()| scope.spawn(|| Approvals::new(stores).release(&approved, &proposal(call))))
             .map(|release| release.join().unwrap().is_ok())
     });
     assert_eq!(released.iter().filter(|passed| **passed).count(), 1);
     assert_eq!(kinds(site)[1..], ["action.decided", "approval.granted", "approval.granted", "action.released"]);
 
     let denied = site.decide(&spend(60));
-    Approvals::new(&stores).review(&approval(site, &denied), &person("cfo", &[]), false, None).unwrap();
-    refused(Approvals::new(&stores).release(&approval(site, &denied), &proposal(&spend(60))), "denied");
-    let stray = Gate::new(&stores).receipt(&denied, "ok", Body::Text("done".to_owned())).unwrap();
+    Approvals::new(stores).review(&approval(site, &denied), &person("cfo", &[]), false, None).unwrap();
+    refused(Approvals::new(stores).release(&approval(site, &denied), &proposal(&spend(60))), "denied");
+    let stray = Gate::new(stores).receipt(&denied, "ok", Body::Text("done".to_owned())).unwrap();
     let found = receipts::mismatches(&stores.trail().unwrap(), &Selection::default()).unwrap();
     assert_eq!(
         (found.unreceipted, found.unexpected),
