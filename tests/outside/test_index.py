@@ -310,3 +310,14 @@ def test_approvals_come_in_pages(gate):
         filtered = pages(served, "/v1/approvals?limit=2&action=pay-0", "approvals")
         assert [page for page, _ in filtered] == [[whole[0], whole[3]], [whole[6]]]
     assert gate.json("approvals", "list", "-n", 2)["approvals"] == whole[:2]
+
+
+def test_a_session_under_a_limit_reads_only_its_own_window(indexed):
+    """Five calls fit in four hours, so the limit of four blocks every call that has a full window before it."""
+    policy = "version: 1\ndefault: allow\nrules: [{id: cap, limit: {max: 4, window: 4h, outcomes: [allow, block]}, outcome: block}]"
+    replay = ["replay", "s100", "--policy", indexed.write("limit.yaml", policy)]
+    whole = indexed.json(*replay)
+    assert [line["replayed"] for line in whole["decisions"]] == ["block"] * 7
+    for path in sorted(parquet_files(indexed, "acme"), key=lambda path: path.name)[2:20]:
+        path.write_bytes(b"gone")
+    assert indexed.json(*replay) == whole

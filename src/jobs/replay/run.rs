@@ -12,7 +12,7 @@ use super::{
     policy_set::{PolicySet, all_trackers},
     report::Report,
     report_builder::{ReportBuilder, assess_all},
-    scan_query::{LINE_COLUMNS, scan_query},
+    scan_query::{LINE_COLUMNS, chain_query},
 };
 use crate::domain::{Error, Result, Tenant};
 use crate::encoding::batch::Batch;
@@ -122,7 +122,7 @@ impl Replay<'_> {
             chain_replays.push(ChainReplay::new(tenant, set, lines));
         }
 
-        let query = scan_query(self.selection, policy_sets);
+        let query = chain_query(self.trail, tenant, self.selection, policy_sets)?;
         let scan = ChainScan { tenant, policy_sets, query, wants_lines };
         self.scan_chain(scan, builders, |comparison, batch, rows| {
             for PendingRow { index, pending } in rows {
