@@ -70,7 +70,7 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
             "POST /v1/external": (None, {"kind": "external.triage", "about": DROP}),
             "POST /v1/sessions/{id}/outcome": ("s1", {"outcome": "completed"}),
             "POST /v1/sessions/{id}/replay": ("s1", {"yml": OPEN}),
-            "POST /v1/verify": (None, {"checkpoints": changed.gate.run("audit", "checkpoint").stdout}),
+            "POST /v1/verify": (None, {}),
             "POST /v1/replays": (None, {}),
             "DELETE /v1/replays/{id}": (job, None),
             "POST /v1/approvals/{id}/grant": (pending, {}),

@@ -296,6 +296,7 @@ def test_rest_checks_only_what_is_new(indexed):
             "/v1/verify", {"checkpoints": kept, "incremental": True}, token=served.token("read:sessions", tenant="acme")
         )
         assert list(own["not_read"]) == ["acme"]
+        served.post("/v1/verify", {"incremental": True}, status=422)
         served.post("/v1/verify", {"checkpoints": kept.replace("\n1\n", "\n2\n")}, status=422)
 
 
@@ -318,6 +319,6 @@ def test_a_session_under_a_limit_reads_only_its_own_window(indexed):
     replay = ["replay", "s100", "--policy", indexed.write("limit.yaml", policy)]
     whole = indexed.json(*replay)
     assert [line["replayed"] for line in whole["decisions"]] == ["block"] * 7
-    for path in sorted(parquet_files(indexed, "acme"), key=lambda path: path.name)[2:20]:
+    for path in parquet_files(indexed, "acme")[2:20]:
         path.write_bytes(b"gone")
     assert indexed.json(*replay) == whole

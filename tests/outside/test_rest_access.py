@@ -42,7 +42,7 @@ ROUTES = {
     "GET /v1/stats": ([READ], None, 200),
     "GET /v1/tenants": ([READ], None, 200),
     "GET /v1/verify": ([READ], None, 200),
-    "POST /v1/verify": ([READ], {"checkpoints": "none"}, 422),
+    "POST /v1/verify": ([READ], {}, 200),
     "GET /v1/sessions": ([READ], None, 200),
     "GET /v1/sessions/{id}": ([READ], None, 404),
     "POST /v1/sessions/{id}/replay": ([READ], {"yml": HOLD}, 404),

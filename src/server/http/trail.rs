@@ -62,7 +62,7 @@ pub(super) fn tenants(request: &Request) -> Reply {
 #[serde(deny_unknown_fields)]
 struct VerifyBody {
     /// What `audit checkpoint` printed.
-    checkpoints: String,
+    checkpoints: Option<String>,
     #[serde(default)]
     incremental: bool,
 }
@@ -73,7 +73,11 @@ pub(super) fn verify(request: &Request) -> Reply {
 
 pub(super) fn verify_against_checkpoints(request: &Request) -> Reply {
     let body: VerifyBody = request.parse_body()?;
-    let checkpoints = Checkpoint::parse_all(&body.checkpoints).map_err(|error| error.at("`checkpoints`"))?;
+    let checkpoints = match &body.checkpoints {
+        Some(text) => Checkpoint::parse_all(text).map_err(|error| error.at("`checkpoints`"))?,
+        None if body.incremental => return Err(Problem::invalid("`incremental` needs `checkpoints` to go on from")),
+        None => Vec::new(),
+    };
     let keys = request.app.stores.keys.trusted()?;
     for checkpoint in &checkpoints {
         // A bad signature is a fault of the request, and says nothing about the stored data.
