@@ -313,12 +313,23 @@ def test_approvals_come_in_pages(gate):
     assert gate.json("approvals", "list", "-n", 2)["approvals"] == whole[:2]
 
 
-def test_a_session_under_a_limit_reads_only_its_own_window(indexed):
-    """Five calls fit in four hours, so the limit of four blocks every call that has a full window before it."""
-    policy = "version: 1\ndefault: allow\nrules: [{id: cap, limit: {max: 4, window: 4h, outcomes: [allow, block]}, outcome: block}]"
-    replay = ["replay", "s100", "--policy", indexed.write("limit.yaml", policy)]
-    whole = indexed.json(*replay)
-    assert [line["replayed"] for line in whole["decisions"]] == ["block"] * 7
-    for path in parquet_files(indexed, "acme")[2:20]:
+def test_a_session_under_a_limit_replays_as_it_does_in_the_whole_history(embedded):
+    """Calls are 48 minutes apart, so what the limit allows depends on every call before."""
+    policy = "version: 1\ndefault: allow\nrules: [{id: cap, limit: {max: 1, window: 1h}, outcome: block}]"
+    embedded.apply(policy)
+    embedded.ingest(history(8))
+    recorded = {event.get("request_id"): event.get("outcome") for event in embedded.events()}
+
+    def outcomes(session, *args):
+        lines = embedded.json("replay", session, *args)["decisions"]
+        return [(line["replayed"], recorded[line["request_id"]]) for line in lines]
+
+    for session in ("s26", "s29", "s30"):
+        for args in ([], ["--policy", embedded.write("same.yaml", policy)]):
+            assert set(outcomes(session, *args)) == {("allow", "allow"), ("block", "block")}
+
+    # Under the recorded versions, the days before the session's window are not read.
+    before = outcomes("s30")
+    for path in parquet_files(embedded, "acme")[1:5]:
         path.write_bytes(b"gone")
-    assert indexed.json(*replay) == whole
+    assert outcomes("s30") == before

@@ -2,7 +2,7 @@
 
 use super::{
     assessment::Assessment,
-    candidate::{Baseline, Candidate},
+    candidate::{Against, Baseline, Candidate},
     chain_replay::{ChainReplay, Lines},
     evaluate::{BatchEvaluator, Evaluated},
     field_coverage::FieldCoverage,
@@ -12,9 +12,9 @@ use super::{
     policy_set::{PolicySet, all_trackers},
     report::Report,
     report_builder::{ReportBuilder, assess_all},
-    scan_query::{LINE_COLUMNS, chain_query},
+    scan_query::{LINE_COLUMNS, scan_query},
 };
-use crate::domain::{Error, Result, Tenant};
+use crate::domain::{Error, Result, Tenant, event::Row, time::Time};
 use crate::encoding::batch::Batch;
 use crate::jobs::{PolicyCache, Progress, query::selection::Selection};
 use crate::storage::trail::{Query, Trail};
@@ -53,6 +53,46 @@ impl Replay<'_> {
 
     /// Compares every candidate with a baseline. The sink gets the lines of each candidate's first comparison only.
     pub(crate) fn assess(
+        &self,
+        candidates: &[Candidate],
+        baseline: &Baseline,
+        sink: Option<Sink>,
+    ) -> Result<Vec<Assessment>> {
+        let selection = self.narrowed_to_session(candidates, baseline)?;
+        Replay { selection: &selection, ..*self }.assess_range(candidates, baseline, sink)
+    }
+
+    /// The selection, with its range cut down to a selected session's own time, as far as that changes no result.
+    ///
+    /// A limit that spans sessions needs every event in the range. Later events never matter. Earlier ones do under a
+    /// candidate, since what it would have allowed then decides what a limit has left. Under the recorded versions,
+    /// the record already says what was allowed.
+    fn narrowed_to_session(&self, candidates: &[Candidate], baseline: &Baseline) -> Result<Selection> {
+        let mut selection = self.selection.clone();
+        if selection.session.is_none() {
+            return Ok(selection);
+        }
+        let mut earliest = Time::END;
+        let mut latest = None;
+        for tenant in self.tenants()? {
+            self.trail.rows(&tenant, &selection.query(&[]), |row| {
+                if selection.takes(row) {
+                    earliest = earliest.min(row.at());
+                    latest = latest.max(Some(row.at()));
+                }
+                Ok(true)
+            })?;
+        }
+        let Some(latest) = latest else { return Ok(selection) };
+        selection.until = Some(latest.plus(1));
+        let replays_the_record = candidates.iter().all(|candidate| matches!(candidate, Candidate::Recorded));
+        if replays_the_record && matches!(baseline.against, Against::Record) {
+            selection.since = Some(earliest);
+        }
+        Ok(selection)
+    }
+
+    fn assess_range(
         &self,
         candidates: &[Candidate],
         baseline: &Baseline,
@@ -122,7 +162,7 @@ impl Replay<'_> {
             chain_replays.push(ChainReplay::new(tenant, set, lines));
         }
 
-        let query = chain_query(self.trail, tenant, self.selection, policy_sets)?;
+        let query = scan_query(self.selection, policy_sets);
         let scan = ChainScan { tenant, policy_sets, query, wants_lines };
         self.scan_chain(scan, builders, |comparison, batch, rows| {
             for PendingRow { index, pending } in rows {

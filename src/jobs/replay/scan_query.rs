@@ -2,17 +2,15 @@
 
 use super::policy_set::{PolicySet, all_trackers};
 use crate::domain::{
-    Result, Tenant,
     decimal::Decimal,
-    event::{Column, Row},
+    event::Column,
     policy::{
         columns::{columns_of, scope_columns},
         tracker::Tracker,
     },
-    time::Time,
 };
 use crate::jobs::query::selection::Selection;
-use crate::storage::trail::{Query, Trail};
+use crate::storage::trail::Query;
 
 /// The columns that judging a decision reads, whatever the policy.
 pub(super) const JUDGED_COLUMNS: [Column; 14] = [
@@ -54,26 +52,6 @@ pub(super) fn scan_query(selection: &Selection, sets: &[PolicySet]) -> Query {
     let longest_window = all_trackers(sets).map(|tracker| tracker.window.0).max().unwrap_or(0);
     query.since = query.since.minus(longest_window);
     query
-}
-
-/// `scan_query` for one chain. If a selected session's counts depend on other sessions, it reads those only from one
-/// window before the session's first event to its last.
-pub(super) fn chain_query(trail: &Trail, tenant: &Tenant, selection: &Selection, sets: &[PolicySet]) -> Result<Query> {
-    let query = scan_query(selection, sets);
-    if selection.session.is_none() || query.probe.is_some() {
-        return Ok(query);
-    }
-    let mut earliest = None;
-    let mut last = 0;
-    trail.rows(tenant, &selection.query(&[]), |row| {
-        if selection.takes(row) {
-            earliest = Some(row.at().min(earliest.unwrap_or(Time::END)));
-            last = row.seq();
-        }
-        Ok(true)
-    })?;
-    let narrowed = Selection { since: earliest.or(selection.since), ..selection.clone() };
-    Ok(Query { last, ..scan_query(&narrowed, sets) })
 }
 
 fn add_columns_read_by(set: &PolicySet, columns: &mut Vec<Column>) {
