@@ -65,13 +65,14 @@ impl Manifest {
 
     pub fn encode(&self) -> Result<Vec<u8>> {
         let manifest = serde_json::value::to_raw_value(self).or_failed("cannot write a manifest")?;
-        let envelope = Envelope { format: MANIFEST_FORMAT, sha256: Digest::of(manifest.get()), manifest: &manifest };
+        let envelope =
+            Envelope { format: MANIFEST_FORMAT, sha256: checksum(MANIFEST_FORMAT, &manifest), manifest: &manifest };
         serde_json::to_vec(&envelope).or_failed("cannot write a manifest")
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let envelope: Envelope = serde_json::from_slice(bytes).or_damaged("it is unreadable")?;
-        if Digest::of(envelope.manifest.get()) != envelope.sha256 {
+        if checksum(envelope.format, envelope.manifest) != envelope.sha256 {
             return Err(Error::damaged("it fails its checksum"));
         }
         if envelope.format > MANIFEST_FORMAT {
@@ -80,7 +81,7 @@ impl Manifest {
         }
         let manifest: Self = serde_json::from_str(envelope.manifest.get()).or_damaged("it is unreadable")?;
         let wholes: Vec<Segment> = manifest.runs.iter().map(|run| run.whole).collect();
-        if envelope.format == 0 || !are_consecutive(1, &wholes) || manifest.indexed() > manifest.tip.seq {
+        if !are_consecutive(1, &wholes) || manifest.indexed() > manifest.tip.seq {
             return Err(Error::damaged("its runs do not follow each other"));
         }
         if manifest.runs.iter().any(|run| run.entries >> KEY_BITS != 0) {
@@ -88,6 +89,11 @@ impl Manifest {
         }
         Ok(manifest)
     }
+}
+
+/// It covers the format too, so that damage to that number is not taken for a newer format.
+fn checksum(format: u32, manifest: &RawValue) -> Digest {
+    Digest::of(format!("{format}\n{}", manifest.get()))
 }
 
 fn are_consecutive(first: Seq, segments: &[Segment]) -> bool {

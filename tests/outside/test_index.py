@@ -65,7 +65,7 @@ def forge(gate, change):
     edited = manifest(gate)
     change(edited)
     text = json.dumps(edited)
-    checksum = hashlib.sha256(text.encode()).hexdigest()
+    checksum = hashlib.sha256(f"1\n{text}".encode()).hexdigest()
     (folder(gate) / "head.json").write_text(f'{{"format":1,"sha256":"{checksum}","manifest":{text}}}')
 
 
@@ -111,6 +111,7 @@ def first(gate, pattern):
 HARMS = {
     "no manifest": lambda gate: shutil.rmtree(folder(gate)),
     "head": lambda gate: flip(folder(gate) / "head.json", 120),
+    "format": lambda gate: flip(folder(gate) / "head.json", len('{"format":')),
     "lost run": lambda gate: shutil.rmtree(first(gate, "0*")),
     "segments": lambda gate: flip(first(gate, "*/segments.json"), 30),
     "directory": lambda gate: flip(first(gate, "*/*.keys"), 9),
@@ -333,3 +334,32 @@ def test_a_session_under_a_limit_replays_as_it_does_in_the_whole_history(embedde
     for path in parquet_files(embedded, "acme")[1:5]:
         path.write_bytes(b"gone")
     assert outcomes("s30") == before
+
+
+def test_a_log_from_a_backup_shows_no_input_that_was_erased_since(embedded):
+    embedded.apply(POLICY)
+    for note in ("first", "secret"):
+        event = embedded.decide({"agent": "billing", "action": "pay", "args": {"amount": 1, "note": note}})
+    backup = {path: path.read_bytes() for path in embedded.data.glob("log.db*")}
+    embedded.run("audit", "erase", "--event", event["id"], "--reason", "ticket 7", "--yes")
+    for path in embedded.data.glob("log.db*"):
+        path.unlink()
+    for path, data in backup.items():
+        path.write_bytes(data)
+    assert "secret" not in embedded.run("--json", "explain", event["id"]).stdout
+    assert "payload.erased" in embedded.run("--json", "audit", "-n", 2).stdout
+
+
+def test_a_chain_that_is_lost_whole_is_not_passed_over(indexed):
+    shutil.rmtree(Path(indexed.archive) / "events/chain=acme")
+    reader = Gate(indexed.folder / "reader", {"PRECEDENT_ARCHIVE": indexed.archive})
+    for args in ([], ["--tenant", "acme"]):
+        assert "missing" in reader.run("replay", *args, status=1).stderr
+
+
+def test_archive_finds_files_that_are_dated_before_the_open_day(indexed):
+    forge(indexed, lambda edited: edited.update(open_day=40_000))
+    indexed.run("archive", status=None)
+    indexed.run("archive")
+    assert manifest(indexed)["open_day"] < 40_000
+    assert indexed.json("audit", "verify")["intact"]

@@ -17,7 +17,7 @@ pub fn findings(findings: &Findings) -> String {
     }
     if !findings.not_read.is_empty() {
         lines.push(format!(
-            "Not read again: the first {} of {}, which the checkpoints cover, nor their policies and index. A file among those that has since been damaged shows only without --incremental.",
+            "Not read again: the first {} of {}, which the checkpoints cover, nor their policies, nor the parts of the index that reach back to them. A file among those that has since been damaged shows only without --incremental.",
             counted(findings.not_read.values().sum::<i64>() as u64, "event"),
             counted(findings.not_read.len() as u64, "chain")
         ));

@@ -55,14 +55,17 @@ impl Trail {
     /// is among them.
     pub fn tenants(&self) -> Result<Vec<Tenant>> {
         let archived = self.archive.tenants()?;
+        // A chain whose files are all lost still has its manifest, and a scan of it then says what is missing.
+        let committed = self.archive.tenants_with_manifests()?;
         let in_log = self.tail.tips.keys().cloned();
-        let tenants: BTreeSet<Tenant> = archived.into_iter().chain(in_log).collect();
+        let tenants: BTreeSet<Tenant> = archived.into_iter().chain(committed).chain(in_log).collect();
         Ok(tenants.into_iter().collect())
     }
 
     /// Whether `tenants` would name this one. Its cost does not depend on how many others there are.
     pub(crate) fn has_tenant(&self, tenant: &Tenant) -> Result<bool> {
-        Ok(self.tail.tips.contains_key(tenant) || self.archive.has_tenant(tenant)?)
+        let has_events = self.tail.tips.contains_key(tenant) || self.archive.has_tenant(tenant)?;
+        Ok(has_events || self.archive.manifest(tenant)?.tip.seq > 0)
     }
 
     /// The `seq` of the tenant's first event. It is 1, unless the trail was read from a bundle that begins later.

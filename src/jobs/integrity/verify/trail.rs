@@ -140,7 +140,6 @@ fn tenants_to_verify(
 ) -> Result<BTreeSet<Tenant>> {
     let mut tenants = anchors.checked_tenants()?;
     tenants.extend(trail.tenants()?);
-    tenants.extend(trail.archive.tenants_with_manifests()?);
     for (tenant, stored) in stored_checkpoints {
         if stored.usable.is_some() || stored.unreadable.is_some() {
             tenants.insert(tenant.clone());

@@ -16,6 +16,7 @@ use crate::encoding::{
 };
 use crate::storage::{
     archive::Archive,
+    now,
     trail::{Query, Subtrees, Trail},
 };
 
@@ -48,22 +49,42 @@ pub(super) fn catch_up_or_warn(archive: &Archive, tenant: &Tenant, budget: Budge
 
 /// Gives a chain all that it lacks: a manifest for the files that an older release wrote, and a sound index.
 pub(crate) fn restore(archive: &Archive, tenant: &Tenant, check: Check, budget: Budget) -> Result<()> {
+    if check == Check::Content {
+        open_every_unindexed_day(archive, tenant)?;
+    }
     // Appending nothing commits the files that are there.
     append(archive, tenant, Tip::default(), Vec::new())?;
     repair(archive, tenant, check)?;
     catch_up(archive, tenant, budget)
 }
 
+/// Makes readers list every file after the index, whatever day its writer's clock gave it.
+fn open_every_unindexed_day(archive: &Archive, tenant: &Tenant) -> Result<()> {
+    let files = archive.files(tenant)?;
+    archive.commit(tenant, |manifest| {
+        let indexed = manifest.indexed();
+        for file in files.iter().filter(|file| file.first > indexed) {
+            manifest.open_day = manifest.open_day.min(Some(file.day));
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
+
 /// Indexes the archived events, except those of the chain's last day while they are few, and merges small runs.
 fn catch_up(archive: &Archive, tenant: &Tenant, mut budget: Budget) -> Result<()> {
     loop {
         let manifest = archive.manifest(tenant)?;
-        let made_progress = match pair_to_merge(&manifest.runs) {
-            Some(pair) => merge_runs(archive, tenant, pair, &mut budget)?,
-            None => add_run(archive, tenant, &manifest, &mut budget)?,
+        let step = match pair_to_merge(&manifest.runs) {
+            Some(pair) => merge_runs(archive, tenant, pair, &mut budget),
+            None => add_run(archive, tenant, &manifest, &mut budget),
         };
-        if !made_progress {
-            return Ok(());
+        match step {
+            Ok(true) => {}
+            Ok(false) => return Ok(()),
+            // Another writer has merged the same runs first, and deleted their files.
+            Err(error) if error.kind() == ErrorKind::Damaged && archive.manifest(tenant)?.runs != manifest.runs => {}
+            Err(error) => return Err(error),
         }
     }
 }
@@ -109,9 +130,10 @@ fn add_run(archive: &Archive, tenant: &Tenant, manifest: &Manifest, budget: &mut
         if current.indexed() + 1 != first || current.tip.seq < run.whole.last {
             return Ok(());
         }
-        // Readers list the files after the run from this day on. Those may go on in the run's last file, and an event
-        // that is yet to come may be as old as the tenant's clock.
-        let mut open_day = last_day.min(clock_day);
+        // Readers list the files after the run from this day on. Those may go on in the run's last file. An event that
+        // is yet to come may be as old as the tenant's clock, or dated now by a release that does not lower this day.
+        let yesterday = now().day() - 1;
+        let mut open_day = last_day.min(clock_day).min(Some(yesterday));
         for file in archive.open_files(tenant, current)?.iter().filter(|file| file.first > run.whole.last) {
             open_day = open_day.min(Some(file.day));
         }

@@ -98,6 +98,14 @@ impl Trail {
         self.archive.with_index(tenant, |manifest| plan::stretches(&self.archive, tenant, manifest, query, keys))
     }
 
+    /// Whether no file need be opened for the events from `first` on. A log that was restored from a backup may end
+    /// before the archive does.
+    fn log_has_all_from(&self, first: Seq, tenant: &Tenant, manifest: &Manifest) -> bool {
+        first > 1
+            && manifest.tip.seq <= self.length_in_log(tenant)
+            && self.tail.first_seq(tenant).is_some_and(|first_in_log| first_in_log <= first)
+    }
+
     fn scan_for_keys<T: Send>(
         &self,
         tenant: &Tenant,
@@ -108,12 +116,6 @@ impl Trail {
     ) -> Flow {
         let erased = Arc::new(self.tail.erased.get(tenant).cloned().unwrap_or_default());
         let mut scan = Scan { trail: self, tenant, query: query.clone(), erased, map, start: 0, committed: 0 };
-        // The log has all that the query wants, with any erasure of it, so the archive need not be asked.
-        if !query.thorough && query.first > 1 && self.tail.first_seq(tenant).is_some_and(|first| first <= query.first) {
-            return scan.read_tail(query.first, each);
-        }
-
-        let (manifest, stretches) = self.plan(tenant, query, keys.as_ref())?;
         let reads_inputs = INPUTS.iter().any(|(input, _)| query.columns.contains(input));
         // A thorough scan must see an erased input that has come back, so it ignores the archive's list.
         if reads_inputs && !query.thorough {
@@ -122,6 +124,11 @@ impl Trail {
                 Arc::make_mut(&mut scan.erased).join(&under_way);
             }
         }
+        let (manifest, stretches) = self.plan(tenant, query, keys.as_ref())?;
+        if !query.thorough && self.log_has_all_from(query.first, tenant, &manifest) {
+            return scan.read_tail(query.first, each);
+        }
+
         for stretch in stretches {
             scan.start = stretch.first;
             scan.committed = stretch.last;
