@@ -260,7 +260,8 @@ fn is_readable(archive: &Archive, tenant: &Tenant, run: &Run) -> Result<bool> {
 /// starts before it.
 fn is_obsolete(name: &str, runs: &[Run]) -> bool {
     let mut numbers = name.split('-').map(|number| number.parse::<Seq>().ok());
-    let (Some(Some(first)), Some(Some(last))) = (numbers.next(), numbers.next()) else { return false };
+    let Some(first) = numbers.next().flatten() else { return false };
+    let Some(last) = numbers.next().flatten() else { return false };
     let Some(holder) = runs.iter().find(|run| (run.whole.first..=run.whole.last).contains(&first)) else {
         return false;
     };
