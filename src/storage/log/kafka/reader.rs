@@ -68,6 +68,11 @@ impl Reader {
     pub fn poll<T>(&mut self, wait: Duration, read: impl FnOnce(&BorrowedMessage) -> T) -> Result<Option<T>> {
         loop {
             match self.consumer.poll(wait) {
+                // A record that was fetched before a `seek` has another partition's offset. Taking that as the position
+                // would skip records of this partition.
+                Some(Ok(message)) if message.partition() != self.partition || message.topic() != self.topic => {
+                    tracing::debug!(partition = message.partition(), "dropped a record from before a seek");
+                }
                 Some(Ok(message)) => {
                     self.next = message.offset() + 1;
                     return Ok(Some(read(&message)));
@@ -124,7 +129,7 @@ impl Reader {
 
     fn client_position(&self) -> Option<i64> {
         let positions = self.consumer.position().ok()?;
-        positions.elements().first()?.offset().to_raw()
+        positions.find_partition(&self.topic, self.partition)?.offset().to_raw()
     }
 
     fn explain(&self, cause: impl Display) -> Error {

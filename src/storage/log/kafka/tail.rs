@@ -167,7 +167,8 @@ impl TailSource for KafkaTail {
             let chains: Vec<_> = self.chains.iter().filter(|(_, chain)| chain.partition == partition).collect();
             let is_all_archived =
                 chains.iter().all(|(tenant, chain)| tips.get(tenant).is_some_and(|tip| tip.seq >= chain.tip.seq));
-            if !is_all_archived {
+            // If no event was read from the partition, nothing shows that the archive has what lies before its end.
+            if chains.is_empty() || !is_all_archived {
                 continue;
             }
             archived.offset = end;
