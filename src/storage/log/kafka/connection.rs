@@ -59,6 +59,19 @@ impl Connection {
 
     /// The first offset that is kept, and the one after the last that was written.
     pub fn offsets(&self, topic: Topic, partition: i32) -> Result<(i64, i64)> {
+        // The client asks for the two offsets separately. If one request fails while a leader moves, it can report the
+        // other offset as both, and no error. So a partition counts as empty only if it seems so twice in a row.
+        let mut previous = None;
+        loop {
+            let (first, end) = self.watermarks(topic, partition)?;
+            if first < end || previous == Some(end) {
+                return Ok((first, end));
+            }
+            previous = Some(end);
+        }
+    }
+
+    fn watermarks(&self, topic: Topic, partition: i32) -> Result<(i64, i64)> {
         let topic = self.address.topic(topic);
         let deadline = Instant::now() + self.address.timeout;
         loop {
