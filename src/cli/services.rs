@@ -11,7 +11,9 @@ use crate::jobs::{
 };
 use crate::server::Listener;
 use crate::storage::{
-    Shutdown, metrics, now,
+    Shutdown,
+    log::memory::STATE_BYTES_DEFAULT,
+    metrics, now,
     post::{self, Mailer, Webhook},
     threads,
 };
@@ -26,6 +28,9 @@ pub struct ServiceArgs {
     /// Serve /metrics, /healthz and /readyz here, with no token; port 0 takes a free one
     #[arg(long, env = "PRECEDENT_METRICS_LISTEN", value_name = "ADDR")]
     metrics_listen: Option<String>,
+    /// The most memory for one partition's counters, sessions, holds and ids, in MiB
+    #[arg(long, env = "PRECEDENT_STATE_MEMORY", default_value_t = (STATE_BYTES_DEFAULT >> 20) as u32, value_parser = clap::value_parser!(u32).range(1..), value_name = "MIB", help_heading = "Chainer")]
+    state_memory: u32,
     /// The longest that an event waits to be archived
     #[arg(
         long,
@@ -117,8 +122,9 @@ impl ServiceArgs {
     pub fn run_stages(&self, stores: &Stores, stages: &[Stage], shutdown: &Shutdown) -> Result<()> {
         let plan = self.archiver_plan()?;
         let notifier = self.notifier()?;
+        let state_bytes_max = (self.state_memory as usize) << 20;
         let run = |stage: Stage| {
-            let result = run_stage(stage, stores, plan, notifier.as_ref(), shutdown);
+            let result = run_stage(stage, stores, plan, state_bytes_max, notifier.as_ref(), shutdown);
             if result.is_err() {
                 shutdown.request();
             }
@@ -203,12 +209,13 @@ fn run_stage(
     stage: Stage,
     stores: &Stores,
     plan: Plan,
+    state_bytes_max: usize,
     notifier: Option<&Notifier>,
     shutdown: &Shutdown,
 ) -> Result<()> {
     match stage {
         Stage::Evaluator => stages::run_evaluator(stores, shutdown),
-        Stage::Chainer => stages::run_chainer(stores, shutdown),
+        Stage::Chainer => stages::run_chainer(stores, state_bytes_max, shutdown),
         Stage::Archiver => stages::run_archiver(stores, plan, shutdown),
         Stage::Notifier => {
             if let Some(notifier) = notifier {

@@ -38,6 +38,9 @@ const COUNT_BYTES: usize = size_of::<u32>();
 const FRACTION_OFFSET: usize = AMOUNT_PART_BYTES;
 const COUNTS_OFFSET: usize = 2 * AMOUNT_PART_BYTES;
 
+/// An amount's whole part, its fraction, and the count for each cause.
+pub(crate) type SumNumbers = (u128, u128, [u32; COUNTED_CAUSES]);
+
 /// The total of some actions: the amount that is known, and the number of actions whose amount is not.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Sum {
@@ -54,6 +57,15 @@ impl Sum {
     pub fn doubt(&self) -> Option<Cause> {
         let index = self.doubts.iter().position(|count| *count > 0)?;
         Some(Cause::ALL[index])
+    }
+
+    /// The sum as plain numbers, for an encoding that gives small ones few bytes.
+    pub(crate) fn to_numbers(self) -> SumNumbers {
+        (self.amount.whole, self.amount.fraction, self.doubts)
+    }
+
+    pub(crate) fn from_numbers((whole, fraction, doubts): SumNumbers) -> Self {
+        Self { amount: Amount { whole, fraction }, doubts }
     }
 
     pub fn to_bytes(self) -> Vec<u8> {

@@ -2,11 +2,15 @@
 
 use super::counters::{CounterStore, Sum};
 use crate::domain::{Result, digest::Key, policy::tracker::Tracker, time::Time};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 /// How often in one window a tracker's expired entries are dropped. With four sweeps, each entry is visited only a
 /// few times, and the store holds at most a quarter of a window more than it needs.
 const SWEEPS_PER_WINDOW: i64 = 4;
+
+/// The memory of a key and of an entry, with the room that their containers leave unused on average.
+const KEY_BYTES: usize = 120;
+const ENTRY_BYTES: usize = 96;
 
 #[derive(Default)]
 pub struct MemoryCounterStore {
@@ -20,6 +24,8 @@ pub struct MemoryCounterStore {
 struct TrackerCounters {
     /// A `Key` is held as a number, which compares faster than its bytes and sorts in the same order.
     by_key: BTreeMap<u128, Series>,
+    /// The entries of all the series together.
+    entry_count: usize,
     next_sweep: Time,
 }
 
@@ -58,11 +64,26 @@ impl MemoryCounterStore {
         let counters = self.trackers.entry(tracker).or_default();
         let series = counters.by_key.entry(key_as_number(key)).or_insert_with(Series::new);
         series.insert(at, sum);
+        counters.entry_count += 1;
+    }
+
+    /// About how much memory the counters take.
+    pub(crate) fn estimated_bytes(&self) -> usize {
+        let bytes = |counters: &TrackerCounters| counters.by_key.len() * KEY_BYTES + counters.entry_count * ENTRY_BYTES;
+        self.trackers.values().map(bytes).sum()
+    }
+
+    /// Drops the entries that have left a tracker's window by the time `at`. No later call may ask about an earlier time.
+    pub(crate) fn drop_expired(&mut self, tracker: &Tracker, at: Time) {
+        if let Some(counters) = self.trackers.get_mut(&tracker.id) {
+            counters.drop_through(at.minus(tracker.window.0));
+        }
     }
 
     /// Drops the counters of every tracker whose id is not listed.
     pub fn keep_only(&mut self, trackers: &[Key]) {
-        self.trackers.retain(|id, _| trackers.contains(id));
+        let kept: BTreeSet<_> = trackers.iter().collect();
+        self.trackers.retain(|id, _| kept.contains(id));
     }
 }
 
@@ -94,8 +115,10 @@ fn key_as_number(key: Key) -> u128 {
 impl TrackerCounters {
     /// Drops the entries at or before `cutoff`, and the keys that have no entry left.
     fn drop_through(&mut self, cutoff: Time) {
+        self.entry_count = 0;
         self.by_key.retain(|_, series| {
             series.drop_through(cutoff);
+            self.entry_count += series.entries.len();
             !series.entries.is_empty()
         });
     }
@@ -144,5 +167,6 @@ impl Series {
         let expired = self.count_through(cutoff);
         self.dropped = self.total_of_first(expired);
         self.entries.drain(..expired);
+        self.entries.shrink_to(2 * self.entries.len());
     }
 }

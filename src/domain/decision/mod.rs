@@ -26,6 +26,7 @@ pub use crate::domain::policy::{
     truth::{Cause, Tri, Truth},
 };
 pub use alternatives::Alternatives;
+pub(crate) use counters::SumNumbers;
 pub use counters::{CounterStore, Sum};
 pub use counting::{count, count_recorded, recorded_shares};
 pub use evaluate::{evaluate, evaluate_planned};

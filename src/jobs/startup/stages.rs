@@ -20,9 +20,9 @@ pub(crate) fn run_evaluator(stores: &Stores, shutdown: &Shutdown) -> Result<()> 
 }
 
 #[cfg(feature = "kafka")]
-pub(crate) fn run_chainer(stores: &Stores, shutdown: &Shutdown) -> Result<()> {
+pub(crate) fn run_chainer(stores: &Stores, state_bytes_max: usize, shutdown: &Shutdown) -> Result<()> {
     match &stores.backend {
-        Backend::Kafka(kafka) => chainer::service::run(kafka, &stores.archive, shutdown),
+        Backend::Kafka(kafka) => chainer::service::run_with_cap(kafka, &stores.archive, state_bytes_max, shutdown),
         Backend::Embedded(_) => Ok(()),
     }
 }

@@ -8,6 +8,7 @@ use crate::domain::{
     digest::{Digest, Key},
     event::{Event, Seq},
     message::Decision,
+    policy::Policy,
     time::{DAY, Time},
 };
 use crate::encoding::chain::Tip;
@@ -24,6 +25,9 @@ pub(crate) const RETRY_MILLIS: i64 = 10 * 60_000 + 2 * SKEW_MAX;
 pub(crate) fn is_past_retry_horizon(seq: Seq, at: Time, head: &Head) -> bool {
     seq <= head.tip.seq - RETRY_HORIZON && at < head.clock.minus(RETRY_MILLIS)
 }
+
+/// The most tenants of one data folder, or of one partition on Kafka.
+pub(crate) const TENANTS_MAX: usize = 100_000;
 
 /// An expired hold is kept this long, for its expiry notice.
 pub const HOLD_GRACE: i64 = DAY;
@@ -62,6 +66,17 @@ pub trait StateStore {
 
     /// Whether this store holds the tenant's chain. On Kafka, each store holds the tenants of one partition.
     fn owns(&self, tenant: &Tenant) -> bool;
+
+    /// Whether a tenant that has no event yet may begin a chain.
+    fn has_room_for_tenant(&mut self) -> Result<bool> {
+        Ok(true)
+    }
+
+    /// Whether the tenant's state may grow by a decision at the time `at`, once what has expired under `policy` is
+    /// dropped. A store that keeps its state on a disk always has room.
+    fn make_room(&mut self, _tenant: &Tenant, _policy: &Policy, _at: Time) -> bool {
+        true
+    }
 
     /// The hash of the default policy.
     fn default_policy(&mut self) -> Result<Option<String>>;

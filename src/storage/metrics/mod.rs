@@ -8,5 +8,6 @@ mod registry;
 mod scrape;
 
 pub use answers::{Answered, Asked};
+pub(crate) use record::StateMemory;
 pub use record::{Halted, archived, restarted, served, started, throttled};
 pub use scrape::{CONTENT_TYPE, Readings, render};

@@ -52,3 +52,27 @@ impl Drop for Halted {
         METRICS.halted.remove(&self.labels);
     }
 }
+
+/// The memory of one partition's state, and its cap. As with `Halted`, the series go when this is dropped.
+pub(crate) struct StateMemory {
+    labels: Labels,
+}
+
+impl StateMemory {
+    pub fn new(partition: i32, bytes_max: usize) -> Self {
+        let labels = labels([("partition", &partition)]);
+        METRICS.state_bytes_max.get_or_create(&labels).set(bytes_max as i64);
+        Self { labels }
+    }
+
+    pub fn set(&self, bytes: usize) {
+        METRICS.state_bytes.get_or_create(&self.labels).set(bytes as i64);
+    }
+}
+
+impl Drop for StateMemory {
+    fn drop(&mut self) {
+        METRICS.state_bytes.remove(&self.labels);
+        METRICS.state_bytes_max.remove(&self.labels);
+    }
+}

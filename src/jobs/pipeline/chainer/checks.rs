@@ -1,14 +1,14 @@
 //! The answers that decline a submission before any step has seen it.
 
 use crate::domain::{
-    Result,
+    Result, Tenant,
     clock::Clocks,
     digest::Digest,
     event::Event,
     message::{Answer, Intent, Status, Submission, check_expected_policy},
     policy,
 };
-use crate::storage::log::StateStore;
+use crate::storage::log::{StateStore, TENANTS_MAX};
 use std::fmt::Display;
 
 /// Declines a submission whose writer has a wrong clock. Gives `None` if the clock is right.
@@ -33,6 +33,14 @@ pub(super) fn decline_conflicting_change(state_store: &mut dyn StateStore, chang
         Ok(()) => Ok(None),
         Err(error) => Ok(Some(Answer::declined(Status::Conflict, error))),
     }
+}
+
+/// Declines the first submission of a tenant for which the state has no room.
+pub(super) fn decline_new_tenant(tenant: &Tenant) -> Answer {
+    let why = format!(
+        "there is no room for the new tenant `{tenant}`, so nothing may go ahead: a data folder or a partition holds at most {TENANTS_MAX} tenants, and a partition no more than the chainer's --state-memory. Use a tenant that exists, or ask the operator for room"
+    );
+    Answer::declined(Status::Retry, why)
 }
 
 /// Tells a writer to try again later. The cause may name a bucket or a path, so only an operator's command gets it.

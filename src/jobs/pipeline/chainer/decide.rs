@@ -47,6 +47,7 @@ impl Step<'_> {
             Traffic::Live => self.set_time(&mut draft)?,
             Traffic::History => self.check_history_order(&draft)?,
         }
+        self.exit_if_out_of_room(&draft)?;
         let finding = self.current_finding(&mut draft, finding)?;
         self.activate_default_if_changed(&draft)?;
 
@@ -98,6 +99,15 @@ impl Step<'_> {
             return Err(EarlyExit::declined(Status::Retry, why));
         }
         Ok(())
+    }
+
+    /// Ends the step if the tenant's state may not grow.
+    fn exit_if_out_of_room(&mut self, draft: &Event) -> StepResult<()> {
+        if self.state_store.make_room(&draft.tenant, &self.policy, draft.at) {
+            return Ok(());
+        }
+        let why = "the chainer has no room for more of this tenant's counters, sessions, holds and ids, so nothing may go ahead; send the request again later. The operator can raise --state-memory";
+        Err(EarlyExit::declined(Status::Retry, why))
     }
 
     /// The first decision again, or a conflict if the id now comes with other content.

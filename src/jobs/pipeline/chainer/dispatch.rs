@@ -1,7 +1,7 @@
 //! Finds the policy that governs a submission, and hands the submission to the step for its intent.
 
 use super::{
-    checks::{decline_conflicting_change, retry_later},
+    checks::{decline_conflicting_change, decline_new_tenant, retry_later},
     decide::Traffic,
     step::{PolicyOwner, Step, final_answer},
 };
@@ -15,7 +15,7 @@ use crate::domain::{
 };
 use crate::jobs::{PolicyCache, query::backfill::Backfill};
 use crate::storage::log::StateStore;
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 /// Answers submissions. It keeps no state of its own: each call is given the `StateStore` to work on.
 pub struct Chainer<'a> {
@@ -63,7 +63,12 @@ impl Chainer<'_> {
 
         let Submission { intent, known_tenant_only, wants_event, finding, draft, .. } = submission;
         let is_default_chain = draft.tenant.is_defaults();
-        let is_unknown_tenant = known_tenant_only && state_store.tenant_store(&draft.tenant)?.head().tip.seq == 0;
+        let is_new_tenant = state_store.tenant_store(&draft.tenant)?.head().tip.seq == 0;
+        let is_unknown_tenant = known_tenant_only && is_new_tenant;
+        let begins_chain = is_new_tenant && !is_unknown_tenant && !is_default_chain && intent != Intent::SetDefault;
+        if begins_chain && !state_store.has_room_for_tenant()? {
+            return Ok(decline_new_tenant(&draft.tenant));
+        }
         let mut step = Step { key: &self.key, state_store, policy, backfilled, wants_event };
         match intent {
             Intent::Refuse => {
@@ -140,8 +145,8 @@ impl Chainer<'_> {
 
 /// The trackers that `next` has and `current` lacks.
 fn added_trackers(current: &Policy, next: &Policy) -> Vec<Arc<Tracker>> {
-    let is_new = |tracker: &&Arc<Tracker>| current.trackers.iter().all(|old| old.id != tracker.id);
-    next.trackers.iter().filter(is_new).cloned().collect()
+    let current_ids: BTreeSet<_> = current.trackers.iter().map(|tracker| tracker.id).collect();
+    next.trackers.iter().filter(|tracker| !current_ids.contains(&tracker.id)).cloned().collect()
 }
 
 fn refuse_unknown_tenant(tenant: &Tenant) -> Answer {

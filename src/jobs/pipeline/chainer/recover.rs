@@ -39,6 +39,7 @@ pub(super) fn recover_state(
         trail_on(broker, archive, None).and_then(|trail| rebuild_or_halt(&mut state_store, &trail, compiled, scope));
     match rebuilt {
         Ok(()) => {
+            partition.check_position()?;
             // This commit writes a snapshot and no event. After a crash before it, the next worker rebuilds again.
             let was_rebuilt = true;
             partition.commit(&mut state_store, &[], was_rebuilt)?;

@@ -93,7 +93,8 @@ impl<'a> Worker<'a> {
     pub fn start(chainer: &'a Chainer<'a>, broker: Arc<dyn Broker>, archive: &'a Archive, number: i32) -> Result<Self> {
         // A commit that failed may still have landed, so every start asks the log where the chains stand.
         let mut partition = Partition::take_over_on(broker.clone(), number)?;
-        let state_store = recover_state(&mut partition, number, &broker, archive, chainer.compiled)?;
+        let mut state_store = recover_state(&mut partition, number, &broker, archive, chainer.compiled)?;
+        state_store.measure();
         for (tenant, why) in state_store.halted() {
             tracing::error!(%tenant, "this chain is halted: {why}");
         }
@@ -132,6 +133,15 @@ impl<'a> Worker<'a> {
             self.broker.wait();
         }
         Ok(())
+    }
+
+    /// Sets the cap on the memory of the partition's state.
+    pub(super) fn set_state_bytes_max(&mut self, bytes: usize) {
+        self.state_store.set_bytes_max(bytes);
+    }
+
+    pub(super) fn state_bytes(&self) -> usize {
+        self.state_store.bytes_used()
     }
 
     pub(super) fn halted_chains(&self) -> usize {

@@ -7,7 +7,8 @@
 //! | `connection`, `outage`, `handle` | connect to a cluster, as `Kafka` |
 //! | `config`, `correlation`, `submit` | serve a process that hands records to the chainer |
 //! | `broker`, `broker_impl` | put the cluster behind traits that the simulation also implements |
-//! | `state`, `position`, `older_ids`, `answers` | store a chainer's output and state |
+//! | `state`, `position`, `answers` | commit a chainer's output |
+//! | `snapshots`, `older_ids`, `restore` | save and restore a chainer's state |
 //! | `archive_offset`, `tail` | read the events that are not archived yet |
 //! | `group`, `oversized`, `lag` | run and measure consumer groups |
 
@@ -30,7 +31,9 @@ mod outage;
 mod oversized;
 mod position;
 mod reader;
+mod restore;
 mod setup;
+mod snapshots;
 pub mod state;
 mod submit;
 mod tail;

@@ -20,7 +20,7 @@ use std::{
 
 /// The most state that one record holds, be it of older ids or of a snapshot.
 pub(super) const PIECE_BYTES: usize = 512 << 10;
-const PIECES_PER_TRANSACTION: usize = 32;
+pub(super) const PIECES_PER_TRANSACTION: usize = 32;
 /// A tenant's clock stands still while it sends nothing, so its pieces also expire by this process's clock.
 const AGE_MAX: Duration = Duration::from_secs(3600);
 const KEY_PREFIX: &str = "ids/";
@@ -109,7 +109,7 @@ impl Pieces {
         self.oldest_first.front().is_some_and(Piece::has_aged)
     }
 
-    /// Writes the ids that the next snapshot leaves out, and updates the list. Gives the numbers that are no longer on
+    /// Writes the ids that the next save of `tenants` leaves out, and updates the list. Gives the numbers that are no longer on
     /// the list, which the caller deletes in the transaction that records it.
     pub fn update(
         &mut self,
@@ -118,9 +118,10 @@ impl Pieces {
         partition: i32,
         list: &mut PieceList,
         state_store: &mut MemoryStateStore,
+        tenants: &BTreeSet<Tenant>,
     ) -> Result<Range<u64>> {
         let topic = broker.address().topic(Topic::State);
-        for chunk in state_store.spill_ids(PIECE_BYTES).chunks(PIECES_PER_TRANSACTION) {
+        for chunk in state_store.spill_ids(tenants, PIECE_BYTES).chunks(PIECES_PER_TRANSACTION) {
             let (_, end) = broker.offsets(Topic::State, partition)?;
             writer.transact(&mut || send_pieces(writer, &topic, partition, chunk, list.numbers.end))?;
             list.numbers.end += chunk.len() as u64;

@@ -1,10 +1,13 @@
 //! The chainer's position: the record on the state topic that says where a partition's work stands.
 
 use super::{broker::Broker, client::READER_GROUP, older_ids::PieceList, topic::Topic};
-use crate::domain::{Context, Result};
+use crate::domain::{Context, Result, event::Seq};
 use crate::encoding::avro::{Record, State};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 pub(super) const POSITION_KEY: &str = "position";
 
@@ -22,9 +25,12 @@ pub struct Position {
     pub parked: BTreeSet<i64>,
     /// The last offset taken from each requests partition, by `<topic id>/<partition>`.
     pub sources: BTreeMap<String, i64>,
+    /// The whole snapshot that release 0.1 wrote. It has no pieces once `saves` is set, so that release then rebuilds.
     pub(super) snapshot: SnapshotLocation,
-    /// How many events were written since the snapshot.
+    /// How many events were written since the last snapshot began.
     pub(super) tail_events: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) saves: Option<SaveList>,
     #[serde(default, skip_serializing_if = "PieceList::is_unused")]
     pub(super) older_ids: PieceList,
     /// The id of the decisions topic that the offsets belong to.
@@ -32,7 +38,19 @@ pub struct Position {
     pub(super) topic_id: Option<String>,
 }
 
-/// Where the latest snapshot and the events after it can be found.
+/// The pieces that hold every tenant's latest save, and where the events after those saves can be found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct SaveList {
+    pub numbers: Range<u64>,
+    /// An offset of the state topic at or before the first piece.
+    pub state_offset: i64,
+    /// An offset of the audit topic at or before the first event that no save holds.
+    pub audit_offset: i64,
+    /// The length of all the partition's chains together. A restored state must have as many events.
+    pub events: Seq,
+}
+
+/// Where a whole snapshot and the events after it can be found.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct SnapshotLocation {
     /// The snapshot's number. Its pieces carry the number too, since every snapshot uses the same keys.
@@ -79,14 +97,13 @@ impl Position {
 /// The JSON of the last position on the state topic. It is usually near the end, so the search widens from there.
 fn read_last(broker: &dyn Broker, partition: i32) -> Result<Option<Vec<u8>>> {
     let (first, end) = broker.offsets(Topic::State, partition)?;
-    let mut cursor = broker.cursor(READER_GROUP, Topic::State, partition, end)?;
     let mut last = None;
     let mut start = end;
     let mut span = FIRST_SEARCH_SPAN;
     while last.is_none() && start > first {
         start = (end - span).max(first);
         span *= SEARCH_SPAN_GROWTH;
-        cursor.seek(Topic::State, partition, start)?;
+        let mut cursor = broker.cursor(READER_GROUP, Topic::State, partition, start)?;
         cursor.read_to(end, &mut |entry| {
             if entry.key == POSITION_KEY.as_bytes() {
                 let state = State::decode(entry.payload.unwrap_or_default())?;

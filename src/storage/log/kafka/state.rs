@@ -1,19 +1,19 @@
 //! Commits and restores the work of one chainer partition.
 //!
-//! One transaction writes the events, the changed policies, the answers, the position and, if one is due, a snapshot.
-//! The state is restored from the last snapshot and its tail, which is the events that were written after it.
+//! One transaction writes the events, the changed policies, the answers, the position and any part of a snapshot that
+//! is due. The state is restored from the last snapshot and its tail, which is the events that were written after it.
 
 pub use super::{answers::Outgoing, position::Position};
 
 use super::{
     answers::AnswerRouter,
-    archive_offset::ArchiveOffset,
-    broker::{Broker, Cursor, Producer},
-    client::READER_GROUP,
+    broker::{Broker, Producer},
     config::CONFIG_PARTITION,
     handle::Kafka,
-    older_ids::{self, PIECE_BYTES, Pieces},
-    position::{POSITION_KEY, SnapshotLocation},
+    older_ids::Pieces,
+    position::POSITION_KEY,
+    restore::{self, Saved},
+    snapshots::{MustSave, Snapshots},
     topic::Topic,
 };
 use crate::domain::{
@@ -22,17 +22,7 @@ use crate::domain::{
 };
 use crate::encoding::avro::{Record, Setting, State};
 use crate::storage::log::{StateStore, memory::MemoryStateStore};
-use std::{
-    collections::BTreeSet,
-    ops::Range,
-    sync::Arc,
-    time::{Duration, Instant},
-};
-
-/// A snapshot is due once the tail has this many events, and as many as the last snapshot has entries.
-const TAIL_EVENTS_LEAST: u64 = 20_000;
-/// A snapshot is also due once the tail is this old, which is long before retention could delete it.
-const TAIL_AGE_MAX: Duration = Duration::from_secs(600);
+use std::{collections::BTreeSet, sync::Arc};
 
 /// The events of the next commit.
 #[derive(Default)]
@@ -40,21 +30,13 @@ struct Staged {
     records: Vec<AuditRecord>,
     /// The tenants whose policy must be published on the config topic.
     changed_policies: BTreeSet<Tenant>,
-    has_erasure: bool,
+    /// The tenants that have an erasure among the events.
+    erasing: BTreeSet<Tenant>,
 }
 
 struct AuditRecord {
     key: String,
     value: Vec<u8>,
-}
-
-/// A snapshot that the next transaction writes, and the records that it makes obsolete.
-struct PendingSnapshot {
-    bytes: Vec<u8>,
-    /// How many pieces the snapshot before it had.
-    previous_pieces: usize,
-    /// The numbers of the pieces of older ids that are no longer needed.
-    expired_ids: Range<u64>,
 }
 
 pub struct Partition {
@@ -63,11 +45,9 @@ pub struct Partition {
     writer: Box<dyn Producer>,
     pub position: Position,
     answers: AnswerRouter,
-    snapshot_taken: Instant,
-    snapshot_entries: u64,
-    /// The hash of the default policy in the last snapshot.
-    snapshot_default_policy: Option<String>,
-    older_ids: Pieces,
+    snapshots: Snapshots,
+    /// The hash of the default policy in the last save.
+    saved_default_policy: Option<String>,
     staged: Staged,
 }
 
@@ -83,14 +63,12 @@ impl Partition {
         let position = Position::load(&*broker, number)?;
         Ok(Self {
             answers: AnswerRouter::new(broker.clone()),
+            snapshots: Snapshots::new(broker.clone(), number),
             broker,
             number,
             writer,
             position,
-            snapshot_taken: Instant::now(),
-            snapshot_entries: 0,
-            snapshot_default_policy: None,
-            older_ids: Pieces::default(),
+            saved_default_policy: None,
             staged: Staged::default(),
         })
     }
@@ -101,76 +79,31 @@ impl Partition {
         &mut self,
         mut fold: impl FnMut(&mut MemoryStateStore, Event) -> Result<bool>,
     ) -> Result<Option<MemoryStateStore>> {
-        let location = self.position.snapshot;
-        if location.pieces == 0 {
-            return Ok(None);
-        }
-        let mut cursor = self.broker.cursor(READER_GROUP, Topic::State, self.number, location.state_offset)?;
-        let Some(snapshot) = self.read_snapshot(&mut *cursor)? else { return Ok(None) };
-        let Some(mut state_store) = MemoryStateStore::restore_if_whole(&snapshot)? else { return Ok(None) };
-        let (first, end) = self.broker.offsets(Topic::Audit, self.number)?;
-        self.snapshot_entries = state_store.size() as u64;
-
+        let Some(saved) = restore::read_saved(&*self.broker, self.number, &self.position)? else { return Ok(None) };
+        let Saved { mut state_store, bytes, audit_offset, missing_events } = saved;
         let older_ids = Pieces::restore(&*self.broker, self.number, &self.position.older_ids, &mut state_store)?;
         let Some(older_ids) = older_ids else { return Ok(None) };
 
-        let tail_offsets = location.audit_offset.max(first)..end;
-        let folded = self.fold_tail(&mut *cursor, tail_offsets, |event| fold(&mut state_store, event))?;
-        self.snapshot_default_policy = state_store.default_policy()?;
-        if folded != self.position.tail_events {
-            // Retention has deleted a part of the tail.
+        let folded =
+            restore::fold_tail(&*self.broker, self.number, audit_offset, |event| fold(&mut state_store, event))?;
+        if folded != missing_events {
+            // Retention has deleted a part of the tail, or the position is behind it.
             return Ok(None);
         }
-        self.older_ids = older_ids;
+        self.saved_default_policy = state_store.default_policy()?;
+        self.snapshots.older_ids = older_ids;
+        self.snapshots.restored(bytes);
         Ok(Some(state_store))
     }
 
-    /// Joins the pieces of the position's snapshot. Gives `None` if one is missing.
-    fn read_snapshot(&self, cursor: &mut dyn Cursor) -> Result<Option<Vec<u8>>> {
-        let location = self.position.snapshot;
-        let end = self.end_offset(Topic::State)?;
-        let mut bytes = Vec::new();
-        let mut found = 0;
-        cursor.read_to(end, &mut |entry| {
-            if entry.key == snapshot_key(found).as_bytes()
-                && let Some(payload) = entry.payload
-            {
-                let piece = State::decode(payload)?;
-                if piece.generation == location.generation {
-                    bytes.extend(piece.bytes);
-                    found += 1;
-                }
-            }
-            Ok(found < location.pieces)
-        })?;
-        if found < location.pieces {
-            return Ok(None);
+    /// Fails if the state topic shows another position now than at the take-over. Going on from an earlier position
+    /// with a state that was rebuilt from the trail would answer some submissions twice.
+    pub(crate) fn check_position(&self) -> Result<()> {
+        let stored = Position::load(&*self.broker, self.number)?;
+        if stored.next != self.position.next || stored.parked != self.position.parked {
+            return Err(Error::failed("the chainer's position has moved since it took over"));
         }
-        Ok(Some(bytes))
-    }
-
-    /// Gives `fold` the events after the snapshot, and counts those that were new to it.
-    fn fold_tail(
-        &self,
-        cursor: &mut dyn Cursor,
-        offsets: Range<i64>,
-        mut fold: impl FnMut(Event) -> Result<bool>,
-    ) -> Result<u64> {
-        if self.position.tail_events == 0 {
-            return Ok(0);
-        }
-        let mut folded = 0;
-        cursor.seek(Topic::Audit, self.number, offsets.start)?;
-        cursor.read_to(offsets.end, &mut |entry| {
-            if let Ok(event) = ArchiveOffset::event_in(entry.payload) {
-                let was_new = fold(event)?;
-                if was_new {
-                    folded += 1;
-                }
-            }
-            Ok(folded < self.position.tail_events)
-        })?;
-        Ok(folded)
+        Ok(())
     }
 
     /// Fails if the decisions topic is known to be another than the one that this partition's offsets belong to.
@@ -183,10 +116,9 @@ impl Partition {
         Ok(())
     }
 
-    /// Whether the passing of time has made a snapshot due, so that the caller should commit even with no new events.
+    /// Whether a snapshot is due or under way, so that the caller should commit even with no new events.
     pub fn wants_snapshot(&self) -> bool {
-        let has_old_tail = self.position.tail_events > 0 && self.snapshot_taken.elapsed() > TAIL_AGE_MAX;
-        has_old_tail || self.older_ids.has_aged()
+        self.snapshots.has_work(&self.position)
     }
 
     /// Takes the state store's new events for the next commit. Encoding them early is quicker, since they are still in
@@ -199,7 +131,9 @@ impl Partition {
                 Some(Kind::PolicyActivated) => {
                     self.staged.changed_policies.insert(event.tenant);
                 }
-                Some(Kind::Erased) => self.staged.has_erasure = true,
+                Some(Kind::Erased) => {
+                    self.staged.erasing.insert(event.tenant);
+                }
                 _ => {}
             }
         }
@@ -217,8 +151,11 @@ impl Partition {
             }
         }
         self.position.tail_events += staged.records.len() as u64;
-        let needs_snapshot = rebuilt || self.is_snapshot_due(&staged, state_store)?;
-        let snapshot = if needs_snapshot { Some(self.prepare_snapshot(state_store)?) } else { None };
+        state_store.drop_empty_tenants();
+        state_store.measure();
+        let must_save = if rebuilt { MustSave::Everything } else { self.must_save(&staged, state_store)? };
+        let snapshot_records = self.snapshots.prepare(&*self.writer, &mut self.position, state_store, must_save)?;
+        self.saved_default_policy = state_store.default_policy()?;
         self.answers.prepare(outgoing)?;
 
         self.writer.transact(&mut || {
@@ -229,42 +166,18 @@ impl Partition {
             for answer in outgoing {
                 self.answers.send(&*self.writer, answer)?;
             }
-            if let Some(snapshot) = &snapshot {
-                self.send_snapshot(snapshot)?;
-            }
+            self.snapshots.send(&*self.writer, &snapshot_records)?;
             self.send_position()
         })
     }
 
-    fn is_snapshot_due(&self, staged: &Staged, state_store: &mut MemoryStateStore) -> Result<bool> {
-        // A tail is folded under one policy and from whole payloads, so it may hold no policy change and no erasure.
-        if !staged.changed_policies.is_empty() || staged.has_erasure {
-            return Ok(true);
+    /// A tenant's tail is folded under one policy and from whole payloads, so it may hold no activation and no erasure.
+    fn must_save(&self, staged: &Staged, state_store: &mut MemoryStateStore) -> Result<MustSave> {
+        let tenants = &staged.changed_policies | &staged.erasing;
+        if tenants.is_empty() && state_store.default_policy()? == self.saved_default_policy {
+            return Ok(MustSave::Nothing);
         }
-        if state_store.default_policy()? != self.snapshot_default_policy {
-            return Ok(true);
-        }
-        let is_tail_long = self.position.tail_events >= TAIL_EVENTS_LEAST.max(self.snapshot_entries);
-        Ok(is_tail_long || self.wants_snapshot())
-    }
-
-    /// Stores the older ids, takes a snapshot, and points the position at the place where it will be written.
-    fn prepare_snapshot(&mut self, state_store: &mut MemoryStateStore) -> Result<PendingSnapshot> {
-        let list = &mut self.position.older_ids;
-        let expired_ids = self.older_ids.update(&*self.broker, &*self.writer, self.number, list, state_store)?;
-        let previous = self.position.snapshot;
-        let bytes = state_store.snapshot()?;
-        self.position.snapshot = SnapshotLocation {
-            generation: previous.generation + 1,
-            pieces: bytes.len().div_ceil(PIECE_BYTES),
-            state_offset: self.end_offset(Topic::State)?,
-            audit_offset: self.end_offset(Topic::Audit)?,
-        };
-        self.position.tail_events = 0;
-        self.snapshot_taken = Instant::now();
-        self.snapshot_default_policy = state_store.default_policy()?;
-        self.snapshot_entries = state_store.size() as u64;
-        Ok(PendingSnapshot { bytes, previous_pieces: previous.pieces, expired_ids })
+        Ok(MustSave::Tenants(tenants))
     }
 
     fn send_events(&self, records: &[AuditRecord]) -> Result<()> {
@@ -286,43 +199,12 @@ impl Partition {
         self.writer.send(&topic, Some(CONFIG_PARTITION), &key, value.as_deref(), &[])
     }
 
-    fn send_snapshot(&self, snapshot: &PendingSnapshot) -> Result<()> {
-        for (index, piece) in snapshot.bytes.chunks(PIECE_BYTES).enumerate() {
-            self.put_state(&snapshot_key(index), piece)?;
-        }
-        for index in self.position.snapshot.pieces..snapshot.previous_pieces {
-            self.delete_state(&snapshot_key(index))?;
-        }
-        for number in snapshot.expired_ids.clone() {
-            self.delete_state(&older_ids::key(number))?;
-        }
-        Ok(())
-    }
-
     fn send_position(&self) -> Result<()> {
         let json = serde_json::to_vec(&self.position).or_failed("cannot write the position")?;
-        self.put_state(POSITION_KEY, &json)
-    }
-
-    fn put_state(&self, key: &str, bytes: &[u8]) -> Result<()> {
-        let value = State { generation: self.position.snapshot.generation, bytes: bytes.to_vec() }.encode()?;
+        let value = State { generation: 0, bytes: json }.encode()?;
         let topic = self.broker.address().topic(Topic::State);
-        self.writer.send(&topic, Some(self.number), key, Some(&value), &[])
+        self.writer.send(&topic, Some(self.number), POSITION_KEY, Some(&value), &[])
     }
-
-    fn delete_state(&self, key: &str) -> Result<()> {
-        let topic = self.broker.address().topic(Topic::State);
-        self.writer.send(&topic, Some(self.number), key, None, &[])
-    }
-
-    fn end_offset(&self, topic: Topic) -> Result<i64> {
-        let (_, end) = self.broker.offsets(topic, self.number)?;
-        Ok(end)
-    }
-}
-
-fn snapshot_key(index: usize) -> String {
-    format!("snapshot/{index}")
 }
 
 fn own_policy_document(state_store: &mut MemoryStateStore, tenant: &Tenant) -> Result<Option<String>> {

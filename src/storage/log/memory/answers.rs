@@ -1,7 +1,7 @@
 //! One tenant's remembered answers, found by request id and forgotten oldest first.
 
 use super::packed_answer::PackedAnswer;
-use crate::domain::{digest::Key, event::Seq};
+use crate::domain::{digest::Key, event::Seq, time::Time};
 use crate::storage::log::{Head, is_past_retry_horizon};
 use std::collections::{HashMap, VecDeque};
 
@@ -49,6 +49,16 @@ impl Answers {
     /// Forgets the answers of the events up to `last`, and gives back most of their memory.
     pub fn forget_through(&mut self, last: Seq) {
         self.forget_while(|answer| answer.seq() <= last);
+        self.shrink();
+    }
+
+    /// Forgets the answers that were given before `time`, and gives back most of their memory.
+    pub fn forget_before(&mut self, time: Time) {
+        self.forget_while(|answer| answer.at() < time);
+        self.shrink();
+    }
+
+    fn shrink(&mut self) {
         let capacity = 2 * self.order.len();
         self.by_id.shrink_to(capacity);
         self.order.shrink_to(capacity);

@@ -1,4 +1,5 @@
-//! The snapshot of a `MemoryStateStore`. It is stored on the state topic, so its bytes must not change.
+//! A whole `MemoryStateStore` as one snapshot. Release 0.1 stored this on the state topic, so its bytes must not
+//! change. The chainer still reads it, and writes the format of `parts` instead.
 //!
 //! A snapshot is `MAGIC` followed by sections. Each section is its length and then that many bytes.
 //!
@@ -16,7 +17,7 @@ use super::{
     tenant_store::MemoryTenantStore,
 };
 use crate::domain::{Context, Error, Result, decision::Sum, digest::Key, event::Seq, time::Time};
-use crate::storage::log::{HOLD_GRACE, RETRY_HORIZON};
+use crate::storage::log::RETRY_HORIZON;
 use std::ops::Range;
 
 const MAGIC: &[u8] = b"precedent snapshot 1\n";
@@ -85,15 +86,10 @@ impl MemoryStateStore {
 
     /// Drops tenants with no event, documents that are in force nowhere, and holds that are past their grace period.
     fn prune(&mut self) {
-        self.tenant_stores.retain(|_, tenant_store| tenant_store.head.tip.seq > 0);
-
-        let tenant_policies = self.tenant_stores.values().filter_map(|tenant_store| tenant_store.head.policy.as_ref());
-        let in_force: Vec<&String> = tenant_policies.chain(&self.default_policy).collect();
-        self.documents.retain(|hash, _| in_force.contains(&hash));
-
+        self.drop_empty_tenants();
+        self.drop_unused_documents();
         for tenant_store in self.tenant_stores.values_mut() {
-            let clock = tenant_store.head.clock;
-            tenant_store.holds.retain(|_, hold| hold.expires_at.plus(HOLD_GRACE) > clock);
+            tenant_store.drop_lapsed_holds();
         }
     }
 }
@@ -127,7 +123,7 @@ fn read_entries<'a>(rest: &mut &'a [u8], entry_bytes: usize) -> Result<&'a [u8]>
 }
 
 /// Encodes the answers of the tenant's last `RETRY_HORIZON` events. The `spill` module covers older ones.
-fn encode_answers(tenant_store: &MemoryTenantStore) -> Vec<u8> {
+pub(super) fn encode_answers(tenant_store: &MemoryTenantStore) -> Vec<u8> {
     let after = tenant_store.head.tip.seq - RETRY_HORIZON;
     let mut section = Vec::new();
     for (id, answer) in tenant_store.answers.between(after, Seq::MAX) {
@@ -136,7 +132,7 @@ fn encode_answers(tenant_store: &MemoryTenantStore) -> Vec<u8> {
     section
 }
 
-fn restore_answers(tenant_store: &mut MemoryTenantStore, section: &[u8]) {
+pub(super) fn restore_answers(tenant_store: &mut MemoryTenantStore, section: &[u8]) {
     for (id, answer) in packed_answer::read_entries(section) {
         tenant_store.answers.push_newest(id, answer, &tenant_store.head);
     }

@@ -40,11 +40,12 @@ impl MemoryStateStore {
         }
     }
 
-    /// Gives the answers that have become too old for the snapshot since the last call, in pieces of a given size.
-    pub(crate) fn spill_ids(&mut self, piece_bytes: usize) -> Vec<OlderIds> {
+    /// Gives the tenants' answers that have become too old for a snapshot since their last one, in pieces of a given size.
+    pub(crate) fn spill_ids(&mut self, tenants: &BTreeSet<Tenant>, piece_bytes: usize) -> Vec<OlderIds> {
         let entries_per_piece = piece_bytes / ENTRY_BYTES;
         let mut pieces = Vec::new();
-        for (tenant, tenant_store) in &mut self.tenant_stores {
+        for tenant in tenants {
+            let Some(tenant_store) = self.tenant_stores.get_mut(tenant) else { continue };
             let last = tenant_store.head.tip.seq - RETRY_HORIZON;
             pieces.extend(unspilled_pieces(tenant, tenant_store, last, entries_per_piece));
             tenant_store.spilled_through = last;

@@ -1,10 +1,16 @@
 //! The state of all the tenants of one partition, in memory.
 
-use super::tenant_store::MemoryTenantStore;
-use crate::domain::{Error, Result, Tenant, digest::Digest, event::Event};
-use crate::storage::log::{Head, StateStore, TenantStore};
+use super::{cap::Cap, tenant_store::MemoryTenantStore};
+use crate::domain::{
+    Error, Result, Tenant,
+    digest::Digest,
+    event::{Event, Seq},
+    policy::Policy,
+    time::Time,
+};
+use crate::storage::log::{Head, StateStore, TENANTS_MAX, TenantStore};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The fields that serde writes are a snapshot's JSON section, so their names and order must not change.
 #[derive(Default, Serialize, Deserialize)]
@@ -17,13 +23,15 @@ pub struct MemoryStateStore {
     pub(super) documents: BTreeMap<String, String>,
     /// Chains whose state could not be rebuilt, each with the reason. Nothing may be added to them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    halted: BTreeMap<Tenant, String>,
+    pub(super) halted: BTreeMap<Tenant, String>,
     /// This store's partition and the number of partitions. With `None`, the store holds every tenant.
     #[serde(skip)]
     pub share: Option<(i32, i32)>,
     /// The events that were appended, until the caller takes them to write them.
     #[serde(skip)]
     pub events: Vec<Event>,
+    #[serde(skip)]
+    pub(super) cap: Cap,
 }
 
 /// The partition that holds a tenant's chain. It depends on nothing but the name and the count.
@@ -38,6 +46,23 @@ impl MemoryStateStore {
     pub fn heads(&self) -> impl Iterator<Item = (&Tenant, &Head)> {
         let heads = self.tenant_stores.iter().map(|(tenant, tenant_store)| (tenant, &tenant_store.head));
         heads.filter(|(_, head)| head.tip.seq > 0)
+    }
+
+    /// The length of all the chains together.
+    pub(crate) fn event_count(&self) -> Seq {
+        self.heads().map(|(_, head)| head.tip.seq).sum()
+    }
+
+    /// Drops the tenants that were only asked about.
+    pub(crate) fn drop_empty_tenants(&mut self) {
+        self.tenant_stores.retain(|_, tenant_store| tenant_store.head.tip.seq > 0);
+    }
+
+    /// Drops the documents that are in force nowhere.
+    pub(crate) fn drop_unused_documents(&mut self) {
+        let tenant_policies = self.tenant_stores.values().filter_map(|tenant_store| tenant_store.head.policy.as_ref());
+        let in_force: BTreeSet<&String> = tenant_policies.chain(&self.default_policy).collect();
+        self.documents.retain(|hash, _| in_force.contains(hash));
     }
 
     pub fn halted(&self) -> &BTreeMap<Tenant, String> {
@@ -62,6 +87,14 @@ impl StateStore for MemoryStateStore {
 
     fn owns(&self, tenant: &Tenant) -> bool {
         self.share.is_none_or(|(partition, partitions)| partition_of(tenant, partitions) == partition)
+    }
+
+    fn has_room_for_tenant(&mut self) -> Result<bool> {
+        Ok(self.tenant_stores.len() <= TENANTS_MAX && !self.cap.is_reached())
+    }
+
+    fn make_room(&mut self, tenant: &Tenant, policy: &Policy, at: Time) -> bool {
+        self.make_room_under_cap(tenant, policy, at)
     }
 
     fn default_policy(&mut self) -> Result<Option<String>> {

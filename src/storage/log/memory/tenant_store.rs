@@ -11,7 +11,7 @@ use crate::domain::{
     policy::tracker::Tracker,
     time::Time,
 };
-use crate::storage::log::{Head, IdempotencyRecord, TenantStore};
+use crate::storage::log::{HOLD_GRACE, Head, IdempotencyRecord, TenantStore};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -44,9 +44,18 @@ pub(super) struct MemoryTenantStore {
     pub spilled_through: Seq,
     #[serde(skip)]
     pub counters: MemoryCounterStore,
+    /// The tenant's clock when its expired state was last dropped to make room.
+    #[serde(skip)]
+    pub expired_at: Time,
 }
 
 impl MemoryTenantStore {
+    /// Drops the holds that are past their grace period.
+    pub fn drop_lapsed_holds(&mut self) {
+        let clock = self.head.clock;
+        self.holds.retain(|_, hold| hold.expires_at.plus(HOLD_GRACE) > clock);
+    }
+
     /// Rebuilds the look-up table of templates, which a snapshot leaves out.
     pub fn index_templates(&mut self) {
         self.template_indexes = self.templates.iter().map(template_key).zip(0..).collect();

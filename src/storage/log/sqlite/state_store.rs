@@ -6,7 +6,7 @@ use crate::domain::{
     event::{Event, Kind, Row},
 };
 use crate::encoding::event_json;
-use crate::storage::log::{StateStore, TenantStore};
+use crate::storage::log::{StateStore, TENANTS_MAX, TenantStore};
 use rusqlite::{Connection, TransactionBehavior, params};
 use std::collections::BTreeMap;
 
@@ -16,6 +16,8 @@ pub(super) struct SqliteStateStore<'a> {
     tenant_stores: BTreeMap<Tenant, SqliteTenantStore<'a>>,
     /// The result of `default_policy`, once it has been read.
     cached_default_policy: Option<Option<String>>,
+    /// How many tenants there are, once a new one has asked for room.
+    tenant_count: Option<i64>,
 }
 
 /// Runs `work` in a write transaction, and commits if it succeeds.
@@ -34,7 +36,12 @@ pub(super) fn transact<T>(
 
 impl<'a> SqliteStateStore<'a> {
     pub fn new(connection: &'a Connection) -> Self {
-        Self { rows: Rows::new(connection), tenant_stores: BTreeMap::new(), cached_default_policy: None }
+        Self {
+            rows: Rows::new(connection),
+            tenant_stores: BTreeMap::new(),
+            cached_default_policy: None,
+            tenant_count: None,
+        }
     }
 
     pub fn open_tenant_store(&mut self, tenant: &Tenant) -> Result<&mut SqliteTenantStore<'a>> {
@@ -60,6 +67,16 @@ impl StateStore for SqliteStateStore<'_> {
 
     fn owns(&self, _: &Tenant) -> bool {
         true
+    }
+
+    fn has_room_for_tenant(&mut self) -> Result<bool> {
+        if self.tenant_count.is_none() {
+            self.tenant_count = self.rows.value("SELECT count(*) FROM heads", [])?;
+        }
+        // Heads are saved at the end of the transaction, so each tenant that asks is counted here.
+        let count = self.tenant_count.get_or_insert(0);
+        *count += 1;
+        Ok(*count <= TENANTS_MAX as i64)
     }
 
     fn default_policy(&mut self) -> Result<Option<String>> {
