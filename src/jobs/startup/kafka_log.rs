@@ -14,14 +14,17 @@ use crate::storage::{
     lock,
     log::{
         EventLog, Log, LogLimits, POLL_EVENTS_MAX, Subscription, Tail,
-        kafka::{ArchiveOffset, Kafka, Message, Reader, Topic},
+        kafka::{ArchiveOffset, FollowedTails, Kafka, Message, Reader, Topic},
     },
     metrics::Readings,
     threads,
 };
 use std::{
     mem,
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     thread::JoinHandle,
     time::Duration,
 };
@@ -37,6 +40,9 @@ pub(super) struct KafkaLog {
     request_key: OnceLock<RequestKey>,
     chainer: Mutex<ChainerState>,
     gauges: Mutex<Gauges>,
+    tails: FollowedTails,
+    /// Whether the process is a service. One that is not does better to read many partitions with one client.
+    is_long_running: AtomicBool,
 }
 
 /// Where the chainer runs.
@@ -52,7 +58,17 @@ enum ChainerState {
 impl KafkaLog {
     pub fn new(kafka: Kafka, archive: Archive, may_stand_in: bool) -> Self {
         let chainer = Mutex::new(ChainerState::Unknown);
-        Self { kafka, archive, may_stand_in, request_key: OnceLock::new(), chainer, gauges: Mutex::default() }
+        let tails = FollowedTails::new(Arc::new(kafka.clone()), archive.clone());
+        Self {
+            kafka,
+            archive,
+            may_stand_in,
+            request_key: OnceLock::new(),
+            chainer,
+            gauges: Mutex::default(),
+            tails,
+            is_long_running: AtomicBool::new(false),
+        }
     }
 
     fn start_stand_in(&self) -> Result<ChainerState> {
@@ -107,6 +123,9 @@ impl EventLog for KafkaLog {
     }
 
     fn tail(&self, only: Option<&Tenant>) -> Result<Tail> {
+        if only.is_some() || self.is_long_running.load(Ordering::Relaxed) {
+            return self.tails.open(only);
+        }
         self.kafka.tail(&self.archive, only)
     }
 
@@ -120,6 +139,7 @@ impl EventLog for KafkaLog {
     }
 
     fn start_monitoring(&self) {
+        self.is_long_running.store(true, Ordering::Relaxed);
         self.kafka.watch();
     }
 

@@ -2,7 +2,7 @@
 
 use crate::domain::{
     Error, Result, Tenant,
-    event::{Event, Kind, Row, Seq, SeqRanges},
+    event::{Column, Event, Kind, Row, Seq, SeqRanges},
     view::Details,
 };
 use crate::encoding::chain::Tip;
@@ -29,6 +29,11 @@ pub(super) trait TailSource: Send + Sync {
     /// Gives the tenant's events in the log's order, until `each` returns false. Those before `first` may be left out.
     fn read(&self, tenant: &Tenant, first: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()>;
 
+    /// As `Tail::find`.
+    fn find(&self, _tenant: &Tenant, _first: Seq, _column: Column, _value: &str) -> Option<Vec<Seq>> {
+        None
+    }
+
     /// Lets the log forget what the archive now holds, which is each chain up to its entry in `tips`. If the tail
     /// `has_erasures`, stale copies of the forgotten events must go too, where the back end can remove them.
     fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, has_erasures: bool) -> Result<()>;
@@ -39,6 +44,12 @@ impl Tail {
     pub fn read(&self, tenant: &Tenant, first: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
         let Some(source) = &self.source else { return Ok(()) };
         source.read(tenant, first, each)
+    }
+
+    /// The tenant's events from `first` on that may have this value. It gives `None` unless it can tell without reading
+    /// them, and knows that none of them is missing.
+    pub(crate) fn find(&self, tenant: &Tenant, first: Seq, column: Column, value: &str) -> Option<Vec<Seq>> {
+        self.source.as_ref()?.find(tenant, first, column, value)
     }
 
     /// The `seq` of the tenant's first event here. Every later one that was recorded in time is here too.

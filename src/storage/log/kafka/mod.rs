@@ -9,7 +9,7 @@
 //! | `broker`, `broker_impl` | put the cluster behind traits that the simulation also implements |
 //! | `state`, `position`, `answers` | commit a chainer's output |
 //! | `snapshots`, `older_ids`, `restore` | save and restore a chainer's state |
-//! | `archive_offset`, `tail` | read the events that are not archived yet |
+//! | `archive_offset`, `partition_tail`, `tail`, `followed_tails` | read the events that are not archived yet |
 //! | `group`, `oversized`, `lag` | run and measure consumer groups |
 
 mod admin;
@@ -21,6 +21,7 @@ mod client;
 mod config;
 mod connection;
 mod correlation;
+mod followed_tails;
 pub mod group;
 mod handle;
 pub mod lag;
@@ -29,6 +30,7 @@ mod native;
 mod older_ids;
 mod outage;
 mod oversized;
+mod partition_tail;
 mod position;
 mod reader;
 mod restore;
@@ -45,6 +47,7 @@ pub use crate::compat::types::storage_log_kafka::*;
 pub use admin::TopicState;
 pub use archive_offset::ArchiveOffset;
 pub use correlation::batch_of;
+pub(crate) use followed_tails::FollowedTails;
 pub use handle::{Kafka, Shared};
 pub use native::{flush, header};
 pub(crate) use oversized::UnreadableBatch;

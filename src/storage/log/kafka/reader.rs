@@ -19,8 +19,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// How long each poll of `read_to` waits.
-const POLL_WAIT: Duration = Duration::from_millis(20);
+/// How long each poll of `read_to` waits. It is short, since a transaction's last marker is noticed only when a poll ends.
+const POLL_WAIT: Duration = Duration::from_millis(1);
 
 /// Reads committed records from chosen offsets.
 pub struct Reader {

@@ -2,13 +2,14 @@
 
 use super::{
     archive_offset::ArchiveOffset,
-    broker::{Broker, Cursor, Entry},
+    broker::{Broker, Cursor},
     client::READER_GROUP,
+    partition_tail::{CachedChain, ChainTail, PartitionTail},
     topic::Topic,
 };
 use crate::domain::{
-    Result, Tenant,
-    event::{Event, Seq},
+    Error, Result, Tenant,
+    event::{Column, Event, Seq},
 };
 use crate::encoding::chain::Tip;
 use crate::storage::{
@@ -18,9 +19,6 @@ use crate::storage::{
 };
 use std::{collections::BTreeMap, sync::Arc};
 
-/// A tail of up to this many bytes is read once and cached. A longer one is read again for each tenant.
-const CACHED_BYTES_MAX: usize = 64 << 20;
-
 struct KafkaTail {
     broker: Arc<dyn Broker>,
     archive: Archive,
@@ -28,13 +26,12 @@ struct KafkaTail {
     ranges: BTreeMap<i32, UnarchivedRange>,
     /// The chains that have events in the tail.
     chains: BTreeMap<Tenant, ChainEnd>,
-    /// Each tenant's encoded events, unless the tail is too long to cache.
-    cache: Option<BTreeMap<Tenant, Vec<Vec<u8>>>>,
-    bytes_read: usize,
+    /// Whether some chains of those partitions are left out.
+    is_partial: bool,
 }
 
 struct UnarchivedRange {
-    archived: ArchiveOffset,
+    archived: Arc<ArchiveOffset>,
     /// The end of the partition when the tail was opened.
     end: i64,
 }
@@ -43,6 +40,7 @@ struct ChainEnd {
     /// Where the events were found. It differs from `partition_of` if the topic's partition count was changed.
     partition: i32,
     tip: Tip,
+    cached: Option<CachedChain>,
 }
 
 /// The archive followed by the cluster's tail. With `only`, the tail of other tenants may be left out.
@@ -51,84 +49,93 @@ pub fn trail_on(broker: &Arc<dyn Broker>, archive: &Archive, only: Option<&Tenan
     Ok(Trail { tail, ..Trail::of_archive(archive.clone()) })
 }
 
+/// Reads the tail from its start. `FollowedTails` is for a process that needs it again and again.
 pub(super) fn open(broker: Arc<dyn Broker>, archive: &Archive, only: Option<&Tenant>) -> Result<Tail> {
     let topic_id = broker.topic_id(Topic::Audit)?;
-    let mut tail = Tail::default();
-    let mut source = KafkaTail::new(broker.clone(), archive.clone());
+    let mut builder = TailBuilder::new(broker.clone(), archive.clone());
     // One cursor serves all the partitions, and none is opened if the archive is up to date.
     let mut shared_cursor: Option<Box<dyn Cursor>> = None;
     for partition in partitions_to_read(broker.partition_count(), only) {
         let archived = ArchiveOffset::load(archive, &topic_id, partition)?;
         let (first, end) = broker.offsets(Topic::Audit, partition)?;
-        tail.tips.extend(archived.tips.clone());
-        let start = archived.offset.max(first);
-        if start < end {
+        let mut tail = PartitionTail::new(&*broker, partition, archived, first);
+        if tail.end < end {
             let cursor = match &mut shared_cursor {
                 Some(cursor) => {
-                    cursor.seek(Topic::Audit, partition, start)?;
+                    cursor.seek(Topic::Audit, partition, tail.end)?;
                     cursor
                 }
-                empty => empty.insert(broker.cursor(READER_GROUP, Topic::Audit, partition, archived.offset)?),
+                empty => empty.insert(tail.open_cursor(&*broker)?),
             };
-            cursor.read_to(end, &mut |entry| {
-                if entry.offset < end {
-                    source.add(partition, &entry, &mut tail);
-                }
-                Ok(true)
-            })?;
+            tail.read_to(&mut **cursor, end)?;
         }
-        source.ranges.insert(partition, UnarchivedRange { archived, end });
+        builder.add(&tail, None);
     }
-    for (tenant, chain) in &source.chains {
-        let tip = tail.tips.entry(tenant.clone()).or_default();
-        if chain.tip.seq >= tip.seq {
-            *tip = chain.tip;
-        }
-    }
-    tail.source = Some(Box::new(source));
-    Ok(tail)
+    Ok(builder.finish())
 }
 
-fn partitions_to_read(partition_count: i32, only: Option<&Tenant>) -> Vec<i32> {
+pub(super) fn partitions_to_read(partition_count: i32, only: Option<&Tenant>) -> Vec<i32> {
     match only {
         Some(tenant) => vec![partition_of(tenant, partition_count)],
         None => (0..partition_count).collect(),
     }
 }
 
+/// Makes a fixed view of some partitions' tails.
+pub(super) struct TailBuilder {
+    tail: Tail,
+    source: KafkaTail,
+}
+
+impl TailBuilder {
+    pub fn new(broker: Arc<dyn Broker>, archive: Archive) -> Self {
+        let source = KafkaTail { broker, archive, ranges: BTreeMap::new(), chains: BTreeMap::new(), is_partial: false };
+        Self { tail: Tail::default(), source }
+    }
+
+    /// Adds a partition's chains, or `only` one of them.
+    pub fn add(&mut self, from: &PartitionTail, only: Option<&Tenant>) {
+        let range = UnarchivedRange { archived: from.archived.clone(), end: from.end };
+        self.source.ranges.insert(from.partition, range);
+        let Some(tenant) = only else {
+            for (tenant, tip) in &from.archived.tips {
+                self.add_tip(tenant, *tip);
+            }
+            for (tenant, chain) in &from.chains {
+                self.add_chain(from.partition, tenant, chain);
+            }
+            return;
+        };
+        self.source.is_partial = true;
+        if let Some(tip) = from.archived.tips.get(tenant) {
+            self.add_tip(tenant, *tip);
+        }
+        if let Some(chain) = from.chains.get(tenant) {
+            self.add_chain(from.partition, tenant, chain);
+        }
+    }
+
+    pub fn finish(self) -> Tail {
+        Tail { source: Some(Box::new(self.source)), ..self.tail }
+    }
+
+    fn add_chain(&mut self, partition: i32, tenant: &Tenant, chain: &ChainTail) {
+        self.add_tip(tenant, chain.tip);
+        self.tail.erased.extend(chain.index.erased.clone());
+        self.tail.documents.extend(chain.index.documents.clone());
+        self.tail.sources.extend(chain.index.sources.clone());
+        self.source.chains.insert(tenant.clone(), ChainEnd { partition, tip: chain.tip, cached: chain.cached() });
+    }
+
+    fn add_tip(&mut self, tenant: &Tenant, tip: Tip) {
+        let known = self.tail.tips.entry(tenant.clone()).or_default();
+        if tip.seq >= known.seq {
+            *known = tip;
+        }
+    }
+}
+
 impl KafkaTail {
-    fn new(broker: Arc<dyn Broker>, archive: Archive) -> Self {
-        Self {
-            broker,
-            archive,
-            ranges: BTreeMap::new(),
-            chains: BTreeMap::new(),
-            cache: Some(BTreeMap::new()),
-            bytes_read: 0,
-        }
-    }
-
-    /// Takes in one record while the tail is being opened.
-    fn add(&mut self, partition: i32, entry: &Entry, tail: &mut Tail) {
-        let Some(tenant) = ArchiveOffset::tenant_in(entry.key) else { return };
-        let chain = self.chains.entry(tenant.clone()).or_insert(ChainEnd { partition, tip: Tip::default() });
-        // An unreadable event is passed over here. The scan that reaches it fails, and can say where it is.
-        if let Ok(event) = ArchiveOffset::event_in(entry.payload)
-            && event.seq > chain.tip.seq
-        {
-            chain.tip = Tip::of(&event);
-            tail.index(&event);
-        }
-        let payload = entry.payload.unwrap_or_default();
-        self.bytes_read += payload.len();
-        if self.bytes_read > CACHED_BYTES_MAX {
-            self.cache = None;
-        }
-        if let Some(cache) = &mut self.cache {
-            cache.entry(tenant).or_default().push(payload.to_vec());
-        }
-    }
-
     fn read_from_topic(&self, tenant: &Tenant, partition: i32, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
         let Some(range) = self.ranges.get(&partition) else { return Ok(()) };
         let mut cursor = self.broker.cursor(READER_GROUP, Topic::Audit, partition, range.archived.offset)?;
@@ -143,24 +150,26 @@ impl KafkaTail {
 }
 
 impl TailSource for KafkaTail {
-    fn read(&self, tenant: &Tenant, _: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
+    fn read(&self, tenant: &Tenant, first: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
         let Some(chain) = self.chains.get(tenant) else { return Ok(()) };
-        let Some(cache) = &self.cache else { return self.read_from_topic(tenant, chain.partition, each) };
-        let Some(payloads) = cache.get(tenant) else { return Ok(()) };
-        for payload in payloads {
-            let event = ArchiveOffset::event_in(Some(payload))?;
-            let wants_more = each(event)?;
-            if !wants_more {
-                break;
-            }
+        match &chain.cached {
+            Some(cached) => cached.read(first, each),
+            None => self.read_from_topic(tenant, chain.partition, each),
         }
-        Ok(())
+    }
+
+    fn find(&self, tenant: &Tenant, first: Seq, column: Column, value: &str) -> Option<Vec<Seq>> {
+        let cached = self.chains.get(tenant)?.cached.as_ref()?;
+        cached.find(first, column, value)
     }
 
     /// Advances the archive offset of each partition whose chains are all archived to their ends. Kafka's retention
     /// deletes the records later.
     fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, _: bool) -> Result<()> {
-        for (partition, UnarchivedRange { mut archived, end }) in self.ranges {
+        if self.is_partial {
+            return Err(Error::failed("a tail that leaves chains out cannot be trimmed"));
+        }
+        for (partition, UnarchivedRange { archived, end }) in self.ranges {
             if archived.offset >= end {
                 continue;
             }
@@ -171,6 +180,7 @@ impl TailSource for KafkaTail {
             if chains.is_empty() || !is_all_archived {
                 continue;
             }
+            let mut archived = Arc::unwrap_or_clone(archived);
             archived.offset = end;
             for (tenant, chain) in chains {
                 archived.tips.insert(tenant.clone(), chain.tip);

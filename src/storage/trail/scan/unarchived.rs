@@ -30,6 +30,27 @@ impl Accepted {
 impl<T, M: Fn(&Batch) -> T> Scan<'_, M> {
     /// Delivers the log's events from `start` on.
     pub(super) fn read_tail(&self, start: Seq, each: &mut Consumer<T>) -> Flow {
+        let Some(seqs) = self.probe_tail(start) else { return self.read_range(start, self.query.last, each) };
+        for seq in seqs.into_iter().take_while(|seq| *seq <= self.query.last) {
+            if !self.read_range(seq, seq, each)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The only events that can matter to the query's probe, if the log can tell and has all that the archive promises.
+    fn probe_tail(&self, start: Seq) -> Option<Vec<Seq>> {
+        let (columns, value) = self.query.probe.as_ref()?;
+        let [column] = columns.as_slice() else { return None };
+        if self.query.thorough || self.committed > self.trail.length_in_log(self.tenant) {
+            return None;
+        }
+        self.trail.tail.find(self.tenant, start, *column, value)
+    }
+
+    /// Delivers the log's events from `start` to `last`.
+    fn read_range(&self, start: Seq, last: Seq, each: &mut Consumer<T>) -> Flow {
         let mut accepted = Accepted { start, digests: Vec::new() };
         let mut pending = Vec::new();
         let mut bytes_since_delivery = 0;
@@ -47,7 +68,7 @@ impl<T, M: Fn(&Batch) -> T> Scan<'_, M> {
                 bytes_since_delivery = 0;
                 wants_more = self.deliver_events(mem::take(&mut pending), each)?;
             }
-            Ok(wants_more && seq < self.query.last)
+            Ok(wants_more && seq < last)
         });
 
         // If the read failed, the events before the fault are delivered before the fault is reported.
@@ -58,7 +79,7 @@ impl<T, M: Fn(&Batch) -> T> Scan<'_, M> {
 
         let next = accepted.next_seq();
         let chain_end = self.trail.length_in_log(self.tenant).max(self.committed);
-        if next <= chain_end.min(self.query.last) {
+        if next <= chain_end.min(last) {
             return Err(self.sequence_error(next, chain_end + 1));
         }
         Ok(true)
