@@ -7,21 +7,31 @@ use object_store::{
     PutMultipartOptions, PutOptions, PutPayload, PutResult, Result, memory::InMemory, path::Path,
 };
 use precedent::{domain::digest::Digest, storage::lock};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-#[derive(Debug, Default)]
+/// Runs before each call, and says whether the caller is still alive to make it.
+type BeforeCall = Box<dyn Fn() -> bool + Send + Sync>;
+
+#[derive(Default)]
 pub struct Bucket {
-    objects: InMemory,
+    objects: Arc<InMemory>,
+    before_call: Option<BeforeCall>,
     /// A number for this step, and the chance that a call fails in it.
     pub weather: Mutex<(u64, f32)>,
     pub unacknowledged: Mutex<u64>,
 }
 
 impl Bucket {
+    /// Another client of the same objects.
+    pub fn client(&self, before_call: BeforeCall) -> Self {
+        Self { objects: self.objects.clone(), before_call: Some(before_call), ..Self::default() }
+    }
+
     /// Readers call from several threads, so a fault hangs on the call alone, never on the order of calls.
     fn may_fail(&self, what: &str, name: Option<&Path>) -> Result<()> {
         let (step, trouble) = *lock(&self.weather);
-        if f32::from(Digest::of(format!("{step} {what} {name:?}")).0[0]) < trouble * 256.0 {
+        let is_dead = self.before_call.as_ref().is_some_and(|before_call| !before_call());
+        if is_dead || f32::from(Digest::of(format!("{step} {what} {name:?}")).0[0]) < trouble * 256.0 {
             return Err(Error::Generic { store: "simulated", source: format!("{what} failed").into() });
         }
         Ok(())
@@ -30,7 +40,13 @@ impl Bucket {
 
 impl std::fmt::Display for Bucket {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.objects.fmt(out)
+        std::fmt::Display::fmt(&self.objects, out)
+    }
+}
+
+impl std::fmt::Debug for Bucket {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        std::fmt::Debug::fmt(&self.objects, out)
     }
 }
 

@@ -60,16 +60,18 @@ pub fn append(archive: &Archive, tenant: &Tenant, origin: Tip, mut events: Vec<E
         }
 
         // A file appears whole or not at all. A crash here leaves the files of the earlier days, with no gap.
-        if !create_files(archive, &events)? {
-            thread::sleep(PAUSE_AFTER_LOST_RACE);
-            continue;
-        }
+        let are_all_created = create_files(archive, &events)?;
 
         // An archiver that was paused may just have written events that were archived, merged and erased meanwhile.
         // A crash before this leaves their inputs in its file. Readers hide them by the list of erased events, and
         // `precedent archive` removes them.
         if let (Some(first), Some(last)) = (events.first(), events.last()) {
             erasure::repeat_within(archive, tenant, first.seq, last.seq)?;
+        }
+        // This comes after that, since the file of an earlier day may have been created before a name was found taken.
+        if !are_all_created {
+            thread::sleep(PAUSE_AFTER_LOST_RACE);
+            continue;
         }
 
         // A crash before this commit leaves files that no manifest promises. Readers find them, and since the log still
