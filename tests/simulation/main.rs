@@ -6,6 +6,8 @@ mod bucket;
 mod check;
 mod cluster;
 mod fleet;
+mod races;
+mod snapshots;
 mod world;
 
 use cluster::Flaw;

@@ -48,6 +48,9 @@ pub(super) struct SaveList {
     pub audit_offset: i64,
     /// The length of all the partition's chains together. A restored state must have as many events.
     pub events: Seq,
+    /// The size of the last complete snapshot, and of the saves since.
+    pub snapshot_bytes: usize,
+    pub later_bytes: usize,
 }
 
 /// Where a whole snapshot and the events after it can be found.

@@ -16,8 +16,6 @@ use std::collections::BTreeMap;
 /// A state as it was saved, and what it lacks.
 pub(super) struct Saved {
     pub state_store: MemoryStateStore,
-    /// The size of its stored form.
-    pub bytes: usize,
     /// An offset of the audit topic at or before the first event that the state lacks.
     pub audit_offset: i64,
     /// How many events it lacks.
@@ -33,12 +31,12 @@ pub(super) fn read_saved(broker: &dyn Broker, partition: i32, position: &Positio
             return Ok(None);
         };
         let missing_events = list.events - state_store.event_count();
-        return Ok(Some(Saved { state_store, bytes: saves.len(), audit_offset: list.audit_offset, missing_events }));
+        return Ok(Some(Saved { state_store, audit_offset: list.audit_offset, missing_events }));
     }
     let Some(snapshot) = read_whole_snapshot(broker, partition, position.snapshot)? else { return Ok(None) };
     let Some(state_store) = MemoryStateStore::restore_if_whole(&snapshot)? else { return Ok(None) };
     let audit_offset = position.snapshot.audit_offset;
-    Ok(Some(Saved { state_store, bytes: snapshot.len(), audit_offset, missing_events: position.tail_events as i64 }))
+    Ok(Some(Saved { state_store, audit_offset, missing_events: position.tail_events as i64 }))
 }
 
 /// Joins the listed pieces. Of two with one number, the later is the valid one.

@@ -58,10 +58,18 @@ pub(super) struct PendingRecords {
 
 /// A snapshot that is under way.
 struct Pass {
-    /// Where the valid pieces and the events after them begin, once the pass is complete.
-    start: SaveList,
+    start: PassStart,
     /// The tenants up to this one are saved.
     last_saved: Option<Tenant>,
+}
+
+/// Where the valid pieces and the events after them will begin, once a pass is complete.
+struct PassStart {
+    number: u64,
+    state_offset: i64,
+    audit_offset: i64,
+    /// The list's `later_bytes` at that point.
+    earlier_bytes: usize,
 }
 
 pub(super) struct Snapshots {
@@ -72,9 +80,6 @@ pub(super) struct Snapshots {
     last_pass_began: Instant,
     /// The hashes of the policy documents that were saved since the last pass began.
     saved_documents: BTreeSet<String>,
-    /// The bytes that the last complete pass saved, and that were saved since.
-    last_pass_bytes: usize,
-    later_bytes: usize,
 }
 
 impl Snapshots {
@@ -86,8 +91,6 @@ impl Snapshots {
             pass: None,
             last_pass_began: Instant::now(),
             saved_documents: BTreeSet::new(),
-            last_pass_bytes: 0,
-            later_bytes: 0,
         }
     }
 
@@ -108,7 +111,7 @@ impl Snapshots {
         let saves_everything = matches!(must_save, MustSave::Everything) || position.saves.is_none();
         let mut list = position.saves.clone().unwrap_or_default();
         list.events = state_store.event_count();
-        if saves_everything || (self.pass.is_none() && self.is_pass_due(position, state_store)) {
+        if saves_everything || (self.pass.is_none() && self.is_pass_due(position, &list, state_store)) {
             self.begin_pass(position, &list)?;
         }
 
@@ -124,15 +127,14 @@ impl Snapshots {
                 self.older_ids.update(&*self.broker, writer, self.partition, id_list, state_store, &tenants)?;
             pending.obsolete_keys.extend(expired_ids.map(older_ids::key));
             let save = state_store.save(&tenants, &mut self.saved_documents)?;
-            self.later_bytes += save.len();
+            list.later_bytes += save.len();
             pending.pieces = self.write_all_but_last_pieces(writer, &save, &mut list)?;
         }
         if let Some(pass) = self.pass.take_if(|pass| pass.is_complete(state_store)) {
-            pending.obsolete_keys.extend((list.numbers.start..pass.start.numbers.start).map(save_key));
+            pending.obsolete_keys.extend((list.numbers.start..pass.start.number).map(save_key));
             let whole_snapshot = mem::take(&mut position.snapshot);
             pending.obsolete_keys.extend((0..whole_snapshot.pieces).map(whole_snapshot_key));
-            list = SaveList { numbers: pass.start.numbers.start..list.numbers.end, events: list.events, ..pass.start };
-            self.last_pass_bytes = mem::take(&mut self.later_bytes);
+            list.start_at(&pass.start);
             state_store.drop_unused_documents();
         }
         position.saves = Some(list);
@@ -149,25 +151,20 @@ impl Snapshots {
         Ok(())
     }
 
-    /// Notes how much a restart had to read. A new snapshot pays once the saves out of turn have doubled that.
-    pub fn restored(&mut self, bytes: usize) {
-        self.last_pass_bytes = bytes;
-    }
-
-    fn is_pass_due(&self, position: &Position, state_store: &MemoryStateStore) -> bool {
+    fn is_pass_due(&self, position: &Position, list: &SaveList, state_store: &MemoryStateStore) -> bool {
         let tail_events_max = TAIL_EVENTS_LEAST.max((state_store.bytes_used() / BYTES_PER_TAIL_EVENT) as u64);
-        position.tail_events >= tail_events_max || self.later_bytes > self.last_pass_bytes || self.has_work(position)
+        // A restart reads every listed save, so a snapshot also pays once those out of turn have doubled them.
+        let has_many_saves = list.later_bytes > list.snapshot_bytes;
+        position.tail_events >= tail_events_max || has_many_saves || self.has_work(position)
     }
 
     fn begin_pass(&mut self, position: &mut Position, list: &SaveList) -> Result<()> {
         let (_, state_offset) = self.broker.offsets(Topic::State, self.partition)?;
         let (_, audit_offset) = self.broker.offsets(Topic::Audit, self.partition)?;
-        let numbers = list.numbers.end..list.numbers.end;
-        let start = SaveList { numbers, state_offset, audit_offset, events: list.events };
+        let start = PassStart { number: list.numbers.end, state_offset, audit_offset, earlier_bytes: list.later_bytes };
         self.pass = Some(Pass { start, last_saved: None });
         self.last_pass_began = Instant::now();
         self.saved_documents.clear();
-        self.later_bytes = 0;
         position.tail_events = 0;
         Ok(())
     }
@@ -216,5 +213,16 @@ impl Pass {
     fn is_complete(&self, state_store: &MemoryStateStore) -> bool {
         let any_bytes = 1;
         state_store.tenants_after(self.last_saved.as_ref(), any_bytes).is_empty()
+    }
+}
+
+impl SaveList {
+    /// Drops all that came before a pass which is now complete.
+    fn start_at(&mut self, start: &PassStart) {
+        self.numbers.start = start.number;
+        self.state_offset = start.state_offset;
+        self.audit_offset = start.audit_offset;
+        self.snapshot_bytes = self.later_bytes - start.earlier_bytes;
+        self.later_bytes = 0;
     }
 }

@@ -80,7 +80,7 @@ impl Partition {
         mut fold: impl FnMut(&mut MemoryStateStore, Event) -> Result<bool>,
     ) -> Result<Option<MemoryStateStore>> {
         let Some(saved) = restore::read_saved(&*self.broker, self.number, &self.position)? else { return Ok(None) };
-        let Saved { mut state_store, bytes, audit_offset, missing_events } = saved;
+        let Saved { mut state_store, audit_offset, missing_events } = saved;
         let older_ids = Pieces::restore(&*self.broker, self.number, &self.position.older_ids, &mut state_store)?;
         let Some(older_ids) = older_ids else { return Ok(None) };
 
@@ -92,7 +92,6 @@ impl Partition {
         }
         self.saved_default_policy = state_store.default_policy()?;
         self.snapshots.older_ids = older_ids;
-        self.snapshots.restored(bytes);
         Ok(Some(state_store))
     }
 
