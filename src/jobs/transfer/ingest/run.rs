@@ -147,7 +147,7 @@ impl<'a> Ingest<'a> {
         (self.report)(line, error);
     }
 
-    /// Hands the records that are new to the chainer, in order of time, and archives them.
+    /// Hands the records that are new to the chainer, each tenant's in order of time, and archives them.
     pub fn finish(mut self, progress: &dyn Progress) -> Result<Summary> {
         let repeats = self.find_repeats(progress)?;
         self.submit_new(&repeats, progress)?;

@@ -1,15 +1,15 @@
-//! Holds an ingest's submissions until all are read, and gives them back in order of time.
+//! Holds an ingest's submissions until all are read, and gives each tenant's back in order of time.
 //!
 //! Records that do not fit in memory go to a temporary file. Each record has these parts:
 //!
-//! 1. its time, in eight big-endian bytes;
+//! 1. the number of its tenant's group in two big-endian bytes, and its time in eight;
 //! 2. its number in the input, in eight big-endian bytes, so that records of one time keep their order;
 //! 3. a `Header`, in postcard;
 //! 4. the submission, in Avro.
 
 use super::line::Line;
 use crate::domain::{
-    Context, Error, Result,
+    Context, Error, Result, Tenant,
     digest::{Digest, Key, RequestKey},
     message::Submission,
     time::Time,
@@ -24,12 +24,18 @@ pub(super) const SORT_BYTES: usize = 64 << 20;
 pub(super) const UNREADABLE: &str = "cannot read a temporary file";
 const UNWRITABLE: &str = "cannot write a temporary file";
 
+/// Tenants are loaded this many at a time. With thousands taking turns, every batch would touch the state of them all,
+/// and every archiving would leave a small file for each.
+const TENANTS_PER_GROUP: usize = 64;
+
 /// Takes only submissions, which are masked already, so that nothing unmasked reaches the temporary file.
 pub(super) struct Spool {
     sorter: Sorter,
     request_key: RequestKey,
     /// How many records have been added.
     count: u64,
+    /// Each tenant's group, which goes by where the tenant first appears in the input.
+    groups: HashMap<Tenant, u16>,
     /// A buffer that is reused for each header.
     header_bytes: Vec<u8>,
 }
@@ -59,7 +65,7 @@ enum RecordId {
 
 /// A record as the spool gives it back.
 pub(super) struct SpooledRecord<'a> {
-    /// The record's position in order of time, from 0.
+    /// The record's position in the spool's order, from 0.
     pub index: usize,
     at: Time,
     header: Header,
@@ -70,7 +76,13 @@ pub(super) struct SpooledRecord<'a> {
 
 impl Spool {
     pub fn new(request_key: RequestKey) -> Self {
-        Self { sorter: Sorter::new(SORT_BYTES), request_key, count: 0, header_bytes: Vec::new() }
+        Self {
+            sorter: Sorter::new(SORT_BYTES),
+            request_key,
+            count: 0,
+            groups: HashMap::new(),
+            header_bytes: Vec::new(),
+        }
     }
 
     /// Adds a submission. `unsealed_hash` is the digest of its proposal, and is given only if that has no id.
@@ -81,7 +93,23 @@ impl Spool {
         self.count += 1;
         let Time(at) = submission.draft.at;
         let encoded = submission.encode()?;
-        self.sorter.push(&[&at.to_be_bytes(), &self.count.to_be_bytes(), &self.header_bytes, &encoded])
+        let group = self.group_of(&submission.draft.tenant);
+        self.sorter.push(&[
+            &group.to_be_bytes(),
+            &at.to_be_bytes(),
+            &self.count.to_be_bytes(),
+            &self.header_bytes,
+            &encoded,
+        ])
+    }
+
+    fn group_of(&mut self, tenant: &Tenant) -> u16 {
+        if let Some(group) = self.groups.get(tenant) {
+            return *group;
+        }
+        let group = u16::try_from(self.groups.len() / TENANTS_PER_GROUP).unwrap_or(u16::MAX);
+        self.groups.insert(tenant.clone(), group);
+        group
     }
 
     fn header(&self, line: Line, submission: &Submission, unsealed_hash: Option<Digest>) -> Result<Header> {
@@ -102,7 +130,7 @@ impl Spool {
         Ok(Header { file, line, request_hash: request_hash.0, id })
     }
 
-    /// Gives every record, in order of time. It may be called again.
+    /// Gives every record, group by group and in order of time. It may be called again.
     pub fn for_each(&mut self, mut each: impl FnMut(SpooledRecord) -> Result<()>) -> Result<()> {
         let mut index = 0;
         let mut occurrences = Occurrences::default();
@@ -122,7 +150,8 @@ impl Spool {
 
 /// Splits a record into its time and what follows the sort key.
 fn split_sort_key(record: &[u8]) -> Option<(Time, &[u8])> {
-    let (at, rest) = record.split_first_chunk()?;
+    let (_group, rest) = record.split_first_chunk::<2>()?;
+    let (at, rest) = rest.split_first_chunk()?;
     let (_input_order, rest) = rest.split_first_chunk::<8>()?;
     Some((Time(i64::from_be_bytes(*at)), rest))
 }

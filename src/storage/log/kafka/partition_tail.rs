@@ -19,7 +19,7 @@ use std::{
 };
 
 /// The most bytes of records that are kept, of all partitions together. A partition that has more than its share is
-/// read from the topic again for each scan.
+/// read from the topic again, a share at a time.
 const CACHED_BYTES_MAX: usize = 256 << 20;
 
 /// Records are handed out this many at a time, so that no lock is held while a reader works on them.
@@ -32,12 +32,14 @@ pub(super) struct PartitionTail {
     pub end: i64,
     pub chains: BTreeMap<Tenant, ChainTail>,
     bytes_read: usize,
-    cached_bytes_max: usize,
+    pub cached_bytes_max: usize,
 }
 
 #[derive(Default)]
 pub(super) struct ChainTail {
     pub tip: Tip,
+    /// The size of its records.
+    pub bytes: usize,
     /// The chain's erasures and policy documents.
     pub index: Tail,
     /// `None` once the partition has too many to keep.
@@ -104,6 +106,7 @@ impl PartitionTail {
         // An unreadable event is passed over here. The scan that reaches it fails, and can say where it is.
         let event = ArchiveOffset::event_in(entry.payload).ok();
         chain.follow(event.as_ref());
+        chain.bytes += payload.len();
         if has_room {
             let records = chain.records.get_or_insert_default();
             lock(records).push(CachedRecord::new(payload, event.as_ref()));

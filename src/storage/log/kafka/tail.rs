@@ -14,10 +14,14 @@ use crate::domain::{
 use crate::encoding::chain::Tip;
 use crate::storage::{
     archive::Archive,
+    lock,
     log::{Tail, memory::partition_of, tail::TailSource},
     trail::{Flow, Trail},
 };
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 struct KafkaTail {
     broker: Arc<dyn Broker>,
@@ -34,12 +38,18 @@ struct UnarchivedRange {
     archived: Arc<ArchiveOffset>,
     /// The end of the partition when the tail was opened.
     end: i64,
+    cached_bytes_max: usize,
+    /// For a partition that was too long to keep: the records of the chains that were last read again.
+    reread: Mutex<BTreeMap<Tenant, Arc<Payloads>>>,
 }
+
+type Payloads = Vec<Vec<u8>>;
 
 struct ChainEnd {
     /// Where the events were found. It differs from `partition_of` if the topic's partition count was changed.
     partition: i32,
     tip: Tip,
+    bytes: usize,
     cached: Option<CachedChain>,
 }
 
@@ -95,7 +105,12 @@ impl TailBuilder {
 
     /// Adds a partition's chains, or `only` one of them.
     pub fn add(&mut self, from: &PartitionTail, only: Option<&Tenant>) {
-        let range = UnarchivedRange { archived: from.archived.clone(), end: from.end };
+        let range = UnarchivedRange {
+            archived: from.archived.clone(),
+            end: from.end,
+            cached_bytes_max: from.cached_bytes_max,
+            reread: Mutex::default(),
+        };
         self.source.ranges.insert(from.partition, range);
         let Some(tenant) = only else {
             for (tenant, tip) in &from.archived.tips {
@@ -124,7 +139,9 @@ impl TailBuilder {
         self.tail.erased.extend(chain.index.erased.clone());
         self.tail.documents.extend(chain.index.documents.clone());
         self.tail.sources.extend(chain.index.sources.clone());
-        self.source.chains.insert(tenant.clone(), ChainEnd { partition, tip: chain.tip, cached: chain.cached() });
+        self.source
+            .chains
+            .insert(tenant.clone(), ChainEnd { partition, tip: chain.tip, bytes: chain.bytes, cached: chain.cached() });
     }
 
     fn add_tip(&mut self, tenant: &Tenant, tip: Tip) {
@@ -136,15 +153,54 @@ impl TailBuilder {
 }
 
 impl KafkaTail {
-    fn read_from_topic(&self, tenant: &Tenant, partition: i32, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
-        let Some(range) = self.ranges.get(&partition) else { return Ok(()) };
-        let mut cursor = self.broker.cursor(READER_GROUP, Topic::Audit, partition, range.archived.offset)?;
-        cursor.read_to(range.end, &mut |entry| {
-            let is_wanted = entry.offset < range.end && ArchiveOffset::tenant_in(entry.key).as_ref() == Some(tenant);
-            if !is_wanted {
-                return Ok(true);
+    fn read_from_topic(&self, tenant: &Tenant, chain: &ChainEnd, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
+        let range = &self.ranges[&chain.partition];
+        if chain.bytes > range.cached_bytes_max {
+            return self.each_record(chain.partition, |owner, payload| {
+                if owner == *tenant { each(ArchiveOffset::event_in(Some(payload))?) } else { Ok(true) }
+            });
+        }
+        for payload in self.reread(tenant, chain.partition)?.iter() {
+            let wants_more = each(ArchiveOffset::event_in(Some(payload))?)?;
+            if !wants_more {
+                break;
             }
-            each(ArchiveOffset::event_in(entry.payload)?)
+        }
+        Ok(())
+    }
+
+    /// A chain's records. Readers go through the tenants by name, so one pass over the partition also collects the next
+    /// chains, as many as fit. A pass for each chain would take a time that grows as the square of their number.
+    fn reread(&self, tenant: &Tenant, partition: i32) -> Result<Arc<Payloads>> {
+        let range = &self.ranges[&partition];
+        let mut reread = lock(&range.reread);
+        if !reread.contains_key(tenant) {
+            reread.clear();
+            let mut payloads = BTreeMap::new();
+            let mut room = range.cached_bytes_max;
+            for (name, chain) in self.chains.range::<Tenant, _>(tenant..) {
+                if chain.partition == partition && chain.bytes <= room {
+                    room -= chain.bytes;
+                    payloads.insert(name.clone(), Payloads::new());
+                }
+            }
+            self.each_record(partition, |owner, payload| {
+                if let Some(chain) = payloads.get_mut(&owner) {
+                    chain.push(payload.to_vec());
+                }
+                Ok(true)
+            })?;
+            reread.extend(payloads.into_iter().map(|(name, chain)| (name, Arc::new(chain))));
+        }
+        Ok(reread[tenant].clone())
+    }
+
+    fn each_record(&self, partition: i32, mut each: impl FnMut(Tenant, &[u8]) -> Flow) -> Result<()> {
+        let range = &self.ranges[&partition];
+        let mut cursor = self.broker.cursor(READER_GROUP, Topic::Audit, partition, range.archived.offset)?;
+        cursor.read_to(range.end, &mut |entry| match ArchiveOffset::tenant_in(entry.key) {
+            Some(tenant) if entry.offset < range.end => each(tenant, entry.payload.unwrap_or_default()),
+            _ => Ok(true),
         })
     }
 }
@@ -154,7 +210,7 @@ impl TailSource for KafkaTail {
         let Some(chain) = self.chains.get(tenant) else { return Ok(()) };
         match &chain.cached {
             Some(cached) => cached.read(first, each),
-            None => self.read_from_topic(tenant, chain.partition, each),
+            None => self.read_from_topic(tenant, chain, each),
         }
     }
 
@@ -169,7 +225,7 @@ impl TailSource for KafkaTail {
         if self.is_partial {
             return Err(Error::failed("a tail that leaves chains out cannot be trimmed"));
         }
-        for (partition, UnarchivedRange { archived, end }) in self.ranges {
+        for (partition, UnarchivedRange { archived, end, .. }) in self.ranges {
             if archived.offset >= end {
                 continue;
             }
