@@ -185,7 +185,7 @@ pub(crate) fn approvals(
 /// The explanation of one event as JSON, under the recorded policy and under `candidate` if there is one.
 pub fn explain(stores: &Stores, selection: &Selection, name: &str, candidate: Option<&PolicyFile>) -> Result<String> {
     let trail = trail_for_event(stores, selection, name)?;
-    let event = audit::find_one(&trail, selection.tenant.as_ref(), name)?;
+    let event = audit::find_one_for_request(&trail, selection.tenant.as_ref(), name)?;
     let candidate = candidate.map(|file| &*file.policy);
     let explanation = explain::explain(&trail, event, candidate)?;
     to_json(&explanation)

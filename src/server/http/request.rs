@@ -148,7 +148,7 @@ impl Request {
     pub fn find_event(&self, name: &str, purpose: Purpose) -> Result<FoundEvent, Problem> {
         let selection = self.selection(&["wait"])?;
         let trail = queries::trail_for_event(&self.app.stores, &selection, name)?;
-        let event = audit::find_one(&trail, selection.tenant.as_ref(), name)?;
+        let event = audit::find_one_for_request(&trail, selection.tenant.as_ref(), name)?;
         if !self.may_use(&event, purpose) {
             return Err(Problem::new(StatusCode::NOT_FOUND, format!("this agent has no event {}", text::quote(name))));
         }

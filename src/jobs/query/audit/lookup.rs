@@ -15,6 +15,9 @@ const PREFIX_LENGTH_MIN: usize = 4;
 /// The number of hexadecimal digits in a whole hash.
 const HASH_DIGITS: usize = 64;
 
+/// How many of a chain's last events a server searches for a prefix.
+const PREFIX_EVENTS_ON_SERVER: Seq = 1_000_000;
+
 /// The length of a whole event id.
 const EVENT_ID_LENGTH: usize = "evt_".len() + 24;
 
@@ -77,17 +80,15 @@ impl Search {
         searches
     }
 
-    /// The tenant and the `seq` of each event that matches.
-    fn run(&self, trail: &Trail, tenants: &[Tenant]) -> Result<Vec<(Tenant, Seq)>> {
+    /// The tenant and the `seq` of each event that matches. A prefix is sought in each chain's last `prefix_events`.
+    fn run(&self, trail: &Trail, tenants: &[Tenant], prefix_events: Option<Seq>) -> Result<Vec<(Tenant, Seq)>> {
         if let Some(recent) = self.find_recent_id(trail, tenants)? {
             return Ok(vec![recent]);
         }
-        let query = self.query();
         let mut found = Vec::new();
         let mut damage = None;
         for tenant in tenants {
-            let picked = trail.pick(tenant, &query, |row| if self.matches(row) { Some(row.seq()) } else { None });
-            match picked {
+            match self.run_in_chain(trail, tenant, prefix_events) {
                 Ok(seqs) => found.extend(seqs.into_iter().map(|seq| (tenant.clone(), seq))),
                 Err(error) if error.kind() == ErrorKind::Damaged => damage = Some(error),
                 Err(error) => return Err(error),
@@ -100,6 +101,16 @@ impl Search {
             Some(error) if !is_complete => Err(error),
             _ => Ok(found),
         }
+    }
+
+    fn run_in_chain(&self, trail: &Trail, tenant: &Tenant, prefix_events: Option<Seq>) -> Result<Vec<Seq>> {
+        let mut query = self.query();
+        if self.comparison == Comparison::Prefix
+            && let Some(count) = prefix_events
+        {
+            query.first = (trail.length(tenant)? - count + 1).max(1);
+        }
+        trail.pick(tenant, &query, |row| if self.matches(row) { Some(row.seq()) } else { None })
     }
 
     /// Most ids that are asked for are those of new events, and an id names one event. So the log is searched first, and
@@ -171,6 +182,15 @@ fn names_own_event(row: &BatchRow, column: Column) -> bool {
 /// The tenant and the `seq` of each event that has this name. A name is an event id, a request id, a hash, the start of
 /// one of those, or `tenant#seq`. The result is never empty.
 pub fn locate(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Vec<(Tenant, Seq)>> {
+    locate_within(trail, only, name, None)
+}
+
+fn locate_within(
+    trail: &Trail,
+    only: Option<&Tenant>,
+    name: &str,
+    prefix_events: Option<Seq>,
+) -> Result<Vec<(Tenant, Seq)>> {
     let selection = Selection { tenant: only.cloned(), ..Selection::default() };
     let tenants = selection.tenants(trail)?;
 
@@ -184,7 +204,7 @@ pub fn locate(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Vec<(T
     }
 
     for search in Search::all_for(name) {
-        let found = search.run(trail, &tenants)?;
+        let found = search.run(trail, &tenants, prefix_events)?;
         if !found.is_empty() {
             return Ok(found);
         }
@@ -199,7 +219,16 @@ fn parse_tenant_and_seq(name: &str) -> Option<(Tenant, Seq)> {
 
 /// The event that has this name. It is an error if several have it.
 pub fn find_one(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Event> {
-    let found = locate(trail, only, name)?;
+    find_one_within(trail, only, name, None)
+}
+
+/// `find_one` for a server, where a mistyped name must not start a scan of the whole history.
+pub(crate) fn find_one_for_request(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Event> {
+    find_one_within(trail, only, name, Some(PREFIX_EVENTS_ON_SERVER))
+}
+
+fn find_one_within(trail: &Trail, only: Option<&Tenant>, name: &str, prefix_events: Option<Seq>) -> Result<Event> {
+    let found = locate_within(trail, only, name, prefix_events)?;
     if let [(tenant, seq)] = found.as_slice() {
         return trail.event(tenant, *seq);
     }
@@ -228,4 +257,24 @@ pub fn find_decision(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result
 pub fn about(trail: &Trail, event: &Event) -> Result<Vec<Event>> {
     let query = Query::of(&[Column::Ref]).seqs(event.seq + 1, Seq::MAX).probing(&[Column::Ref], &event.id);
     trail.find(&event.tenant, &query, |row| row.text(Column::Ref) == Some(&event.id))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Gate, Proposal};
+
+    #[test]
+    fn only_a_prefix_is_limited_to_the_last_events() {
+        let folder = tempfile::tempdir().unwrap();
+        let gate = Gate::embedded(folder.path()).unwrap();
+        for id in ["older-call", "newer-call"] {
+            let proposal = Proposal::from_json(&format!(r#"{{"id": "{id}", "agent": "a", "action": "pay"}}"#)).unwrap();
+            gate.check(&proposal).unwrap();
+        }
+        let trail = gate.trail().unwrap();
+        let is_found = |name, last_events| locate_within(&trail, None, name, Some(last_events)).is_ok();
+        assert!(is_found("newer", 1) && is_found("older", 2) && is_found("older-call", 1));
+        assert!(!is_found("older", 1));
+    }
 }
