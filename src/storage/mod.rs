@@ -20,6 +20,8 @@ pub mod sort;
 pub(crate) mod temporary;
 pub(crate) mod threads;
 pub mod trail;
+#[cfg(feature = "kafka")]
+pub(crate) mod watchdog;
 
 pub use crate::compat::types::storage::*;
 pub use process::{lock, now, runtime};

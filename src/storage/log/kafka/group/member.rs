@@ -132,7 +132,11 @@ impl Member {
         *last_checked = Instant::now();
         match metadata::member_count(&self.kafka.address, &self.group, MEMBER_COUNT_TIMEOUT) {
             Ok(Some(members)) => members <= self.kafka.partitions as usize,
-            Ok(None) | Err(_) => false,
+            Ok(None) => false,
+            Err(error) => {
+                tracing::warn!("this process has no partition, and cannot tell why: {error}");
+                false
+            }
         }
     }
 

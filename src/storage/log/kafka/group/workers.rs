@@ -6,6 +6,7 @@ use crate::storage::{
     Shutdown,
     log::kafka::{Kafka, Topic},
     threads,
+    watchdog::Watchdog,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,7 +30,9 @@ pub fn for_own_partitions(
     thread::scope(move |scope| {
         let _guard = threads::PanicGuard;
         let mut workers: BTreeMap<i32, Shutdown> = BTreeMap::new();
+        let watchdog = Watchdog::start(format!("the {stage}'s membership of its group"));
         loop {
+            watchdog.feed();
             if member.is_stranded() {
                 tracing::warn!(stage, "joining the group anew, since no partition has come");
                 if let Ok(new_member) = join() {
