@@ -17,7 +17,7 @@ use crate::jobs::{
 use crate::storage::{
     archive::Archive,
     lock,
-    log::{EventLog, Log, LogLimits, POLL_EVENTS_MAX, Subscription, Tail, sqlite::Sqlite},
+    log::{EventLog, Log, LogLimits, POLL_BYTES_MAX, POLL_EVENTS_MAX, Subscription, Tail, sqlite::Sqlite},
     metrics::{Answered, Asked, Readings},
     trail::{Query, Trail},
 };
@@ -183,8 +183,7 @@ impl Subscription for Poller<'_> {
             if tip.seq <= *seen {
                 continue;
             }
-            let query = Query::whole().seqs(*seen + 1, *seen + POLL_EVENTS_MAX as Seq);
-            match trail.pick(tenant, &query, |row| Event::from_row(row).ok()) {
+            match next_events(&trail, tenant, *seen) {
                 Ok(new_events) => {
                     if let Some(last) = new_events.last() {
                         *seen = last.seq;
@@ -201,4 +200,19 @@ impl Subscription for Poller<'_> {
         }
         Ok(events)
     }
+}
+
+/// One poll's worth of the events after `seen`.
+fn next_events(trail: &Trail, tenant: &Tenant, seen: Seq) -> Result<Vec<Event>> {
+    let query = Query::whole().seqs(seen + 1, seen + POLL_EVENTS_MAX as Seq);
+    let mut events = Vec::new();
+    let mut bytes = 0;
+    trail.rows(tenant, &query, |row| {
+        if let Ok(event) = Event::from_row(row) {
+            bytes += event.estimated_bytes();
+            events.push(event);
+        }
+        Ok(bytes < POLL_BYTES_MAX)
+    })?;
+    Ok(events)
 }

@@ -13,7 +13,7 @@ use crate::storage::{
     archive::Archive,
     lock,
     log::{
-        EventLog, Log, LogLimits, POLL_EVENTS_MAX, Subscription, Tail,
+        EventLog, Log, LogLimits, POLL_BYTES_MAX, POLL_EVENTS_MAX, Subscription, Tail,
         kafka::{ArchiveOffset, FollowedTails, Kafka, Message, Reader, Topic},
     },
     metrics::Readings,
@@ -184,9 +184,16 @@ impl Subscription for AuditReaders {
     fn poll(&mut self) -> Result<Vec<Event>> {
         let mut events = Vec::new();
         for reader in &mut self.readers {
+            let mut bytes = 0;
             for _ in 0..POLL_EVENTS_MAX {
+                if bytes >= POLL_BYTES_MAX {
+                    break;
+                }
                 match reader.poll(Duration::ZERO, |message| ArchiveOffset::event_in(message.payload()))? {
-                    Some(Ok(event)) => events.push(event),
+                    Some(Ok(event)) => {
+                        bytes += event.estimated_bytes();
+                        events.push(event);
+                    }
                     // The archiver reports a record that cannot be read.
                     Some(Err(_)) => {}
                     None => break,

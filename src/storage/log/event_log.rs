@@ -66,6 +66,8 @@ pub(crate) trait Subscription: Send + Sync {
 
 /// The most events that one poll gives of a chain or a partition.
 pub(crate) const POLL_EVENTS_MAX: usize = 1000;
+/// A poll takes no more of a chain or a partition once it has this many bytes of it.
+pub(crate) const POLL_BYTES_MAX: usize = 4 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct LogLimits {

@@ -13,7 +13,7 @@ mod tail;
 pub use crate::compat::types::storage_log::*;
 pub use address::Address;
 pub use backend::{Log, Sequencer};
-pub(crate) use event_log::{EventLog, LogLimits, POLL_EVENTS_MAX, Subscription};
+pub(crate) use event_log::{EventLog, LogLimits, POLL_BYTES_MAX, POLL_EVENTS_MAX, Subscription};
 pub use state_store::{HOLD_GRACE, Head, IdempotencyRecord, RETRY_HORIZON, StateStore, TenantStore};
 pub(crate) use state_store::{RETRY_MILLIS, TENANTS_MAX, is_past_retry_horizon};
 pub use tail::Tail;
