@@ -29,9 +29,11 @@ WHERE a.name IS NOT NULL AND a.status IN ('decided', 'duplicate')
 """.replace("PUT_OFF", PUT_OFF)
 
 ANSWERED = """
-WITH heard AS (SELECT request, count(*) AS times FROM answers WHERE request IS NOT NULL GROUP BY ALL),
-unnamed AS (FROM answers WHERE name IS NULL)
-SELECT format('request {} has {} answers', request, coalesce(times, 0))
+WITH heard AS (
+  SELECT request, count(*) AS times, string_agg(concat_ws(' ', ':', status, topic, part, position), '') AS told
+  FROM answers WHERE request IS NOT NULL GROUP BY request
+), unnamed AS (FROM answers WHERE name IS NULL)
+SELECT format('request {} has {} answers{}', request, coalesce(times, 0), coalesce(told, ''))
 FROM requests LEFT JOIN heard USING (request) WHERE times IS DISTINCT FROM 1
 UNION ALL
 SELECT format('{} was decided {} times', name, count(*))

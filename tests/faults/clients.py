@@ -30,7 +30,8 @@ class KafkaClients:
     def __init__(self, topics: Topics, book: Book, seed: int, rate: float) -> None:
         self.topics, self.book, self.rate = topics, book, rate
         self.rng, self.whims = Random(f"{seed}/proposals"), Random(f"{seed}/retries")
-        settings = {"enable.idempotence": True, "message.timeout.ms": 0, "linger.ms": 20}
+        # With several requests in flight, librdkafka may take a new epoch after a broker's death, and write a batch again.
+        settings = {"enable.idempotence": True, "max.in.flight": 1, "message.timeout.ms": 0, "linger.ms": 20}
         self.producer = Producer(topics.client | settings)
         self.answers = Follower(topics, ANSWERS, self.receive)
         self.lock, self.sent = threading.Lock(), 0

@@ -9,7 +9,7 @@ from outage import OFFERED_MIB
 
 @pytest.mark.parametrize("promise", [*PROMISES, "verifies", "replays unchanged"])
 def test_the_promise_holds(trial, promise):
-    assert trial.violations[promise][:10] == []
+    assert not trial.violations[promise], "\n".join(trial.violations[promise][:10])
 
 
 def test_every_kind_of_fault_struck(trial):
