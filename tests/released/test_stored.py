@@ -3,11 +3,13 @@
 import json
 from contextlib import closing
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
 from cluster import Topics
-from gate import Gate, stack_settings, until
+from gate import ROOT, Gate, stack_settings, until
 from kafka_agent import ANSWER, Agent, as_avro
 from recording import Loader, read_messages, stored_records
 from served import Served
@@ -146,3 +148,30 @@ def test_the_stages_go_on(tmp_path, has_snapshots):
         assert has_rebuilt != has_snapshots
         for process in [evaluator, chainer, archiver]:
             assert gate.stop(process) == 0, process.log.read_text()
+
+
+def promises(document, node=None, place="", followed=()):
+    """Every value in an OpenAPI document but its prose, with its place. References are followed, and lists are sets."""
+    node = document["paths"] if node is None else node
+    if isinstance(node, list):
+        for item in node:
+            yield from promises(
+                document, item, f"{place}/{item.get('name', '') if isinstance(item, dict) else ''}", followed
+            )
+    elif not isinstance(node, dict):
+        yield f"{place} = {node}"
+    else:
+        for key, value in node.items():
+            if key == "$ref" and value not in followed:
+                target = reduce(getitem, value.split("/")[1:], document)
+                yield from promises(document, target, place, (*followed, value))
+            elif not (key in ("description", "summary") and isinstance(value, str)):
+                yield from promises(document, {} if value is None else value, f"{place}/{key}", followed)
+
+
+def test_the_openapi_document_has_lost_nothing():
+    [released] = ROOT.glob("target/released/*/schemas/openapi.json")
+    old, new = (set(promises(json.loads(path.read_text()))) for path in (released, ROOT / "schemas/openapi.json"))
+    # A dry run has an answer of its own, beside the one that was released.
+    new |= {promise.replace("/schema/anyOf//", "/schema/") for promise in new}
+    assert len(old) > 1000 and old - new == set()
