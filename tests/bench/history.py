@@ -1,25 +1,23 @@
 """The section that measures everyday work on a short history and on one that is ten times as long."""
 
 import contextlib
-import http.client
 import itertools
 import json
 import shutil
-import statistics
+import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Any
 
 import traffic
 from bench import Bench
-from measure import BenchError, agree, once, running
+from client import Client, Json
+from measure import agree, once, running
 from report import Section
 from rest import await_listening, free_address
-
-Json = dict[str, Any]
 
 TENANT = "main"
 RATIO_MAX = 1.5
@@ -55,35 +53,15 @@ def proposals(bench: Bench, shape: Shape, end: datetime) -> Iterator[Json]:
         yield source[number % len(source)] | own | {"time": (end - timedelta(days=days_ago)).isoformat()}
 
 
-class Site:
+class Site(Client):
     """One store, and a server on it. Every call is made as one tenant."""
 
     def __init__(self, bench: Bench, data: Path, address: str, token: str, end: datetime) -> None:
-        self.bench, self.data, self.token, self.end = bench, data, token, end
-        self.connection = http.client.HTTPConnection(address)
-        self.seconds: dict[str, list[float]] = {}
-
-    def call(self, path: str, body: Json | None = None) -> Json:
-        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        if body is None:
-            self.connection.request("GET", path, headers=headers)
-        else:
-            self.connection.request("POST", path, json.dumps(body), headers)
-        response = self.connection.getresponse()
-        text = response.read()
-        if response.status >= 300:
-            raise BenchError(f"{path} gave {response.status}: {text!r}")
-        answer: Json = json.loads(text)
-        return answer
+        super().__init__(address, token)
+        self.bench, self.data, self.end = bench, data, end
 
     def command(self, *arguments: str | Path) -> Json:
         answer: Json = json.loads(once(self.bench.command(self.data, *arguments, "--tenant", TENANT)).output)
-        return answer
-
-    def timed(self, name: str, work: Callable[[], Json]) -> Json:
-        started = time.perf_counter()
-        answer = work()
-        self.seconds.setdefault(name, []).append(time.perf_counter() - started)
         return answer
 
     def round(self, number: int) -> list[object]:
@@ -145,10 +123,41 @@ def compare(bench: Bench, out: Section, what: str, small: Shape, large: Shape) -
     with site(bench, small, end) as first, site(bench, large, end) as second:
         for number in range(ROUNDS * bench.repeat):
             agree("the two stores' answers", first.round(number), second.round(number))
-    for name, seconds in second.seconds.items():
-        median = statistics.median(seconds)
-        out.figure(f"{name}, at ten times the {what}", median / statistics.median(first.seconds[name]), most=RATIO_MAX)
-        out.figure(f"{name}, on the store with more {what}", median * 1000, "ms")
+    for name in second.seconds:
+        out.figure(f"{name}, at ten times the {what}", second.median(name) / first.median(name), most=RATIO_MAX)
+        out.figure(f"{name}, on the store with more {what}", second.median(name) * 1000, "ms")
+    on_small, on_large = idle_cpu(bench, [first.data, second.data])
+    target = RATIO_MAX if large.days > small.days else None
+    out.figure(f"An idle server's and notifier's CPU time, at ten times the {what}", on_large / on_small, most=target)
+    out.figure(f"The same, on the store with more {what}", 100 * on_large / bench.load_seconds, "%")
+
+
+class Sink(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(204)
+        self.end_headers()
+
+
+def idle_cpu(bench: Bench, folders: list[Path]) -> list[float]:
+    """The CPU seconds of a server on each folder, with its archiver and notifier, while nothing is asked of it."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), Sink) as sink, contextlib.ExitStack() as stack:
+        threading.Thread(target=sink.serve_forever, daemon=True).start()
+        stack.callback(sink.shutdown)
+        webhook = ["--webhook", f"http://127.0.0.1:{sink.server_port}", "--webhook-secret", "bench"]
+        servers = []
+        for data in folders:
+            # What the timed calls have left is archived and sent first.
+            once(bench.command(data, "archive"))
+            once(bench.command(data, "run", "notifier", "--once", *webhook))
+            address = free_address()
+            command = bench.command(data, "serve", "--listen", address, *webhook)
+            servers.append(stack.enter_context(running(command, data.with_name("idle.log"))))
+            await_listening(servers[-1], address)
+        time.sleep(bench.load_seconds / 3)
+        before = [server.exact_cpu() for server in servers]
+        time.sleep(bench.load_seconds)
+        return [server.exact_cpu() - spent for server, spent in zip(servers, before, strict=True)]
 
 
 def history(bench: Bench, out: Section) -> None:

@@ -72,6 +72,11 @@ class Service:
         user, system = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
         return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
+    def exact_cpu(self) -> float:
+        """`cpu` to the nanosecond, by the process's own clock. Linux derives that clock's id from the process id."""
+        self.check()
+        return time.clock_gettime(~self.process.pid << 3 | 2)
+
     def mib(self, field: str) -> float:
         """VmRSS is the resident memory now, and VmHWM its peak."""
         self.check()

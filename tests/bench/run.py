@@ -13,9 +13,11 @@ from pathlib import Path
 
 import engines
 import history
+import lifecycle
 import replays
 import rest
 import soak
+import state
 import streaming
 import trail
 from bench import TARGET, Bench
@@ -39,18 +41,21 @@ SECTIONS: dict[str, Callable[[Bench, Section], None]] = {
     "hook": trail.hook,
     "history": history.history,
     "tenants": history.tenants,
+    "crowd": state.crowd,
     "rest": rest.rest,
     "kafka": streaming.kafka,
     "s3": streaming.s3,
+    "lifecycle": lifecycle.lifecycle,
+    "keys": state.keys,
     "soak": soak.soak,
 }
 
 NUMBERS = {
-    "count": (10_000_000, "decisions in the store, and in the soak"),
+    "count": (10_000_000, "decisions in the store and in the soak, and counter keys"),
     "kafka_count": (300_000, "requests in each measurement on Kafka"),
     "day_count": (1000, "decisions a day in the sections history and tenants"),
-    "load_seconds": (15, "length of the REST load, and of half load on Kafka"),
-    "soak_seconds": (1200, "least length of the soak"),
+    "load_seconds": (15, "length of the REST load, of half load on Kafka, and of idling"),
+    "soak_seconds": (3600, "least length of the soak"),
     "repeat": (3, "runs of each short step"),
 }
 

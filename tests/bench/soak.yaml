@@ -1,4 +1,4 @@
-# The soak's policy. Its windows are short and it holds nothing, so the state that it needs stops growing in minutes.
+# The soak's policy. The state of its short windows stops growing in minutes. That of `daily`, and its holds, grow for a day.
 version: 1
 default: allow
 rules:
@@ -23,3 +23,10 @@ rules:
     when:
       args.command: {contains: [pip install, apt-get install]}
     outcome: warn
+  - id: daily
+    match: {action: "*"}
+    limit: {max: 1000000000, per: [action], window: 24h}
+    outcome: block
+  - id: ask
+    match: {action: [bench.held, workspace.delete_file]}
+    outcome: require_approval

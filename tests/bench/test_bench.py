@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 BINARY = Path(os.environ.get("PRECEDENT_BIN", HERE.parents[1] / "target/debug/precedent")).resolve()
 COUNT = 1000
 EMBEDDED = ["ingest", "size", "replay", "stateful", "rules", "growth", "narrow", "explain", "verify", "decide", "hook"]
-EMBEDDED += ["history"]
+EMBEDDED += ["history", "crowd"]
 CALLS = [
     ("shell.exec", {"command": "ls -l"}),
     ("shell.exec", {"command": "cd build && RM -RF ."}),
@@ -38,7 +38,7 @@ def proposals() -> Iterator[dict[str, object]]:
 
 
 def run(folder: Path, *sections: str, scripts: Path = HERE) -> subprocess.CompletedProcess[str]:
-    flags = ["--count", str(COUNT), "--day-count", "10", "--repeat", "1", "--only", *sections]
+    flags = ["--count", str(COUNT), "--day-count", "10", "--load-seconds", "1", "--repeat", "1", "--only", *sections]
     command = [sys.executable, str(scripts / "run.py"), str(folder / "traffic.jsonl"), str(folder), *flags]
     env = os.environ | {"PRECEDENT_BIN": str(BINARY)}
     return subprocess.run(command, env=env, capture_output=True, text=True, check=False)

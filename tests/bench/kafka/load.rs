@@ -107,6 +107,10 @@ fn watch(consumer: &BaseConsumer, count: usize, pending: &Pending) -> Result<See
             // The copy's records are JSON. The gate's are Avro, with the kind of event near the start.
             if record.starts_with(b"{") || after(&record[..record.len().min(160)], b"action.decided").is_some() {
                 let due = id_in(record).and_then(|id| pending.lock().unwrap().remove(&id));
+                // The soak sends these calls of its own through a server.
+                if due.is_none() && after(record, b"bench.held").is_some() {
+                    return Ok(());
+                }
                 heard = Instant::now();
                 latencies.push((heard - due.ok_or("a record came twice, or was never sent")?).as_secs_f32() * 1000.0);
                 bytes += record.len();
