@@ -80,10 +80,12 @@ def test_a_tenant_at_the_cap_gets_room_again_as_its_state_expires(kafka):
 
 
 def test_a_data_folder_takes_no_tenant_past_its_cap(embedded):
+    embedded.apply(ONCE_A_SESSION)
     embedded.decide(call("first", "s"))
     with closing(sqlite3.connect(embedded.data / "log.db")) as log, log:
         (head,) = log.execute("SELECT head FROM heads").fetchone()
-        log.executemany("INSERT INTO heads VALUES (?, ?)", ((f"t{number}", head) for number in range(99_998)))
+        # The chain of the default policy counts too.
+        log.executemany("INSERT INTO heads VALUES (?, ?)", ((f"t{number}", head) for number in range(99_997)))
     assert embedded.decide(call("last", "s"))["outcome"] == "allow"
     refused = embedded.run("decide", stdin=json.dumps(call("one-more", "s")), status=1)
     assert "at most 100000 tenants" in refused.stderr
