@@ -1,4 +1,5 @@
-# A chainer holds the state of its partitions' tenants in memory. Size the limit for one pod taking over all of them.
+# A chainer holds the state of its partitions' tenants in memory. The limit lets one pod take over six partitions that
+# are all at the cap of --state-memory.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,13 +14,13 @@ spec:
     spec:
       containers:
         - name: precedent
-          args: [run, chainer]
+          args: [run, chainer, --state-memory, "1024"]
           envFrom:
             - configMapRef: {name: precedent}
             - secretRef: {name: chainer-account}
           resources:
             requests: {cpu: "1", memory: 2Gi}
-            limits: {memory: 2Gi}
+            limits: {memory: 10Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -223,3 +223,22 @@ tests:
             exp_annotations:
               summary: A tenant sends more than its chainer can take, and is being held back
               runbook: docs/operations.md#precedenttenantthrottled
+
+  - name: a partition's state grows towards its cap
+    interval: 1m
+    input_series:
+      - series: precedent_state_bytes{partition="2"}
+        values: 0+20x40
+      - series: precedent_state_limit_bytes{partition="2"}
+        values: 1000x40
+    alert_rule_test:
+      - alertname: PrecedentStateLarge
+        eval_time: 30m
+        exp_alerts: []
+      - alertname: PrecedentStateLarge
+        eval_time: 37m
+        exp_alerts:
+          - exp_labels: {severity: warning, partition: "2"}
+            exp_annotations:
+              summary: The state of partition 2 is close to the chainer's cap
+              runbook: docs/operations.md#precedentstatelarge

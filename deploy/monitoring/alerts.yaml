@@ -113,3 +113,12 @@ groups:
         annotations:
           summary: A tenant sends more than its chainer can take, and is being held back
           runbook: docs/operations.md#precedenttenantthrottled
+
+      # The largest tenants are put off from three quarters of the cap on.
+      - alert: PrecedentStateLarge
+        expr: max by (partition) (precedent_state_bytes / precedent_state_limit_bytes) > 0.6
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The state of partition {{ $labels.partition }} is close to the chainer's cap
+          runbook: docs/operations.md#precedentstatelarge
