@@ -262,7 +262,8 @@ pub fn about(trail: &Trail, event: &Event) -> Result<Vec<Event>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Gate, Proposal};
+    use crate::domain::proposal::Proposal;
+    use crate::jobs::decide::gate::Gate;
 
     #[test]
     fn only_a_prefix_is_limited_to_the_last_events() {

@@ -1,6 +1,9 @@
 //! The state of all the tenants of one partition, in memory.
 
-use super::{cap::Cap, tenant_store::MemoryTenantStore};
+use super::{
+    cap::{Cap, TRICKLE_EVERY},
+    tenant_store::MemoryTenantStore,
+};
 use crate::domain::{
     Error, Result, Tenant,
     digest::Digest,
@@ -77,6 +80,43 @@ impl MemoryStateStore {
         } else {
             self.halted.remove(tenant);
         }
+    }
+}
+
+// Keeping to the cap.
+impl MemoryStateStore {
+    pub(crate) fn set_bytes_max(&mut self, bytes_max: usize) {
+        self.cap.bytes_max = bytes_max;
+    }
+
+    /// Estimates the state's memory. The cap goes by this figure until the next call.
+    pub(crate) fn measure(&mut self) -> usize {
+        let tenant_bytes: usize = self.tenant_stores.values().map(MemoryTenantStore::estimated_bytes).sum();
+        let document_bytes: usize = self.documents.values().map(String::len).sum();
+        self.cap.bytes_used = tenant_bytes + document_bytes;
+        self.cap.bytes_used
+    }
+
+    /// The figure that `measure` last gave, less what was dropped since to make room.
+    pub(crate) fn bytes_used(&self) -> usize {
+        self.cap.bytes_used
+    }
+
+    /// Whether the tenant may add a decision of the time `at` to its state.
+    fn make_room_under_cap(&mut self, tenant: &Tenant, policy: &Policy, at: Time) -> bool {
+        if !self.cap.is_near() {
+            return true;
+        }
+        let tenant_count = self.tenant_stores.len();
+        let Some(tenant_store) = self.tenant_stores.get_mut(tenant) else { return true };
+        let bytes_before = tenant_store.estimated_bytes();
+        tenant_store.drop_expired(policy);
+        let bytes = tenant_store.estimated_bytes();
+        self.cap.bytes_used = self.cap.bytes_used.saturating_sub(bytes_before - bytes);
+
+        let is_small = bytes * tenant_count < self.cap.bytes_used;
+        let has_room = !self.cap.is_near() || (is_small && !self.cap.is_reached());
+        has_room || at >= tenant_store.head.clock.plus(TRICKLE_EVERY)
     }
 }
 
