@@ -1,4 +1,4 @@
-//! The two sides of a replay: the candidate policy, and the baseline that it is compared with.
+//! The two sides of a replay: the candidate policy, and the reference that it is compared with.
 
 use crate::domain::{Result, Tenant, policy::Policy};
 use std::sync::Arc;
@@ -28,7 +28,7 @@ pub(crate) enum Against {
 }
 
 /// What candidates are compared with.
-pub(crate) struct Baseline<'a> {
+pub(crate) struct Reference<'a> {
     pub against: Against,
     /// Gives a tenant's policy in force. It is set when the replayed trail does not know that policy.
     pub in_force: Option<&'a InForce<'a>>,
@@ -36,7 +36,7 @@ pub(crate) struct Baseline<'a> {
 
 pub(crate) type InForce<'a> = dyn Fn(&Tenant) -> Result<Arc<Policy>> + 'a;
 
-impl Baseline<'_> {
+impl Reference<'_> {
     pub(crate) const RECORD: Self = Self { against: Against::Record, in_force: None };
 
     /// Whether each candidate is compared both with the record and with the policy in force.

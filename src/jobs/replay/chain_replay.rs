@@ -1,7 +1,7 @@
 //! The second step of a replay: settles pending rows in the chain's order, and keeps the counters that they need.
 
 use super::{
-    baseline::{Rebased, reconcile},
+    reference::{Rebased, reconcile},
     judge::{Effect, Judgement},
     line::Line,
     pending::{Pending, Role},
@@ -38,13 +38,13 @@ pub(super) struct ChainReplay<'a> {
     /// The recorded holds that the candidate does not hold. Each was either counted when it was decided or blocked,
     /// so its recorded release must not count.
     no_longer_held: HashSet<Seq>,
-    /// The baseline policy's own state, since its counters follow its own outcomes.
-    baseline: Option<Box<ChainReplay<'a>>>,
+    /// The reference policy's own state, since its counters follow its own outcomes.
+    reference: Option<Box<ChainReplay<'a>>>,
 }
 
 impl<'a> ChainReplay<'a> {
     pub fn new(tenant: &'a Tenant, set: &'a PolicySet, lines: Lines) -> Self {
-        let baseline = set.baseline.as_deref().map(|baseline| Box::new(Self::new(tenant, baseline, Lines::None)));
+        let reference = set.reference.as_deref().map(|reference| Box::new(Self::new(tenant, reference, Lines::None)));
         Self {
             tenant,
             set,
@@ -52,26 +52,26 @@ impl<'a> ChainReplay<'a> {
             sums: Sums::default(),
             counters: MemoryCounterStore::default(),
             no_longer_held: HashSet::new(),
-            baseline,
+            reference,
         }
     }
 
     /// Takes the chain's next pending row, and gives its line if it gets one.
     pub fn settle(&mut self, row: &impl Row, pending: &Pending) -> Result<Option<Line>> {
-        let under_baseline = if let Some(baseline) = &mut self.baseline
-            && let Some(baseline_pending) = &pending.baseline
+        let under_reference = if let Some(reference) = &mut self.reference
+            && let Some(reference_pending) = &pending.reference
         {
-            baseline.decide(row, row, baseline_pending)?
+            reference.decide(row, row, reference_pending)?
         } else {
             None
         };
-        let before = Rebased { row, baseline: under_baseline.as_ref() };
+        let before = Rebased { row, reference: under_reference.as_ref() };
         let under_candidate = self.decide(row, &before, pending)?;
         if !pending.selected {
             return Ok(None);
         }
 
-        let judgement = under_candidate.map(|judgement| reconcile(judgement, under_baseline.as_ref()));
+        let judgement = under_candidate.map(|judgement| reconcile(judgement, under_reference.as_ref()));
         if let Some(judgement) = &judgement {
             self.sums.add(self.tenant, &before, judgement);
         }

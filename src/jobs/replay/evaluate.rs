@@ -59,22 +59,22 @@ struct IndexedTracker<'a> {
 
 impl<'a> BatchEvaluator<'a> {
     pub fn evaluate(&self, batch: &Batch) -> Result<Evaluated> {
-        match &self.set.baseline {
-            Some(baseline) => self.evaluate_with_baseline(baseline, batch),
+        match &self.set.reference {
+            Some(reference) => self.evaluate_with_reference(reference, batch),
             None => self.evaluate_alone(batch),
         }
     }
 
     /// Evaluates every row under both policies, and judges at once the decisions that need no state under either.
-    fn evaluate_with_baseline(&self, baseline: &PolicySet, batch: &Batch) -> Result<Evaluated> {
+    fn evaluate_with_reference(&self, reference: &PolicySet, batch: &Batch) -> Result<Evaluated> {
         // Neither side may sum up a decision alone, since that would compare it with the record.
         let candidate_side = BatchEvaluator { every_line: true, ..*self };
         let under_candidate = candidate_side.evaluate_alone(batch)?;
-        // The report names the candidate's unknown fields only, so the baseline's coverage is thrown away.
+        // The report names the candidate's unknown fields only, so the reference's coverage is thrown away.
         let unreported_coverage = FieldCoverage::default();
-        let baseline_side = BatchEvaluator { set: baseline, field_coverage: &unreported_coverage, ..candidate_side };
-        let under_baseline = baseline_side.evaluate_alone(batch)?;
-        let rows = pair_by_row(batch.len(), under_candidate.pending, under_baseline.pending);
+        let reference_side = BatchEvaluator { set: reference, field_coverage: &unreported_coverage, ..candidate_side };
+        let under_reference = reference_side.evaluate_alone(batch)?;
+        let rows = pair_by_row(batch.len(), under_candidate.pending, under_reference.pending);
 
         let mut evaluated = Evaluated { sums: under_candidate.sums, pending: Vec::new() };
         let mut stateless = ChainReplay::new(self.tenant, self.set, Lines::None);
@@ -90,7 +90,7 @@ impl<'a> BatchEvaluator<'a> {
         Ok(evaluated)
     }
 
-    /// Evaluates every row under this set's own policies, whatever its baseline is.
+    /// Evaluates every row under this set's own policies, whatever its reference is.
     fn evaluate_alone(&self, batch: &Batch) -> Result<Evaluated> {
         let Self { selection, set, every_line, .. } = *self;
         let is_narrow = selection.is_narrow();
@@ -301,14 +301,14 @@ fn recorded_counts(trackers: &[IndexedTracker], row: &BatchRow) -> Vec<Count> {
 }
 
 /// Joins the two sides' work into one entry for each row of the batch. A row that neither side needs has `None`.
-fn pair_by_row(row_count: usize, candidate: Vec<PendingRow>, baseline: Vec<PendingRow>) -> Vec<Option<Pending>> {
+fn pair_by_row(row_count: usize, candidate: Vec<PendingRow>, reference: Vec<PendingRow>) -> Vec<Option<Pending>> {
     let mut rows: Vec<Option<Pending>> = iter::repeat_with(|| None).take(row_count).collect();
     for PendingRow { index, pending } in candidate {
         rows[index] = Some(pending);
     }
-    for PendingRow { index, pending } in baseline {
+    for PendingRow { index, pending } in reference {
         let paired = rows[index].get_or_insert_with(Pending::nothing);
-        paired.baseline = Some(Box::new(pending));
+        paired.reference = Some(Box::new(pending));
     }
     rows
 }

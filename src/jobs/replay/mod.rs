@@ -10,7 +10,7 @@
 //! `report_builder` turns the sums into a [`Report`]. `shards` runs the first step on many machines.
 
 mod assessment;
-mod baseline;
+mod reference;
 mod candidate;
 mod chain_replay;
 mod evaluate;
@@ -34,7 +34,7 @@ mod timeline;
 pub use crate::compat::types::jobs_replay::*;
 pub(crate) use assessment::Assessment;
 pub use candidate::Candidate;
-pub(crate) use candidate::{Against, Baseline};
+pub(crate) use candidate::{Against, Reference};
 pub use line::{Line, Sink};
 pub(crate) use preview::PolicyChange;
 pub use report::{ApprovalLoad, Change, Example, Group, Report, RuleCount};

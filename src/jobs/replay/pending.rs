@@ -12,8 +12,8 @@ pub(super) struct Pending {
     pub finding: Finding,
     /// Whether the row is reported. A row that is not selected may still count towards limits.
     pub selected: bool,
-    /// What is left to do for the same row under the baseline policy.
-    pub baseline: Option<Box<Pending>>,
+    /// What is left to do for the same row under the reference policy.
+    pub reference: Option<Box<Pending>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,18 +35,18 @@ pub(super) struct PendingRow {
 impl Pending {
     #[inline]
     pub fn new(role: Role, finding: Finding, selected: bool) -> Self {
-        Self { role, finding, selected, baseline: None }
+        Self { role, finding, selected, reference: None }
     }
 
-    /// Stands in for the candidate's side of a row that only the baseline has work for.
+    /// Stands in for the candidate's side of a row that only the reference has work for.
     pub fn nothing() -> Self {
-        Self { role: Role::Context, finding: Finding::default(), selected: false, baseline: None }
+        Self { role: Role::Context, finding: Finding::default(), selected: false, reference: None }
     }
 
-    /// Whether the row must be settled in the chain's order, for the candidate or for the baseline.
+    /// Whether the row must be settled in the chain's order, for the candidate or for the reference.
     #[inline]
     pub fn needs_order(&self) -> bool {
-        uses_counters(&self.finding) || self.baseline.as_ref().is_some_and(|baseline| uses_counters(&baseline.finding))
+        uses_counters(&self.finding) || self.reference.as_ref().is_some_and(|reference| uses_counters(&reference.finding))
     }
 }
 

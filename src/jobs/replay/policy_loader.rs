@@ -1,7 +1,7 @@
-//! Finds the policies that the candidates and the baseline stand for in each tenant.
+//! Finds the policies that the candidates and the reference stand for in each tenant.
 
 use super::{
-    candidate::{Against, Baseline, Candidate},
+    candidate::{Against, Reference, Candidate},
     policy_set::PolicySet,
 };
 use crate::domain::{Result, Tenant, event::Column, policy::Policy};
@@ -14,7 +14,7 @@ pub(super) struct PolicyLoader<'a> {
     pub trail: &'a Trail,
     pub selection: &'a Selection,
     pub candidates: &'a [Candidate],
-    pub baseline: &'a Baseline<'a>,
+    pub reference: &'a Reference<'a>,
     pub cache: PolicyCache,
 }
 
@@ -22,14 +22,14 @@ impl PolicyLoader<'_> {
     /// Gives one set for each comparison: every candidate's first comparison, then every candidate's second.
     pub fn load(&self, tenant: &Tenant) -> Result<Vec<PolicySet>> {
         // `None` stands for the record.
-        let baselines = match &self.baseline.against {
+        let references = match &self.reference.against {
             Against::Record => vec![None],
             Against::Policy(policy) => vec![Some(policy.clone())],
             Against::Current => vec![Some(self.in_force(tenant)?)],
             Against::RecordAndCurrent => vec![None, Some(self.in_force(tenant)?)],
         };
         let mut sets = Vec::new();
-        for against in &baselines {
+        for against in &references {
             for candidate in self.candidates {
                 sets.push(self.load_one(tenant, candidate, against.as_ref())?);
             }
@@ -50,7 +50,7 @@ impl PolicyLoader<'_> {
     }
 
     fn in_force(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
-        match self.baseline.in_force {
+        match self.reference.in_force {
             Some(in_force) => in_force(tenant),
             None => policies::current(self.trail, tenant, &self.cache),
         }

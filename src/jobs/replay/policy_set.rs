@@ -9,7 +9,7 @@ use crate::domain::{
 };
 use std::{collections::HashSet, iter, sync::Arc};
 
-/// A candidate and its baseline, resolved to compiled policies for one tenant.
+/// A candidate and its reference, resolved to compiled policies for one tenant.
 pub(super) struct PolicySet {
     /// The candidate alone, or each version that was recorded in the range. A "version" is an index into this list.
     pub policies: Vec<Arc<Policy>>,
@@ -20,7 +20,7 @@ pub(super) struct PolicySet {
     /// The policy that the candidate is compared with. `None` if it is compared with the record.
     pub against: Option<Arc<Policy>>,
     /// The set that decides under `against`. It is left out where that policy made every recorded decision.
-    pub baseline: Option<Box<PolicySet>>,
+    pub reference: Option<Box<PolicySet>>,
 }
 
 impl PolicySet {
@@ -31,14 +31,14 @@ impl PolicySet {
             policies: vec![policy],
             is_recorded: false,
             against: None,
-            baseline: None,
+            reference: None,
         }
     }
 
     /// A candidate that is compared with another policy.
     pub fn compared(policy: Arc<Policy>, against: Arc<Policy>) -> Self {
-        let baseline = Self::candidate(against.clone());
-        Self { against: Some(against), baseline: Some(Box::new(baseline)), ..Self::candidate(policy) }
+        let reference = Self::candidate(against.clone());
+        Self { against: Some(against), reference: Some(Box::new(reference)), ..Self::candidate(policy) }
     }
 
     /// The recorded versions, each of which is compared with its own decisions.
@@ -50,12 +50,12 @@ impl PolicySet {
                 trackers.push(tracker.clone());
             }
         }
-        Self { policies, trackers, is_recorded: true, against: None, baseline: None }
+        Self { policies, trackers, is_recorded: true, against: None, reference: None }
     }
 
-    /// This set, and then its baseline if it has one.
-    pub fn and_baseline(&self) -> impl Iterator<Item = &Self> {
-        iter::once(self).chain(self.baseline.as_deref())
+    /// This set, and then its reference if it has one.
+    pub fn and_reference(&self) -> impl Iterator<Item = &Self> {
+        iter::once(self).chain(self.reference.as_deref())
     }
 
     /// Judges a decision under one version. `version` is `None` if none of the set's policies made the decision.
@@ -71,7 +71,7 @@ impl PolicySet {
     }
 }
 
-/// The trackers of these sets and of their baselines.
+/// The trackers of these sets and of their references.
 pub(super) fn all_trackers(sets: &[PolicySet]) -> impl Iterator<Item = &Arc<Tracker>> {
-    sets.iter().flat_map(PolicySet::and_baseline).flat_map(|set| &set.trackers)
+    sets.iter().flat_map(PolicySet::and_reference).flat_map(|set| &set.trackers)
 }

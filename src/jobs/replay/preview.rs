@@ -2,7 +2,7 @@
 
 use super::{
     assessment::Assessment,
-    candidate::{Against, Baseline, Candidate},
+    candidate::{Against, Reference, Candidate},
     run::Replay,
 };
 use crate::domain::{
@@ -75,8 +75,8 @@ impl PolicyChange<'_> {
         progress: &dyn Progress,
     ) -> Result<Assessment> {
         let replay = Replay { trail, selection, every_line: false, progress };
-        let baseline = Baseline { against: Against::Policy(in_force.clone()), in_force: None };
-        let mut assessments = replay.assess(&[Candidate::Policy(self.policy.clone())], &baseline, None)?;
+        let reference = Reference { against: Against::Policy(in_force.clone()), in_force: None };
+        let mut assessments = replay.assess(&[Candidate::Policy(self.policy.clone())], &reference, None)?;
         Ok(assessments.remove(0))
     }
 }

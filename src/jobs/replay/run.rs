@@ -2,7 +2,7 @@
 
 use super::{
     assessment::Assessment,
-    candidate::{Against, Baseline, Candidate},
+    candidate::{Against, Reference, Candidate},
     chain_replay::{ChainReplay, Lines},
     evaluate::{BatchEvaluator, Evaluated},
     field_coverage::FieldCoverage,
@@ -47,19 +47,19 @@ impl Replay<'_> {
     /// Compares every candidate with the record, in one pass over the trail.
     #[doc(hidden)]
     pub fn run(&self, candidates: &[Candidate], sink: Option<Sink>) -> Result<Vec<Report>> {
-        let assessments = self.assess(candidates, &Baseline::RECORD, sink)?;
+        let assessments = self.assess(candidates, &Reference::RECORD, sink)?;
         Ok(assessments.into_iter().map(|assessment| assessment.report).collect())
     }
 
-    /// Compares every candidate with a baseline. The sink gets the lines of each candidate's first comparison only.
+    /// Compares every candidate with a reference. The sink gets the lines of each candidate's first comparison only.
     pub(crate) fn assess(
         &self,
         candidates: &[Candidate],
-        baseline: &Baseline,
+        reference: &Reference,
         sink: Option<Sink>,
     ) -> Result<Vec<Assessment>> {
-        let selection = self.narrowed_to_session(candidates, baseline)?;
-        Replay { selection: &selection, ..*self }.assess_range(candidates, baseline, sink)
+        let selection = self.narrowed_to_session(candidates, reference)?;
+        Replay { selection: &selection, ..*self }.assess_range(candidates, reference, sink)
     }
 
     /// The selection, with its range cut down to a selected session's own time, as far as that changes no result.
@@ -67,7 +67,7 @@ impl Replay<'_> {
     /// A limit that spans sessions needs every event in the range. Later events never matter. Earlier ones do under a
     /// candidate, since what it would have allowed then decides what a limit has left. Under the recorded versions,
     /// the record already says what was allowed.
-    fn narrowed_to_session(&self, candidates: &[Candidate], baseline: &Baseline) -> Result<Selection> {
+    fn narrowed_to_session(&self, candidates: &[Candidate], reference: &Reference) -> Result<Selection> {
         let mut selection = self.selection.clone();
         if selection.session.is_none() {
             return Ok(selection);
@@ -86,7 +86,7 @@ impl Replay<'_> {
         let Some(latest) = latest else { return Ok(selection) };
         selection.until = Some(latest.plus(1));
         let replays_the_record = candidates.iter().all(|candidate| matches!(candidate, Candidate::Recorded));
-        if replays_the_record && matches!(baseline.against, Against::Record) {
+        if replays_the_record && matches!(reference.against, Against::Record) {
             selection.since = Some(earliest);
         }
         Ok(selection)
@@ -95,18 +95,18 @@ impl Replay<'_> {
     fn assess_range(
         &self,
         candidates: &[Candidate],
-        baseline: &Baseline,
+        reference: &Reference,
         mut sink: Option<Sink>,
     ) -> Result<Vec<Assessment>> {
-        let loader = self.policy_loader(candidates, baseline);
+        let loader = self.policy_loader(candidates, reference);
         let mut builders: Vec<_> = candidates.iter().map(ReportBuilder::new).collect();
-        if baseline.compares_twice() {
+        if reference.compares_twice() {
             builders.extend(candidates.iter().map(ReportBuilder::new));
         }
 
         let tenants = self.tenants()?;
         // Even with no history, a comparison of two policies can name the rules that the candidate weakens.
-        if tenants.is_empty() && !baseline.includes_record() {
+        if tenants.is_empty() && !reference.includes_record() {
             let policy_sets = loader.load(&Tenant::defaults())?;
             for (builder, set) in builders.iter_mut().zip(&policy_sets) {
                 builder.add_policies(set);
@@ -122,13 +122,13 @@ impl Replay<'_> {
     pub(super) fn policy_loader<'a>(
         &'a self,
         candidates: &'a [Candidate],
-        baseline: &'a Baseline<'a>,
+        reference: &'a Reference<'a>,
     ) -> PolicyLoader<'a> {
         PolicyLoader {
             trail: self.trail,
             selection: self.selection,
             candidates,
-            baseline,
+            reference,
             cache: PolicyCache::default(),
         }
     }

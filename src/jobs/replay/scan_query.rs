@@ -37,7 +37,7 @@ pub(super) const LINE_COLUMNS: [Column; 6] =
 /// The query for the selected events, and for the other events that the sets' limits and session rules count.
 pub(super) fn scan_query(selection: &Selection, sets: &[PolicySet]) -> Query {
     let mut query = selection.query(&JUDGED_COLUMNS);
-    for set in sets.iter().flat_map(PolicySet::and_baseline) {
+    for set in sets.iter().flat_map(PolicySet::and_reference) {
         add_columns_read_by(set, &mut query.columns);
     }
     query.columns.sort();

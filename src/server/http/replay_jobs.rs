@@ -6,7 +6,7 @@ use crate::jobs::{
     Progress, Stores,
     ops::tokens::Token,
     query::selection::Selection,
-    replay::{Against, Assessment, Baseline, Candidate, Replay},
+    replay::{Against, Assessment, Reference, Candidate, Replay},
 };
 use crate::storage::{Shutdown, keys, lock};
 use serde_json::{Value, json};
@@ -150,8 +150,8 @@ impl Job {
         self.events_total.store(events_total as u64, Relaxed);
 
         let replay = Replay { trail: &trail, selection: &selection, every_line: false, progress: self };
-        let baseline = Baseline { against, in_force: None };
-        let assessment = replay.assess(&[candidate], &baseline, None)?.remove(0);
+        let reference = Reference { against, in_force: None };
+        let assessment = replay.assess(&[candidate], &reference, None)?.remove(0);
         // An empty result may come from a misspelt name in the selection.
         if assessment.total == 0 {
             selection.check_names(&trail)?;

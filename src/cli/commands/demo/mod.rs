@@ -18,7 +18,7 @@ use crate::jobs::{
     integrity::verify::{self, Anchors, Verification},
     policies::{self, PolicyFile},
     query::selection::Selection,
-    replay::{Assessment, Baseline, Candidate, Replay},
+    replay::{Assessment, Reference, Candidate, Replay},
 };
 use crate::storage::{files, log::kafka::TopicPlan, trail::Trail};
 use serde_json::json;
@@ -103,7 +103,7 @@ fn verify_and_replay(global: &Global, trail: &Trail, candidate: &PolicyFile) -> 
 
     let replay = Replay { trail, selection: &Selection::default(), every_line: false, progress: &() };
     let candidates = [Candidate::Recorded, Candidate::Policy(candidate.policy.clone())];
-    let mut reports = replay.assess(&candidates, &Baseline::RECORD, None)?;
+    let mut reports = replay.assess(&candidates, &Reference::RECORD, None)?;
     let candidate = reports.remove(1);
     let recorded = reports.remove(0);
     let changed = grouped(recorded.changed_count);

@@ -25,7 +25,7 @@ use crate::jobs::{
     decide::gate::Gate,
     policies::Policies,
     query::selection::Selection,
-    replay::{Against, Baseline, Candidate, Replay},
+    replay::{Against, Reference, Candidate, Replay},
     transfer::extract::Extract,
 };
 use crate::storage::{
@@ -93,8 +93,8 @@ struct Request<'a> {
 impl Request<'_> {
     fn replay_trail(&self) -> Result<Exit> {
         let trail = self.global.trail()?;
-        let baseline = Baseline { against: self.against(&trail)?, in_force: None };
-        self.replay(&trail, baseline)
+        let reference = Reference { against: self.against(&trail)?, in_force: None };
+        self.replay(&trail, reference)
     }
 
     fn replay_file(&mut self, path: &Path) -> Result<Exit> {
@@ -113,8 +113,8 @@ impl Request<'_> {
         self.selection.until = [self.selection.until, extract.until].into_iter().flatten().min();
         let compiled = PolicyCache::default();
         let in_force = |tenant: &Tenant| extract.policy_in_force(tenant, &compiled);
-        let baseline = Baseline { against: self.against(&extract.trail)?, in_force: Some(&in_force) };
-        self.replay(&extract.trail, baseline)
+        let reference = Reference { against: self.against(&extract.trail)?, in_force: Some(&in_force) };
+        self.replay(&extract.trail, reference)
     }
 
     /// Replays proposals or another tool's history, by ingesting them into a temporary trail.
@@ -139,8 +139,8 @@ impl Request<'_> {
             Err(error) => Err(error.clone()),
         };
         let trail = stores.trail()?;
-        let baseline = Baseline { against: self.against(&trail)?, in_force: Some(&in_force) };
-        let exit = self.replay(&trail, baseline)?;
+        let reference = Reference { against: self.against(&trail)?, in_force: Some(&in_force) };
+        let exit = self.replay(&trail, reference)?;
         Ok(if summary.rejected > 0 { Exit::BadInput } else { exit })
     }
 
@@ -149,11 +149,11 @@ impl Request<'_> {
         candidates::against(self.global, self.args, trail, may_fail)
     }
 
-    fn replay(&self, trail: &Trail, mut baseline: Baseline) -> Result<Exit> {
+    fn replay(&self, trail: &Trail, mut reference: Reference) -> Result<Exit> {
         let selection = &self.selection;
-        if lacks_policy_in_force(&baseline, trail, selection)? {
+        if lacks_policy_in_force(&reference, trail, selection)? {
             output::note("no policy is known to be in force, so --fail-on compares with the record alone");
-            baseline.against = Against::Record;
+            reference.against = Against::Record;
         }
         let (names, candidates): (Vec<_>, Vec<_>) = self.candidates.iter().cloned().unzip();
         let is_timeline = selection.session.is_some() && candidates.len() == 1;
@@ -162,7 +162,7 @@ impl Request<'_> {
         let bar = Bar::for_trail("replaying", trail);
         let replay = Replay { trail, selection, every_line: is_timeline, progress: &bar };
         presenter.run(|sink| {
-            let reports = replay.assess(&candidates, &baseline, sink)?;
+            let reports = replay.assess(&candidates, &reference, sink)?;
             bar.clear();
             if reports[0].total == 0 {
                 selection.check_names(trail)?;
@@ -181,12 +181,12 @@ fn applied_policy(stores: &Stores, tenant: &Tenant) -> Result<Arc<Policy>> {
     Ok(policy)
 }
 
-/// Whether the baseline asks for a second comparison, with the policy in force, though no selected tenant has one.
-fn lacks_policy_in_force(baseline: &Baseline, trail: &Trail, selection: &Selection) -> Result<bool> {
-    if !matches!(baseline.against, Against::RecordAndCurrent) {
+/// Whether the reference asks for a second comparison, with the policy in force, though no selected tenant has one.
+fn lacks_policy_in_force(reference: &Reference, trail: &Trail, selection: &Selection) -> Result<bool> {
+    if !matches!(reference.against, Against::RecordAndCurrent) {
         return Ok(false);
     }
-    let Some(in_force) = baseline.in_force else { return Ok(false) };
+    let Some(in_force) = reference.in_force else { return Ok(false) };
     let has_no_policy = |tenant: &Tenant| in_force(tenant).is_err_and(|error| error.kind() == ErrorKind::NotFound);
     let tenants = selection.tenants(trail)?;
     Ok(tenants.iter().filter(|tenant| !tenant.is_defaults()).all(has_no_policy))

@@ -11,7 +11,7 @@ use crate::domain::{
 };
 use crate::encoding::chain::Tip;
 use crate::jobs::replay::{
-    candidate::{Baseline, Candidate},
+    candidate::{Reference, Candidate},
     policy_set::PolicySet,
     run::Replay,
     scan_query::scan_query,
@@ -52,12 +52,12 @@ impl Plan {
         keeps_lines: bool,
         filters: Value,
     ) -> Result<Self> {
-        Self::against(&Baseline::RECORD, replay, candidates, count, keeps_lines, filters)
+        Self::against(&Reference::RECORD, replay, candidates, count, keeps_lines, filters)
     }
 
-    /// Plans a comparison of the named candidates with a baseline, in at most `count` shards.
+    /// Plans a comparison of the named candidates with a reference, in at most `count` shards.
     pub(crate) fn against(
-        baseline: &Baseline,
+        reference: &Reference,
         replay: &Replay,
         named_candidates: &[(String, Candidate)],
         count: usize,
@@ -65,11 +65,11 @@ impl Plan {
         filters: Value,
     ) -> Result<Self> {
         let (names, candidates): (Vec<_>, Vec<_>) = named_candidates.iter().cloned().unzip();
-        let snapshot = Snapshot::take(replay, &candidates, baseline)?;
+        let snapshot = Snapshot::take(replay, &candidates, reference)?;
 
         let mut documents = Documents::default();
         let mut fixed: Vec<_> = candidates.iter().map(|candidate| documents.add_candidate(candidate)).collect();
-        if baseline.compares_twice() && !snapshot.record_is_current {
+        if reference.compares_twice() && !snapshot.record_is_current {
             fixed.extend_from_within(..);
         }
 
@@ -97,11 +97,11 @@ impl Plan {
 }
 
 impl Snapshot {
-    fn take(replay: &Replay, candidates: &[Candidate], baseline: &Baseline) -> Result<Self> {
+    fn take(replay: &Replay, candidates: &[Candidate], reference: &Reference) -> Result<Self> {
         let trail = replay.trail;
-        let loader = replay.policy_loader(candidates, baseline);
+        let loader = replay.policy_loader(candidates, reference);
         let mut snapshot =
-            Self { chains: Vec::new(), wanted: Vec::new(), record_is_current: baseline.compares_twice() };
+            Self { chains: Vec::new(), wanted: Vec::new(), record_is_current: reference.compares_twice() };
         for tenant in replay.tenants()? {
             // The chain's end is read before its policies, so that every version recorded up to that end is found.
             let last = trail.length(&tenant)?;
