@@ -61,6 +61,7 @@ ROLES = {
     | may("READ", "TOPIC", "decisions", "state", "config")
     | may("READ", "GROUP", "chainer", "chainer-progress")
     | may("WRITE", "TOPIC", "audit", "state", "config", "answers", "answers.*", "rejected", "replies")
+    | may("WRITE", "TOPIC", "notices", "notices.*")
     | may("WRITE", "TRANSACTIONAL_ID", "chainer.*"),
     "archiver": READ_TRAIL | SEE_LAG | may("READ", "GROUP", "archiver", "archiver-progress"),
     "server": RECORD | SET_DEFAULT_POLICY | SEE_LAG,
@@ -77,7 +78,7 @@ ROLES = {
     | may("DESCRIBE", "GROUP", "evaluator", "chainer", "archiver")
     | may("READ", "TOPIC", "config"),
     "agent": may("WRITE", "TOPIC", "requests.{tenant}")
-    | may("READ", "TOPIC", "answers.{tenant}")
+    | may("READ", "TOPIC", "answers.{tenant}", "notices.{tenant}")
     | may("DESCRIBE", "GROUP", "agent"),
 }
 

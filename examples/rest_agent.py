@@ -47,10 +47,11 @@ def clear(proposal: Json) -> str:
             raise Refused(decision.get("reason", decision["outcome"]))
         approval = f"/v1/approvals/{decision['id']}"
         print(f"waiting for approval of {decision['id']}", flush=True)
-        while (status := call(f"{approval}?wait={WAIT}")["status"]) == "pending":
+        while (hold := call(f"{approval}?wait={WAIT}"))["status"] == "pending":
             pass
-        if status != "approved":
-            raise Refused(f"the approval is {status}")
+        if hold["status"] != "approved":
+            comment = hold.get("denial", {}).get("comment")
+            raise Refused(f"the approval is {hold['status']}" + (f": {comment}" if comment else ""))
         # A grant is not enough: the release checks that this is the approved action, and works once.
         call(f"{approval}/release", proposal)
     return str(decision["id"])

@@ -28,6 +28,15 @@ pub struct ServiceArgs {
     /// Serve /metrics, /healthz and /readyz here, with no token; port 0 takes a free one
     #[arg(long, env = "PRECEDENT_METRICS_LISTEN", value_name = "ADDR")]
     metrics_listen: Option<String>,
+    /// Look up here the schemas of requests in a registry's Avro framing; it may hold user:password@
+    #[arg(
+        long,
+        env = "PRECEDENT_SCHEMA_REGISTRY",
+        hide_env_values = true,
+        value_name = "URL",
+        help_heading = "Evaluator"
+    )]
+    schema_registry: Option<String>,
     /// The most memory for one partition's counters, sessions, holds and ids, in MiB
     #[arg(long, env = "PRECEDENT_STATE_MEMORY", default_value_t = (STATE_BYTES_DEFAULT >> 20) as u32, value_parser = clap::value_parser!(u32).range(1..), value_name = "MIB", help_heading = "Chainer")]
     state_memory: u32,
@@ -100,31 +109,16 @@ impl ServiceArgs {
         shutdown: &Shutdown,
         work: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        metrics::started(role);
-        let Some(address) = self.metrics_listen.as_deref().filter(|address| !address.is_empty()) else {
-            return supervisor::supervise(shutdown, work);
-        };
-        let listener = Listener::bind_for("--metrics-listen", address, None)?;
-        tracing::info!(url = listener.url(), "metrics");
-        let reads_events = role != Stage::Evaluator.name();
-        let monitor = Monitor::start(stores, shutdown, reads_events);
-        // The listener has a shutdown of its own, so that it still answers while the stages are stopping.
-        let work_ended = Shutdown::default();
-        let listener_shutdown = work_ended.clone();
-        let serving = threads::spawn("metrics", move || listener.serve_operations(monitor, &listener_shutdown));
-        let result = supervisor::supervise(shutdown, work);
-        work_ended.request();
-        drop(serving.join());
-        result
+        with_metrics(self.metrics_listen.as_deref(), stores, role, shutdown, || supervisor::supervise(shutdown, work))
     }
 
     /// Runs each stage on a thread until `shutdown`. A stage that fails for good stops the others.
     pub fn run_stages(&self, stores: &Stores, stages: &[Stage], shutdown: &Shutdown) -> Result<()> {
         let plan = self.archiver_plan()?;
         let notifier = self.notifier()?;
-        let state_bytes_max = (self.state_memory as usize) << 20;
+
         let run = |stage: Stage| {
-            let result = run_stage(stage, stores, plan, state_bytes_max, notifier.as_ref(), shutdown);
+            let result = run_stage(stage, stores, self, plan, notifier.as_ref(), shutdown);
             if result.is_err() {
                 shutdown.request();
             }
@@ -195,6 +189,32 @@ impl ServiceArgs {
     }
 }
 
+/// Does `work`, and until it has ended serves metrics and health at `address`, if there is one.
+pub fn with_metrics(
+    address: Option<&str>,
+    stores: &Arc<Stores>,
+    role: &str,
+    shutdown: &Shutdown,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    metrics::started(role);
+    let Some(address) = address.filter(|address| !address.is_empty()) else {
+        return work();
+    };
+    let listener = Listener::bind_for("--metrics-listen", address, None)?;
+    tracing::info!(url = listener.url(), "metrics");
+    let reads_events = role != Stage::Evaluator.name();
+    let monitor = Monitor::start(stores, shutdown, reads_events);
+    // The listener has a shutdown of its own, so that it still answers while the stages are stopping.
+    let work_ended = Shutdown::default();
+    let listener_shutdown = work_ended.clone();
+    let serving = threads::spawn("metrics", move || listener.serve_operations(monitor, &listener_shutdown));
+    let result = work();
+    work_ended.request();
+    drop(serving.join());
+    result
+}
+
 /// Parses `[NAME=]ADDRESS` into the name, if there is one, and the address.
 fn parse_recipient(entry: &str) -> Result<(Option<String>, String)> {
     let (name, address) = match entry.split_once('=') {
@@ -208,18 +228,19 @@ fn parse_recipient(entry: &str) -> Result<(Option<String>, String)> {
 fn run_stage(
     stage: Stage,
     stores: &Stores,
+    args: &ServiceArgs,
     plan: Plan,
-    state_bytes_max: usize,
     notifier: Option<&Notifier>,
     shutdown: &Shutdown,
 ) -> Result<()> {
     match stage {
-        Stage::Evaluator => stages::run_evaluator(stores, shutdown),
-        Stage::Chainer => stages::run_chainer(stores, state_bytes_max, shutdown),
+        Stage::Evaluator => stages::run_evaluator(stores, args.schema_registry.as_deref(), shutdown),
+        Stage::Chainer => stages::run_chainer(stores, (args.state_memory as usize) << 20, shutdown),
         Stage::Archiver => stages::run_archiver(stores, plan, shutdown),
         Stage::Notifier => {
-            if let Some(notifier) = notifier {
-                notifier.run(stores, shutdown);
+            match notifier {
+                Some(notifier) => notifier.run(stores, shutdown),
+                None => stages::run_expiries(stores, shutdown),
             }
             Ok(())
         }

@@ -8,7 +8,11 @@ use crate::domain::{
     time::Time,
 };
 use crate::encoding::chain::Tip;
-use crate::jobs::{decide::batcher::Batcher, pipeline::chainer::Chainer, query::backfill::Backfill};
+use crate::jobs::{
+    decide::batcher::Batcher,
+    pipeline::chainer::{Chainer, Front},
+    query::backfill::Backfill,
+};
 use crate::storage::{
     archive::OpenFile,
     log::{StateStore, Tail},
@@ -63,7 +67,7 @@ impl Chainer<'_> {
         queue: &mut VecDeque<Submission>,
         trail: impl Fn(&Tenant) -> Result<Trail>,
     ) -> Result<Vec<Answer>> {
-        self.answer_queue(state_store, queue, None, |_, backfill| {
+        self.answer_queue(state_store, queue, None, Front::LookedUp, |_, backfill| {
             let backfilled = trail(&backfill.tenant).and_then(|trail| backfill.run(&trail));
             Ok(Some(backfilled))
         })

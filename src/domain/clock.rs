@@ -3,6 +3,7 @@
 use super::{
     Error, Result,
     message::{Intent, Submission},
+    stop,
     time::{MINUTE, SECOND, Time},
 };
 
@@ -22,6 +23,9 @@ impl Clocks {
     /// Refuses a submission that would be dated wrongly. `tenant_clock` is the time of the tenant's last decision.
     pub(crate) fn check(&self, submission: &Submission, tenant_clock: Time) -> Result<()> {
         let drafted = submission.draft.recorded_at;
+        if stop::is_change(&submission.draft) && submission.draft.expires_at.is_some() {
+            return self.check_timed_stop(drafted);
+        }
         let uses_windows = match submission.intent {
             // A policy change affects no time window, and an operator may need to make one while a clock is wrong.
             Intent::Activate | Intent::Inherit | Intent::SetDefault => return Ok(()),
@@ -36,6 +40,17 @@ impl Clocks {
         let event_time = writer.max(tenant_clock);
         if uses_windows && event_time < self.reference.minus(SKEW_MAX) {
             return Err(self.skew_error(writer, "behind"));
+        }
+        Ok(())
+    }
+
+    /// A stop that was timed by a slow clock could have expired before it starts.
+    fn check_timed_stop(&self, drafted: Time) -> Result<()> {
+        if drafted > self.reference.plus(SKEW_MAX) {
+            return Err(self.skew_error(drafted, "ahead of"));
+        }
+        if drafted < self.reference.minus(SKEW_MAX) {
+            return Err(self.skew_error(drafted, "behind"));
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use super::{
     digest::Digest,
-    event::{Column, Kind, Row, Seq},
+    event::{Column, Kind, LaterKind, Row, Seq},
     time::Time,
     view::Details,
 };
@@ -21,8 +21,10 @@ const BLOCK_EVENTS: Seq = 1024;
 const KEYED: [Column; 6] =
     [Column::Id, Column::RequestId, Column::Session, Column::Ref, Column::PayloadHash, Column::Hash];
 
-/// The kinds that are rare enough to have a key.
-const KEYED_KINDS: [Kind; 2] = [Kind::PolicyActivated, Kind::Erased];
+/// Whether events of this kind are rare enough to have a key.
+fn is_keyed_kind(name: &str) -> bool {
+    [Kind::PolicyActivated.name(), Kind::Erased.name(), LaterKind::BaselineActivated.name()].contains(&name)
+}
 
 /// The columns that `Facts::of` reads.
 pub(crate) fn indexed_columns() -> Vec<Column> {
@@ -39,7 +41,7 @@ pub(crate) fn key(column: Column, value: &str) -> Option<u64> {
             Some(last_hex_digits(value).unwrap_or_else(|| digest_key(value)))
         }
         Column::RequestId | Column::Session => Some(digest_key(value)),
-        Column::Kind if KEYED_KINDS.iter().any(|kind| kind.name() == value) => Some(digest_key(value)),
+        Column::Kind if is_keyed_kind(value) => Some(digest_key(value)),
         _ => None,
     }
 }
@@ -129,7 +131,7 @@ impl Facts {
             segment: Segment { first: seq, last: seq, earliest: at, latest: at, expires, has_reviews },
             keeps_time: kind.is_some_and(Kind::keeps_time),
             keys: KEYED.map(|column| key(column, event.text(column)?)),
-            kind_key: kind.and_then(|kind| key(Column::Kind, kind.name())),
+            kind_key: event.text(Column::Kind).and_then(|name| key(Column::Kind, name)),
         }
     }
 }

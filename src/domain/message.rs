@@ -154,6 +154,33 @@ impl Decision {
         })
     }
 
+    /// The answer to a release: the hold, with the release that lets it go ahead. `seq` and `at` are the release's.
+    pub(crate) fn of_release(release: &Event) -> Option<Self> {
+        let event_id = release.r#ref.clone()?;
+        Some(Self {
+            event_id,
+            outcome: Outcome::RequireApproval,
+            released: Some(release.id.clone()),
+            ..Self::place_of(release)
+        })
+    }
+
+    /// Stands in for a decision where only an event's place must be remembered. It lets nothing go ahead.
+    pub(crate) fn place_of(event: &Event) -> Self {
+        Self {
+            event_id: event.id.clone(),
+            seq: event.seq,
+            at: event.at,
+            outcome: Outcome::Block,
+            enforced: true,
+            rule: None,
+            reason: None,
+            policy_hash: event.policy_hash.clone(),
+            expires_at: None,
+            released: None,
+        }
+    }
+
     /// Whether the action may run: it was allowed, warned or released, or the policy only observes.
     pub fn goes_ahead(&self) -> bool {
         self.outcome.goes_ahead(self.enforced) || self.released.is_some()

@@ -16,10 +16,12 @@ pub(crate) mod panics;
 pub mod policy;
 pub mod proposal;
 mod seq_ranges;
+pub(crate) mod stop;
 pub mod submission;
 mod tenant;
 pub mod text;
 pub mod time;
+pub(crate) mod trace;
 pub mod view;
 
 pub(crate) use error::Damage;

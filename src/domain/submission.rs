@@ -7,26 +7,35 @@ use super::{
     event::{Event, Kind},
     message::{Intent, Submission},
     policy::Policy,
-    proposal::Proposal,
+    proposal::{Proposal, message::MessageKind},
     time::Time,
 };
 
 /// Evaluates a proposal on its real values, and then masks it. The submission holds no value that the policy withholds.
+///
+/// Of the messages, only a release is evaluated. The others are just masked.
 pub fn prepare(policy: &Policy, proposal: Proposal, key: &RequestKey, now: Time) -> Submission {
     let digest = proposal.digest();
     let Proposal(mut draft) = proposal;
-    let finding = evaluate(policy, &draft);
-
+    let intent = match MessageKind::of(&draft) {
+        None => Intent::Decide,
+        Some(MessageKind::Release) => Intent::Release,
+        Some(_) => Intent::Record,
+    };
+    let mut finding = None;
+    if intent != Intent::Record {
+        finding = Some(evaluate(policy, &draft));
+        policy.name_in(&mut draft);
+        draft.engine = Some(ENGINE);
+    }
     draft.at = now;
     draft.recorded_at = now;
-    draft.policy_hash = Some(policy.hash.clone());
-    draft.engine = Some(ENGINE);
     policy.withhold(&mut draft);
 
     // A plain digest would let a reader of the trail test guesses at a withheld value.
     let request_hash = if draft.withheld.is_some() { key.seal(&digest) } else { digest };
     draft.request_hash = Some(request_hash.to_string());
-    Submission { finding: Some(finding), ..Submission::new(Intent::Decide, draft) }
+    Submission { finding, ..Submission::new(intent, draft) }
 }
 
 /// Applies a further policy's masks to a prepared draft. If that policy is the first to withhold anything, this also

@@ -1,6 +1,6 @@
 //! Accepts connections, with a bound on how many there are and how slow they may be.
 
-use super::{http, operations};
+use super::{http, oidc::Provider, operations};
 use crate::domain::{Context, Result};
 use crate::jobs::{Stores, ops::monitor::Monitor};
 use crate::storage::{Shutdown, runtime};
@@ -60,6 +60,7 @@ fn tls_config(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) 
 pub struct Listener {
     socket: TcpListener,
     tls: Option<TlsAcceptor>,
+    provider: Option<Arc<Provider>>,
     pub address: SocketAddr,
 }
 
@@ -74,7 +75,13 @@ impl Listener {
         let socket = runtime().block_on(TcpListener::bind(address)).or_failed(&failure)?;
         let address = socket.local_addr().or_failed(&failure)?;
         let tls = tls.map(|Tls(acceptor)| acceptor);
-        Ok(Self { socket, tls, address })
+        Ok(Self { socket, tls, provider: None, address })
+    }
+
+    /// Makes the server take the access tokens of an OpenID provider too.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_provider(self, provider: Option<Provider>) -> Self {
+        Self { provider: provider.map(Arc::new), ..self }
     }
 
     pub fn url(&self) -> String {
@@ -85,7 +92,7 @@ impl Listener {
     /// Serves until asked to stop, then lets the requests under way finish.
     pub fn serve(self, stores: &Arc<Stores>, shutdown: &Shutdown) {
         runtime().block_on(async {
-            let router = http::router(stores, shutdown);
+            let router = http::router(stores, self.provider.clone(), shutdown);
             self.run(router, shutdown).await;
         });
     }

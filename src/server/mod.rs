@@ -6,6 +6,7 @@ mod console;
 mod http;
 mod listen;
 pub mod mcp;
+pub(crate) mod oidc;
 mod operations;
 mod queries;
 mod raw_json;

@@ -203,7 +203,7 @@ pub fn check_length(yml: &str, most: usize) -> Result<()> {
 /// One session's decisions as JSON, each beside what the candidate would have decided.
 pub fn replay_session(stores: &Stores, selection: Selection, session: &str, candidate: Candidate) -> Result<String> {
     let selection = Selection { session: Some(session.to_owned()), ..selection };
-    let trail = stores.trail_of(selection.tenant.as_ref())?;
+    let trail = stores.trail_with_defaults(selection.tenant.as_ref())?;
     let Some((report, decisions)) = replay::session(&trail, &selection, candidate)? else {
         return Err(Error::not_found(format!("there is no session {}", text::quote(session))));
     };

@@ -1,6 +1,8 @@
 //! The only code that talks to a broker, a database, an object store or the file system.
 
 pub mod archive;
+#[cfg(any(feature = "cloud", feature = "kafka"))]
+pub(crate) mod aws;
 pub(crate) mod clock;
 pub mod files;
 pub mod foreign;
@@ -22,6 +24,8 @@ pub(crate) mod threads;
 pub mod trail;
 #[cfg(feature = "kafka")]
 pub(crate) mod watchdog;
+#[cfg(any(feature = "kafka", feature = "server"))]
+pub(crate) mod web;
 
 pub use crate::compat::types::storage::*;
 pub use process::{lock, now, runtime};

@@ -1,7 +1,8 @@
 """Fixtures for the tests that use the binary from outside. PRECEDENT_BIN names the binary."""
 
 import pytest
-from gate import Gate, stack_settings
+from gate import Gate, stack_settings, until
+from provider import running_keycloak
 
 
 @pytest.fixture
@@ -30,3 +31,18 @@ def embedded_on_s3(tmp_path):
 def gate(request):
     """Each log in turn."""
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def running(gate):
+    """Each log in turn. On Kafka a chainer runs, so that no command has to stand in for it."""
+    if gate.is_on_kafka:
+        gate.chainer = gate.start("run", "chainer")
+        until(lambda: "taking over" in gate.chainer.log.read_text(), "the chainer")
+    return gate
+
+
+@pytest.fixture(scope="session")
+def keycloak(tmp_path_factory):
+    with running_keycloak(tmp_path_factory.mktemp("keycloak")) as provider:
+        yield provider

@@ -77,5 +77,5 @@ def held(gate):
     return until(lambda: [e["id"] for e in decisions(gate) if e["outcome"] == "require_approval"], "a hold")[0]
 
 
-def review(gate, verb):
-    gate.run("approvals", verb, held(gate), "--as", "lead")
+def review(gate, verb, *args):
+    gate.run("approvals", verb, held(gate), "--as", "lead", *args)

@@ -1,4 +1,4 @@
-"""Finds the programs that check deploy/, and fetches those that are missing into the local stack's cache."""
+"""Finds the programs that the tests run beside the product, and fetches those that are missing into the local stack's cache."""
 
 import os
 import shutil
@@ -10,15 +10,45 @@ CACHE = Path(
     os.environ.get("PRECEDENT_STACK_CACHE")
     or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "precedent")
 )
+KEYCLOAK = "26.7.3"
+# The newest that runs on Node 20.
+AZURITE = "3.35.0"
 
 
-def kustomize() -> str:
-    fetched = CACHE / "kustomize/bin/kustomize"
-    if not (shutil.which("kustomize") or fetched.exists()):
+def helm() -> str:
+    fetched = CACHE / "helm/bin/helm"
+    if not (shutil.which("helm") or fetched.exists()):
         conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
-        assert conda, "put kustomize on the PATH, or install micromamba to have it fetched"
-        subprocess.run([conda, "create", "-qy", "-p", fetched.parents[1], "-c", "conda-forge", "kustomize"], check=True)
-    return shutil.which("kustomize") or str(fetched)
+        assert conda, "put helm on the PATH, or install micromamba to have it fetched"
+        command = [conda, "create", "-qy", "-p", fetched.parents[1], "-c", "conda-forge", "kubernetes-helm"]
+        subprocess.run(command, check=True)
+    return shutil.which("helm") or str(fetched)
+
+
+def keycloak() -> Path:
+    """Keycloak's folder, built to keep its data in memory."""
+    home = CACHE / f"keycloak-{KEYCLOAK}"
+    if not (home / "built").exists():
+        shutil.rmtree(home, ignore_errors=True)
+        with tempfile.TemporaryDirectory() as folder:
+            artifact = f"-Dartifact=org.keycloak:keycloak-quarkus-dist:{KEYCLOAK}:tar.gz"
+            goal = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy"
+            subprocess.run(["mvn", "-B", "-q", goal, artifact, f"-DoutputDirectory={folder}"], cwd=folder, check=True)
+            CACHE.mkdir(parents=True, exist_ok=True)
+            subprocess.run(["tar", "-xf", *Path(folder).glob("*.tar.gz"), "-C", CACHE], check=True)
+        quick = {"JAVA_OPTS_APPEND": "-XX:TieredStopAtLevel=1"}
+        subprocess.run([home / "bin/kc.sh", "build", "--db=dev-mem"], env=os.environ | quick, check=True)
+        (home / "built").touch()
+    return home
+
+
+def azurite() -> str:
+    """Microsoft's emulator of Azure's blob storage."""
+    fetched = CACHE / f"azurite-{AZURITE}/node_modules/.bin/azurite-blob"
+    if not fetched.exists():
+        command = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", fetched.parents[2]]
+        subprocess.run([*command, f"azurite@{AZURITE}"], check=True)
+    return str(fetched)
 
 
 def promtool() -> str:

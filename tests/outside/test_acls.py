@@ -19,7 +19,7 @@ STAGES = ["evaluator", "chainer", "archiver"]
 ROLES = {role: [role] for role in [*STAGES, "server", "operator", "auditor", "setup", "doctor"]}
 # One tenant's name starts with the other's, which a right given by prefix would not tell apart.
 ROLES |= {"acme": ["agent", "--tenant", "acme"], "neighbour": ["agent", "--tenant", "acme.eu"]}
-OTHERS = ["requests", "answers", "requests.acme.eu", "answers.acme.eu"]
+OTHERS = ["requests", "answers", "notices", "requests.acme.eu", "answers.acme.eu", "notices.acme.eu"]
 INTERNAL = ["decisions", "config", "audit", "state", "replies", "rejected"]
 # What each account may send to the bucket, as a pattern of the method and the path.
 BUCKET = dict.fromkeys(["chainer", "server", "operator", "auditor"], "GET|HEAD")
@@ -68,6 +68,11 @@ def work(site):
     assert cluster.ask("neighbour", ".acme.eu", DROP)["decision"]["outcome"] == "block"
     assert cluster.ask("admin", "", SMALL | {"tenant": "acme.eu"})["decision"]["outcome"] == "allow"
     operator.run("approvals", "grant", "held", "--as", "lead", "--group", "finance")
+    assert [json.loads(each.value())["status"] for each in cluster.read("acme", "notices.acme")] == ["approved"]
+    assert cluster.read("neighbour", "notices.acme.eu") == []
+    # A tenant with no topics of its own gets its notices on the shared one.
+    cluster.ask("admin", "", LARGE | {"tenant": "bolt", "id": "shared"})
+    operator.run("approvals", "deny", "shared", "--as", "lead", "--group", "finance")
     operator.run("approvals", "release", "held", "-", stdin=json.dumps(LARGE | {"tenant": "acme"}))
     operator.apply(POLICY, "--tenant", "acme.eu")
     # A successor reads the state that its predecessor wrote.
@@ -77,7 +82,7 @@ def work(site):
     # Nothing is archived yet, so these read the audit topic.
     site.checks = site.gate["doctor"].json("doctor", status=None)["checks"]
     site.scrapes = [stage.scrape() for stage in site.stages.values()]
-    assert len(site.gate["auditor"].events("--kind", "action.decided")) == 4
+    assert len(site.gate["auditor"].events("--kind", "action.decided")) == 5
     assert site.gate["archiver"].stop(site.stages["archiver"].process) == 0
     assert contents(site.gate["archiver"], cluster.settings["PRECEDENT_ARCHIVE"])
 
@@ -87,7 +92,7 @@ def test_each_role_can_do_its_work(site):
     assert site.denied == set()
     assert auditor.json("audit", "verify")["intact"]
     report = auditor.json("replay")
-    assert (report["compared"], report["changed_count"]) == (4, 0)
+    assert (report["compared"], report["changed_count"]) == (5, 0)
     assert [check for check in site.checks if check["status"] == "failed"] == []
     assert all(scrape.values("precedent_lag_records", stage=name) for scrape in site.scrapes for name in STAGES)
 
@@ -108,7 +113,7 @@ def refusal(attempt, *args):
     return caught.value.args[0].code()
 
 
-@pytest.mark.parametrize("topic", [*INTERNAL, *OTHERS, "answers.acme"])
+@pytest.mark.parametrize("topic", [*INTERNAL, *OTHERS, "answers.acme", "notices.acme"])
 def test_an_agent_writes_nothing_but_its_requests(site, topic):
     assert refusal(site.cluster.write, "acme", topic, b"{}") == KafkaError.TOPIC_AUTHORIZATION_FAILED
 

@@ -1,9 +1,8 @@
-"""deploy/kubernetes and deploy/monitoring, against the schemas, Prometheus's own checker and the real binary."""
+"""deploy/helm and deploy/monitoring, against the schemas, Prometheus's own checker and the real binary."""
 
 import copy
 import json
 import re
-import shutil
 import ssl
 import subprocess
 
@@ -11,7 +10,7 @@ import kubernetes_validate
 import pytest
 import yaml
 from gate import ROOT, Gate, until
-from programs import kustomize, promtool
+from programs import helm, promtool
 from served import Served
 from test_notifier import webhook  # noqa: F401
 from trails import POLICY
@@ -25,18 +24,36 @@ DASHBOARD = json.loads((MONITORING / "dashboard.json").read_text())
 QUERIES = [target["expr"] for panel in DASHBOARD["panels"] for target in panel["targets"]]
 MANUAL = (ROOT / "docs/operations.md").read_text()
 METRIC = r"\b(?:precedent|process)_[a-z_]+"
+REQUIRED = ["image=precedent:test", "kafka=kafka.corp.example:9093", "archive=s3://audit/precedent"]
 # The oldest version that the docs name, and the newest that there are schemas for.
 VERSIONS = ["1.30", kubernetes_validate.latest_version()]
 
 
+def render(*settings):
+    command = [helm(), "template", "precedent", ROOT / "deploy/helm/precedent", "--kube-version", VERSIONS[0]]
+    return subprocess.run([*command, "--set", ",".join(settings)], capture_output=True, text=True, check=False)
+
+
 @pytest.fixture(scope="module")
-def manifests(tmp_path_factory):
-    """What kustomize builds, with the optional parts turned on."""
-    folder = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path_factory.mktemp("deploy") / "kubernetes")
-    index = folder / "kustomization.yaml"
-    index.write_text(index.read_text().replace("  # - ", "  - "))
-    assert all(file.name in index.read_text() for file in folder.iterdir() if file != index)
-    return list(yaml.safe_load_all(subprocess.check_output([kustomize(), "build", folder])))
+def manifests():
+    """What the chart makes, with the optional parts turned on."""
+    done = render(*REQUIRED, "components.notifier.replicas=1", "env.AWS_REGION=us-east-1")
+    assert done.returncode == 0, done.stderr
+    return [manifest for manifest in yaml.safe_load_all(done.stdout) if manifest]
+
+
+@pytest.mark.parametrize(
+    ("settings", "advice"),
+    [
+        (REQUIRED[1:], "set image"),
+        (REQUIRED[:2], "set archive"),
+        ([*REQUIRED, "components.notifier.replicas=2"], "one notifier"),
+        ([*REQUIRED, "components.chainers.replicas=3"], "no component"),
+    ],
+)
+def test_the_chart_refuses_values_that_cannot_work(settings, advice):
+    done = render(*settings)
+    assert (done.returncode, advice in done.stderr) == (1, True), done.stderr
 
 
 def of_kind(manifests, *kinds):
@@ -82,6 +99,7 @@ def test_what_the_manifests_refer_to_is_there(manifests, pods):
     for name, workload in of_kind(manifests, "Deployment", "StatefulSet").items():
         assert selected(workload["spec"]["selector"]["matchLabels"]) == [name]
         (container,), volumes = pods[name]["spec"]["containers"], pods[name]["spec"]["volumes"]
+        assert pods[name]["spec"]["serviceAccountName"] in of_kind(manifests, "ServiceAccount")
         claims = [claim["metadata"] for claim in workload["spec"].get("volumeClaimTemplates", [])]
         assert {mount["name"] for mount in container["volumeMounts"]} == {each["name"] for each in volumes + claims}
         secrets = [source["secretRef"]["name"] for source in container["envFrom"] if "secretRef" in source]
@@ -184,9 +202,16 @@ def exposed(tmp_path_factory):
         with Served(gate) as server:
             server.post("/v1/decisions", {"agent": "billing", "action": "pay"})
             server.post("/v1/decisions", {"agent": "billing"}, status=422)
+            hold = server.post("/v1/decisions", {"agent": "billing", "action": "pay", "args": {"amount": 5000}})
+            gate.run("approvals", "grant", hold["id"], "--as", "lead", "--group", "finance")
+            shadow = Watched(
+                gate, "replay", "--policy", gate.write("none.yaml", "version: 1\ndefault: block\n"), "--follow"
+            )
+            server.post("/v1/decisions", {"agent": "billing", "action": "pay", "args": {"amount": 1}})
+            shadow.wait_for("precedent_shadow_changes_total", 1)
             stages.wait_for("precedent_archived_events_total", len(gate.events()))
             until(lambda: stages.scrape().values("precedent_oldest_unarchived_seconds"), "the cluster's figures")
-            return [stages.scrape(), Metrics(server.request("GET", "/metrics").text)]
+            return [stages.scrape(), shadow.scrape(), Metrics(server.request("GET", "/metrics").text)]
 
 
 @pytest.mark.parametrize(

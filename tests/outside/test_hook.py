@@ -90,8 +90,9 @@ def test_each_outcome_and_its_receipt(embedded, way):
 def test_a_hold_that_is_unanswered_or_denied_is_a_denial(embedded):
     embedded.apply(POLICY)
     assert "ask-first" in denial(hook(embedded, use("pay")))
-    review(embedded, "deny")
-    assert "denied" in denial(hook(embedded, use("pay"), "--wait", "30s"))
+    review(embedded, "deny", "--comment", "Use the other account.")
+    told = denial(hook(embedded, use("pay"), "--wait", "30s"))
+    assert "denied" in told and "Use the other account." in told
 
 
 def test_a_standing_grant_lets_the_next_try_go(embedded):

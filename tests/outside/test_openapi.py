@@ -31,6 +31,11 @@ parameters = { "path.id" = "known" }
 [[operations]]
 include-path = "/v1/policies/{id}"
 parameters = { "path.id" = "current" }
+
+# It would otherwise learn the id of its own token, and revoke that.
+[[operations]]
+include-path = "/v1/tokens/{id}"
+parameters = { "path.id" = "tok_unknown" }
 """
 
 

@@ -28,10 +28,12 @@ AUTHZEN = {
     "context": {"tenant": "owner"},
 }
 GRANT = {"scope": {"action": "other"}, "for": "1h", "tenant": "owner"}
+STOP = {"match": {"action": "other"}, "reason": SECRET, "tenant": "owner"}
 # Each route: the scopes that open it, a body that is about the owner, and the status for another tenant's token.
 ROUTES = {
     "POST /v1/decisions": ([DECIDE], PROPOSAL | {"tenant": "owner"}, 200),
     "POST /access/v1/evaluation": ([DECIDE], AUTHZEN, 200),
+    "POST /v1/messages": ([DECIDE], {"kind": "receipt", "decision": "held", "tenant": "owner"}, 422),
     "POST /v1/receipts": ([DECIDE], {"decision": "held"}, 404),
     "POST /v1/external": ([DECIDE], {"kind": "external.x", "about": PROPOSAL | {"tenant": "owner"}}, 201),
     "POST /v1/sessions/{id}/outcome": ([DECIDE], {"outcome": "done", "tenant": "owner"}, 403),
@@ -40,6 +42,7 @@ ROUTES = {
     "GET /v1/events/{id}": ([READ], None, 404),
     "GET /v1/events/{id}/explain": ([READ], None, 404),
     "GET /v1/stats": ([READ], None, 200),
+    "GET /v1/stats/approvals": ([READ], None, 200),
     "GET /v1/tenants": ([READ], None, 200),
     "GET /v1/verify": ([READ], None, 200),
     "POST /v1/verify": ([READ], {}, 200),
@@ -60,24 +63,53 @@ ROUTES = {
     "POST /v1/policies/validate": ([READ, POLICIES], {"yml": HOLD}, 200),
     "POST /v1/policies/rollback": ([POLICIES], {"policy_hash": "current", "tenant": "owner"}, 403),
     "GET /v1/policies/{id}": ([READ, POLICIES], None, 404),
+    "GET /v1/baseline": ([READ, POLICIES], None, 200),
+    "POST /v1/baseline": (["admin"], {"yml": "version: 1\nrules: []\n"}, 403),
+    "GET /v1/stops": ([READ, POLICIES], None, 200),
+    "POST /v1/stops": ([POLICIES], STOP, 403),
+    "POST /v1/stops/{id}/resume": ([POLICIES], {}, 404),
+    "GET /v1/tokens": (["admin"], None, 200),
+    "DELETE /v1/tokens/{id}": (["admin"], None, 404),
     "GET /v1/whoami": ([], None, 200),
     "GET /openapi.json": ([], None, 200),
     "GET /metrics": ([READ], None, 403),
 }
 
 
+def prepare(server):
+    """Makes the things of the owner's that the routes name."""
+    policy = server.post("/v1/policies", {"yml": f"{HOLD}description: {SECRET}", "tenant": "owner"})
+    held = server.post("/v1/decisions", OWNED | {"id": "held"})["id"]
+    job = server.post("/v1/replays", {}, status=202)["id"]
+    server.ids = {"events": held, "approvals": held, "sessions": "s1", "replays": job}
+    server.ids["policies"] = policy["policy_hash"]
+    server.ids["stops"] = server.post("/v1/stops", STOP, status=201)["id"]
+    server.ids["tokens"] = server.get("/v1/whoami", token=server.token(READ, tenant="owner", name=SECRET))["id"]
+    server.post("/v1/decisions", PROPOSAL | {"tenant": "stranger"})
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with Gate(tmp_path_factory.mktemp("access")) as gate, Served(gate) as server:
-        policy = server.post("/v1/policies", {"yml": f"{HOLD}description: {SECRET}", "tenant": "owner"})
-        held = server.post("/v1/decisions", OWNED | {"id": "held"})["id"]
-        job = server.post("/v1/replays", {}, status=202)["id"]
-        server.ids = {"events": held, "approvals": held, "sessions": "s1", "replays": job}
-        server.ids["policies"] = policy["policy_hash"]
+        prepare(server)
         server.scoped = {scope: server.token(scope) for scope in SCOPES}
-        server.post("/v1/decisions", PROPOSAL | {"tenant": "stranger"})
         server.strangers = [server.token("admin", tenant=tenant) for tenant in ("stranger", "newcomer")]
         yield server
+
+
+@pytest.fixture(scope="module")
+def provider_server(tmp_path_factory, keycloak):
+    """The same, with the tokens of the OpenID provider in place of our own."""
+    with Gate(tmp_path_factory.mktemp("provider")) as gate, Served(gate, *keycloak.options) as server:
+        prepare(server)
+        server.scoped = {scope: keycloak.token_with(scope) for scope in SCOPES}
+        server.strangers = [keycloak.token_with("admin", tenant=tenant) for tenant in ("stranger", "newcomer")]
+        yield server
+
+
+@pytest.fixture(scope="module", params=["server", "provider_server"])
+def either_server(request):
+    return request.getfixturevalue(request.param)
 
 
 def ask(server, route, query="", **options):
@@ -120,20 +152,10 @@ def test_the_table_holds_every_documented_route(server):
     assert server.get("/healthz", token=None) == {"status": "ok"}
 
 
+# This comes first, while the owner's stop and token are still there to be missed.
 @pytest.mark.parametrize("route", ROUTES)
-def test_a_route_needs_a_token_with_its_scope(server, route):
-    for token in (None, "pct_" + "0" * 64):
-        assert ask(server, route, token=token)[0] == 401
-    for scope, token in server.scoped.items():
-        status, text = ask(server, route, token=token)
-        if scope == "admin" or scope in (ROUTES[route][0] or SCOPES):
-            assert status in (200, 201, 202, 404, 409, 429), (scope, text)
-        else:
-            assert status == 403, (scope, text)
-
-
-@pytest.mark.parametrize("route", ROUTES)
-def test_a_foreign_tenant_sees_and_changes_nothing(server, route):
+def test_a_foreign_tenant_sees_and_changes_nothing(either_server, route):
+    server = either_server
     before = owners_head(server)
     for token in server.strangers:
         status, text = ask(server, route, token=token)
@@ -142,6 +164,19 @@ def test_a_foreign_tenant_sees_and_changes_nothing(server, route):
         assert all(event["tenant"] != "owner" for event in listed(text))
         assert SECRET not in ask(server, route, "?tenant=owner", token=token)[1]
     assert owners_head(server) == before
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_a_route_needs_a_token_with_its_scope(either_server, route):
+    server = either_server
+    for token in (None, "pct_" + "0" * 64):
+        assert ask(server, route, token=token)[0] == 401
+    for scope, token in server.scoped.items():
+        status, text = ask(server, route, token=token)
+        if scope == "admin" or scope in (ROUTES[route][0] or SCOPES):
+            assert status in (200, 201, 202, 404, 409, 429), (scope, text)
+        else:
+            assert status == 403, (scope, text)
 
 
 def test_a_tenants_token_cannot_reach_past_its_tenant_by_leaving_it_out(server):

@@ -15,6 +15,11 @@ pub struct PersonArgs {
 }
 
 impl PersonArgs {
+    /// For a command whose `--user` is taken by something else.
+    pub fn from_environment() -> Self {
+        Self { user: std::env::var("PRECEDENT_USER").ok(), groups: Vec::new() }
+    }
+
     pub fn person(&self) -> Person {
         let login = system_user();
         let groups = self.groups.clone();

@@ -20,7 +20,7 @@ use crate::jobs::{
     decide::{approvals::Approvals, release::IdempotencyKey},
     query::{
         approvals::{Approval, Listing},
-        audit,
+        audit, hold_stats,
     },
 };
 use std::path::PathBuf;
@@ -37,6 +37,8 @@ pub enum Command {
     Release(ReleaseArgs),
     /// Approve all like actions for a time
     Standing(StandingArgs),
+    /// For each rule: its holds, the shares granted, denied and expired, and the median wait
+    Stats(Filters),
     /// Record a notice for each approval that has lapsed; the notifier does this too
     Expire,
 }
@@ -113,6 +115,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
         Command::Deny(args) => cast_vote(global, &stores, &args, Vote::Deny)?,
         Command::Release(args) => release(global, &stores, &args)?,
         Command::Standing(args) => grant_standing(global, &stores, args)?,
+        Command::Stats(filters) => stats(global, &stores, &filters)?,
         Command::Expire => expire(global, &stores)?,
     }
     Ok(Exit::Done)
@@ -123,6 +126,18 @@ fn list(global: &Global, stores: &Stores, args: &ListArgs) -> Result<()> {
     let trail = stores.trail_for(selection.tenant.as_ref())?;
     let listing = Listing::page(&trail, &selection, args.all, None, args.limit.unwrap_or(usize::MAX))?;
     output::print_result(global.json, &listing, || views::approvals::listing(&listing))
+}
+
+fn stats(global: &Global, stores: &Stores, filters: &Filters) -> Result<()> {
+    let selection = filters.selection()?;
+    let rules = hold_stats::by_rule(&stores.trail_for(selection.tenant.as_ref())?, &selection)?;
+    output::print_result(global.json, &serde_json::json!({"rules": rules}), || {
+        if rules.is_empty() {
+            "No live action was held.".to_owned()
+        } else {
+            output::table(0, &views::approvals::stats_rows(&rules))
+        }
+    })
 }
 
 fn cast_vote(global: &Global, stores: &Stores, args: &VoteArgs, vote: Vote) -> Result<()> {
@@ -144,13 +159,14 @@ fn cast_vote(global: &Global, stores: &Stores, args: &VoteArgs, vote: Vote) -> R
         return print_recorded(global, &withdrawal, "The standing grant is withdrawn.");
     }
 
-    let later_events = audit::about(&trail, &subject)?;
+    let mut later_events = audit::about(&trail, &subject)?;
     let approval = Approval::of(subject, &later_events)?;
     let event = approvals.review(&approval, &person, vote == Vote::Grant, comment)?;
     let text = match vote {
         Vote::Grant => {
-            let grants = approval.hold.granted_by.len() + 1;
-            format!("Approved by {}: {grants} of {}.", visible(&person.user), approval.hold.quorum)
+            later_events.push(event.clone());
+            let hold = Approval::of(approval.decision, &later_events)?.hold;
+            format!("Approved by {}: {} of {}.", visible(&person.user), hold.granted_by.len(), hold.quorum)
         }
         Vote::Deny => "Denied.".to_owned(),
     };

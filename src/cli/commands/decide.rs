@@ -9,7 +9,7 @@ use crate::domain::{
     Error, Result, Tenant,
     decision::Outcome,
     message::{Decision, Status},
-    proposal::ParseOptions,
+    proposal::{ParseOptions, message::MessageKind},
 };
 use crate::encoding::event_json;
 use crate::jobs::decide::gate::Gate;
@@ -17,7 +17,7 @@ use std::path::PathBuf;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The proposal, as JSON
+    /// The proposal or another message, as JSON
     #[arg(default_value = "-")]
     file: PathBuf,
     /// The tenant; a proposal that names another is refused
@@ -29,8 +29,15 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let bytes = read_proposal(&args.file)?;
     let stores = passing::open_stores(global.settings())?;
     let gate = Gate::new(&stores);
-    let proposal = gate.admit(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?;
+    let proposal = gate.admit_message(&bytes, &ParseOptions { tenant: args.tenant, zone: None })?;
     let answer = gate.decide(proposal)?;
+    if let Some(event) = answer.event.as_ref().filter(|event| MessageKind::of(*event).is_some()) {
+        let when = if answer.status == Status::Duplicate { "Already recorded" } else { "Recorded" };
+        output::print_result(global.json, &event_json::embedded(event), || {
+            format!("{when} {} ({}).", event.kind, event.id)
+        })?;
+        return Ok(Exit::Done);
+    }
     let Some((decision, event)) = answer.decision.zip(answer.event) else {
         return Err(Error::failed("the chainer answered with no decision"));
     };

@@ -27,7 +27,7 @@ const LISTED_MAX: usize = 1000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Files of proposals or of another tool's history; - is standard input
+    /// Files of proposals and other messages, or of another tool's history; - is standard input
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// The tenant; a record that names another is refused
@@ -66,10 +66,13 @@ impl SourceArgs {
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
     let options = Options { tenant: args.tenant, agent: args.agent, ..args.source.options() };
     let stores = global.stores()?;
-    let Loaded { summary, errors } = load(&stores, &args.files, &options, args.allow_future)?;
+    let Loaded { summary, messages, errors } = load(&stores, &args.files, &options, args.allow_future)?;
     let mut value = json!(summary);
+    if messages > 0 {
+        value["messages"] = messages.into();
+    }
     value["errors"] = errors.into();
-    output::print_result(global.json, &value, || summary_text(&summary))?;
+    output::print_result(global.json, &value, || summary_text(&summary, messages))?;
     if summary.read == 0 {
         output::warning("the input holds no records");
     }
@@ -83,6 +86,8 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
 
 pub(super) struct Loaded {
     pub summary: Summary,
+    /// How many messages other than proposals were recorded.
+    messages: u64,
     /// The file, line and error of the first `LISTED_MAX` rejected records.
     errors: Vec<Value>,
 }
@@ -107,9 +112,10 @@ pub(super) fn load(stores: &Stores, files: &[PathBuf], options: &Options, allow_
         let input = Input::counting(path, move |bytes| drop(progress.advance(bytes)))?;
         import::read(path, input, options, &mut |line, record| ingest.add(Line(file_number, line), record))?;
     }
-    let summary = ingest.finish(&bar);
+    let finished = ingest.finish_counting_messages(&bar);
     bar.clear();
-    Ok(Loaded { summary: summary?, errors })
+    let (summary, messages) = finished?;
+    Ok(Loaded { summary, messages, errors })
 }
 
 /// Standard input, a file, a pipe and a device can all be read.
@@ -122,12 +128,13 @@ fn total_bytes(files: &[PathBuf]) -> Option<u64> {
     files.iter().map(|path| Some(path.metadata().ok()?.len())).sum()
 }
 
-fn summary_text(summary: &Summary) -> String {
+fn summary_text(summary: &Summary, messages: u64) -> String {
     let counts: Vec<_> =
         summary.outcomes.iter().map(|(outcome, count)| format!("{} {outcome}", grouped(*count))).collect();
     let outcomes = if counts.is_empty() { String::new() } else { format!(" ({})", counts.join(", ")) };
+    let messages = if messages == 0 { String::new() } else { format!(" and {}", counted(messages, "other message")) };
     format!(
-        "Ingested {}{outcomes}; {} already there, {} rejected.",
+        "Ingested {}{outcomes}{messages}; {} already there, {} rejected.",
         counted(summary.ingested, "decision"),
         grouped(summary.duplicates),
         grouped(summary.rejected)

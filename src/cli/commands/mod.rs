@@ -17,6 +17,7 @@ mod record;
 mod replay;
 mod run;
 mod serve;
+mod stop;
 mod tenant;
 mod token;
 mod topics;
@@ -34,7 +35,7 @@ pub(super) enum Command {
     /// Check, test, apply and compare policies
     #[command(subcommand)]
     Policy(policy::Command),
-    /// Put one proposal through the gate
+    /// Put one proposal, or another message, through the gate
     Decide(decide::Args),
     /// Put history through the gate, in order of time
     Ingest(ingest::Args),
@@ -48,6 +49,10 @@ pub(super) enum Command {
     /// Decide on held actions, and release them
     #[command(subcommand)]
     Approvals(approvals::Command),
+    /// Block every matching action at once, whatever the policies say
+    Stop(stop::StopArgs),
+    /// End a stop
+    Resume(stop::ResumeArgs),
     /// Record what a tool gave back
     Receipt(receipt::Args),
     /// Record a session's outcome, or a decision made elsewhere
@@ -79,7 +84,7 @@ pub(super) enum Command {
 
 impl Command {
     pub fn is_service(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Serve(_))
+        matches!(self, Self::Run(_) | Self::Serve(_)) || matches!(self, Self::Replay(args) if args.follow)
     }
 
     fn makes_temporary_files(&self) -> bool {
@@ -87,7 +92,9 @@ impl Command {
     }
 
     pub fn run(self, global: &Global) -> Result<Exit> {
-        if self.makes_temporary_files() {
+        // A replay that follows the trail ends by a signal, and then prints its report.
+        let handles_signals = matches!(&self, Self::Replay(args) if args.follow);
+        if self.makes_temporary_files() && !handles_signals {
             temporary::remove_on_signal()?;
         }
         match self {
@@ -100,6 +107,8 @@ impl Command {
             Self::Explain(args) => explain::run(global, args),
             Self::Audit(args) => audit::run(global, args),
             Self::Approvals(command) => approvals::run(global, command),
+            Self::Stop(args) => stop::stop(global, args),
+            Self::Resume(args) => stop::resume(global, args),
             Self::Receipt(args) => receipt::run(global, args),
             Self::Record(command) => record::run(global, command),
             Self::Tenant(command) => tenant::run(global, command),

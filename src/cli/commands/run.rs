@@ -30,7 +30,8 @@ pub fn run(global: &Global, Args { stage, once, services }: Args) -> Result<Exit
     // Only a command that ends soon may stand in for the chainer. A service waits for the real one.
     settings.stand_in &= once;
     let stores = Arc::new(Stores::open(settings)?);
-    if stage == Stage::Notifier {
+    // On Kafka the notifier has work even with nowhere to send to: it records expiries, of which agents get notices.
+    if stage == Stage::Notifier && (once || global.address().is_none()) {
         let Some(notifier) = services.notifier()? else {
             return Err(Error::input("the notifier has nowhere to send to; give --smtp and --mail-to, or --webhook"));
         };

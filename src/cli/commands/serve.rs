@@ -1,7 +1,7 @@
 //! `precedent serve`: serves the REST API, MCP and the console.
 
 use crate::cli::{
-    args::{Global, PersonArgs},
+    args::{Global, OidcArgs, PersonArgs},
     exit::Exit,
     output,
     services::{ServiceArgs, Stage},
@@ -11,7 +11,10 @@ use crate::domain::{Result, time::DAY};
 use crate::jobs::{
     Stores,
     decide::gate::Gate,
-    ops::tokens::{Scope, Token, Tokens},
+    ops::{
+        token_registry::TokenRegistry,
+        tokens::{Scope, Token},
+    },
 };
 use crate::server::{Listener, Tls};
 use crate::storage::{Shutdown, now, threads};
@@ -36,6 +39,8 @@ pub struct Args {
     pub sign_in: bool,
     #[command(flatten)]
     pub services: ServiceArgs,
+    #[command(flatten)]
+    pub oidc: OidcArgs,
 }
 
 pub fn run(global: &Global, args: Args) -> Result<Exit> {
@@ -49,6 +54,7 @@ pub fn run_with_admin_groups(global: &Global, args: Args, admin_groups: Vec<Stri
         _ => None,
     };
     let stores = Arc::new(global.stores()?);
+    let provider = args.oidc.provider()?;
     let listener = Listener::bind(&args.listen, tls)?;
     if args.tls_cert.is_none() && !listener.address.ip().is_loopback() {
         output::warning(
@@ -56,29 +62,51 @@ pub fn run_with_admin_groups(global: &Global, args: Args, admin_groups: Vec<Stri
         );
     }
     Gate::new(&stores).prepare()?;
-    let tokens = Tokens::of(&global.data);
+
     let url = listener.url();
     let shutdown = shutdown_on_signal();
-    let link = if args.sign_in || !tokens.exist() { Some(sign_in_link(&tokens, &url, admin_groups)?) } else { None };
+    let tokens = TokenRegistry::of(&stores);
+    let link = if args.sign_in {
+        Some(sign_in_link(&tokens, &url, admin_groups)?)
+    } else if provider.is_none() {
+        first_sign_in_link(&tokens, &url, admin_groups)
+    } else {
+        None
+    };
     print_greeting(global, &url, link.as_deref())?;
     // On Kafka these stages are services of their own.
     let stages: &[Stage] = if global.address().is_some() { &[] } else { &[Stage::Archiver, Stage::Notifier] };
+    let listener = listener.with_provider(provider);
     let serve = || serve_with_stages(listener, &stores, &args.services, stages, &shutdown);
     args.services.supervise(&stores, "server", &shutdown, serve)?;
     Ok(Exit::Done)
 }
 
+/// A link if no token was ever made. A server must start even while no chainer can record one.
+fn first_sign_in_link(tokens: &TokenRegistry, url: &str, groups: Vec<String>) -> Option<String> {
+    let link = tokens
+        .has_any()
+        .and_then(|has_any| if has_any { Ok(None) } else { sign_in_link(tokens, url, groups).map(Some) });
+    link.unwrap_or_else(|error| {
+        tracing::warn!("no sign-in link is made: {error}");
+        None
+    })
+}
+
 /// Makes an admin's token, and returns the console's URL with that token in it.
-fn sign_in_link(tokens: &Tokens, url: &str, groups: Vec<String>) -> Result<String> {
-    let user = std::env::var("PRECEDENT_USER").unwrap_or_else(|_| PersonArgs::default().person().user);
-    let (secret, _token) = tokens.create(Token {
-        name: Some("sign-in link".to_owned()),
-        user: Some(user),
-        groups,
-        scopes: vec![Scope::Admin],
-        expires_at: Some(now().plus(SIGN_IN_DAYS * DAY)),
-        ..Token::default()
-    })?;
+fn sign_in_link(tokens: &TokenRegistry, url: &str, groups: Vec<String>) -> Result<String> {
+    let person = PersonArgs::from_environment().person();
+    let (secret, _token) = tokens.create(
+        Token {
+            name: Some("sign-in link".to_owned()),
+            user: Some(person.user.clone()),
+            groups,
+            scopes: vec![Scope::Admin],
+            expires_at: Some(now().plus(SIGN_IN_DAYS * DAY)),
+            ..Token::default()
+        },
+        &person,
+    )?;
     Ok(format!("{url}/#token={secret}"))
 }
 

@@ -1,12 +1,15 @@
 //! `precedent token`: makes, lists and revokes the server's tokens.
 
 use crate::cli::{
-    args::Global,
+    args::{Global, PersonArgs},
     exit::Exit,
     output::{self, row},
 };
 use crate::domain::{Result, Tenant, text::clip, time::Span};
-use crate::jobs::ops::tokens::{Scope, Token, Tokens};
+use crate::jobs::ops::{
+    token_registry::TokenRegistry,
+    tokens::{Scope, Token},
+};
 use crate::storage::now;
 use serde_json::json;
 
@@ -43,7 +46,7 @@ pub enum Command {
 }
 
 pub fn run(global: &Global, command: Command) -> Result<Exit> {
-    let tokens = Tokens::of(&global.data);
+    let tokens = TokenRegistry::of(&global.stores()?);
     match command {
         Command::Create { scope, tenant, agent, user, group, expires, name } => {
             let expires_at = expires.map(|Span(millis)| now().plus(millis));
@@ -57,14 +60,14 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn create(global: &Global, tokens: &Tokens, wanted: Token) -> Result<()> {
-    let (secret, token) = tokens.create(wanted)?;
+fn create(global: &Global, tokens: &TokenRegistry, wanted: Token) -> Result<()> {
+    let (secret, token) = tokens.create(wanted, &PersonArgs::from_environment().person())?;
     let mut value = json!(token);
     value["token"] = json!(secret);
     output::print_result(global.json, &value, || secret)
 }
 
-fn list(global: &Global, tokens: &Tokens) -> Result<()> {
+fn list(global: &Global, tokens: &TokenRegistry) -> Result<()> {
     let all = tokens.list()?;
     let mut rows = vec![row!["ID", "SCOPES", "TENANT", "WHO", "EXPIRES", "NAME"]];
     rows.extend(all.iter().map(token_row));
@@ -87,7 +90,8 @@ fn token_row(token: &Token) -> Vec<String> {
     ]
 }
 
-fn revoke(global: &Global, tokens: &Tokens, id: &str) -> Result<()> {
-    let token = tokens.revoke(id)?;
+fn revoke(global: &Global, tokens: &TokenRegistry, id: &str) -> Result<()> {
+    let token = tokens.find(id)?;
+    tokens.revoke(&token, &PersonArgs::from_environment().person())?;
     output::print_result(global.json, &json!({"revoked": token.id}), || format!("Revoked {}.", token.id))
 }

@@ -4,10 +4,11 @@ use crate::cli::output::{self, paint_outcome, row};
 use crate::domain::{
     decision::Outcome,
     digest::Digest,
-    event::{Event, Kind, Row},
+    event::{Event, Kind, LaterKind, Row},
     message::Decision,
     policy,
     text::clip,
+    view::Details,
 };
 
 pub(super) fn clip_or_dash(text: Option<&str>, chars_max: usize) -> String {
@@ -26,6 +27,9 @@ fn outcome_or_kind(event: &Event) -> String {
 
 /// A decision in one line, such as `block  shell.exec  no-force-push: Agents do not rewrite history.`
 pub fn verdict(event: &Event) -> String {
+    if event.outcome.is_none() {
+        return outcome_or_kind(event);
+    }
     let action = clip_or_dash(event.action.as_deref(), 80);
     format!("{}  {action}  {}", outcome_or_kind(event), clip(&cause(event), 300))
 }
@@ -105,6 +109,12 @@ fn rule_or_subject(event: &Event) -> Option<String> {
         && let Some(hash) = &event.policy_hash
     {
         return Some(format!("{hash:.12}"));
+    }
+    if LaterKind::of(event) == Some(LaterKind::BaselineActivated) {
+        return event.baseline_hash().map(|hash| format!("{hash:.12}"));
+    }
+    if let Some(id) = event.token_id() {
+        return Some(id.into_owned());
     }
     let reason = if event.outcome.is_none() { event.reason.as_ref() } else { None };
     event.r#ref.as_ref().or(event.route.as_ref()).or(reason).cloned()

@@ -89,20 +89,40 @@ fn decision_rows(explanation: &Explanation) -> Rows {
         .map(|agrees| if agrees { "agrees with the record" } else { "DOES NOT AGREE with the record" });
     labelled_rows([
         ("Outcome", event.outcome.map(|outcome| format!("{outcome}{enforcement}"))),
+        ("Decided by", decider(event)),
         ("Rule", event.rule.clone()),
         ("Reason", event.reason.clone()),
         ("Signals", comma_list(event.signals.as_deref())),
         ("Route", event.route.clone()),
         ("Needs", needed_approval(event)),
         ("Policy version", event.policy_hash.clone()),
+        ("Baseline version", event.baseline_hash().map(String::from)),
         ("Decided again", agreement.map(str::to_owned)),
     ])
 }
 
+/// Says what decided, if there was more than the tenant's policy that could.
+fn decider(event: &Event) -> Option<String> {
+    event.outcome?;
+    if let Some(name) = event.stop_name() {
+        return Some(format!("a stop, whatever the rules below say; `precedent explain {name}` shows who started it"));
+    }
+    event.baseline_hash()?;
+    Some(if event.is_decided_by_baseline() { "the baseline" } else { "the tenant's policy" }.to_owned())
+}
+
 fn needed_approval(event: &Event) -> Option<String> {
+    event.outcome?;
     let expiry = event.expires_at?;
-    let approvers = comma_list(event.approvers.as_deref()).unwrap_or("anyone".to_owned());
-    Some(format!("{} of {approvers}, before {expiry}", event.quorum.unwrap_or(1)))
+    let describe = |quorum: i64, approvers: Option<&[String]>| {
+        format!("{quorum} of {}", comma_list(approvers).unwrap_or("anyone".to_owned()))
+    };
+    let mut needs: Vec<_> =
+        event.hold_requirements().iter().map(|needed| describe(needed.quorum, Some(&needed.approvers))).collect();
+    if needs.is_empty() {
+        needs.push(describe(event.quorum.unwrap_or(1), event.approvers.as_deref()));
+    }
+    Some(format!("{}, before {expiry}", needs.join(", and ")))
 }
 
 /// Names the inputs that the explanation lacks, and says what that does to it. It is empty for an exact explanation.

@@ -1,15 +1,16 @@
 //! `audit report` as one HTML page.
 
 use super::{
+    approvals,
     html::{self, Tile},
-    policy::version_rows,
+    policy::{baseline_rows, version_rows},
     replay, verification,
 };
 use crate::cli::output::{row, strip_styles};
 use crate::domain::{decision::Outcome, event::Kind, text::grouped};
 use crate::jobs::{
     integrity::{
-        period::{Entry, LISTED_MAX, Period},
+        period::{Entry, FullPeriod, LISTED_MAX, Period},
         verify::Verification,
     },
     replay::Assessment,
@@ -17,14 +18,20 @@ use crate::jobs::{
 use maud::{Markup, html};
 use std::collections::BTreeMap;
 
-pub fn page(period: &Period) -> String {
+pub fn page(FullPeriod { period, baselines, approvals_by_rule }: &FullPeriod) -> String {
     let body = html! {
         (html::heading("Audit report", &time_range(period)))
         (headline_figures(period))
         (html::section_with_alarm("Chain status", !period.chain.intact, chain_status(&period.chain)))
         (html::section_with_alarm("Replay check", !replays_unchanged(period), replay_check(period)))
         (html::section("Policy versions in force", versions(period)))
+        @if !baselines.is_empty() {
+            (html::section("Baselines in force", html::table(&baseline_rows(baselines))))
+        }
         (html::section("Outcomes", outcomes(period)))
+        @if !approvals_by_rule.is_empty() {
+            (html::section("Approvals by rule", html::table(&approvals::stats_rows(approvals_by_rule))))
+        }
         (html::section("Human decisions", entries(&period.human_decisions)))
         (html::section("Incomplete records", incomplete_records(period)))
     };

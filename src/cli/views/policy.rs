@@ -41,6 +41,15 @@ pub fn version_rows(versions: &[Version]) -> Rows {
     rows
 }
 
+pub fn baseline_rows(versions: &[Version]) -> Rows {
+    const TENANT_COLUMN: usize = 2;
+    let mut rows = version_rows(versions);
+    for row in &mut rows {
+        row.remove(TENANT_COLUMN);
+    }
+    rows
+}
+
 fn version_row(version: &Version) -> Vec<String> {
     let how = if version.rollback {
         "rollback"

@@ -107,7 +107,7 @@ impl Hold {
         }
     }
 
-    fn check_open(&self, at: Time) -> Result<()> {
+    pub(crate) fn check_open(&self, at: Time) -> Result<()> {
         match self.status(at) {
             ApprovalStatus::Pending | ApprovalStatus::Approved => Ok(()),
             ApprovalStatus::Expired => Err(Error::refused(format!(
@@ -150,7 +150,7 @@ impl Hold {
         Ok(())
     }
 
-    fn check_adds_to_quorum(&self, person: &Person) -> Result<()> {
+    pub(super) fn check_adds_to_quorum(&self, person: &Person) -> Result<()> {
         if !self.counts_towards_quorum(person) {
             return Err(Error::refused(format!(
                 "this token names no person, and a quorum of {} needs different people; approve with a token made with --user",

@@ -5,12 +5,15 @@ use crate::domain::{
     event::{Column, Kind, Row},
     policy::{
         Plan, Policy,
+        baseline::PlanPart,
         field::Reader,
         tracker::Addend,
         truth::{Tri, Truth},
     },
     proposal::ESCALATE,
+    view::Details,
 };
+use std::iter;
 
 /// Evaluates an action under the policy that its caller was subject to.
 pub fn evaluate(policy: &Policy, action: &dyn Row) -> Finding {
@@ -26,23 +29,57 @@ pub fn evaluate_planned(policy: &Policy, plan: &Plan, action: &dyn Row, candidat
     if action.text(Column::Action) == Some(ESCALATE) && action.kind() == Some(Kind::Escalation) {
         return Finding::default();
     }
-    let score = policy.risk.score(action);
-    let reader = Reader::new(action, score, candidate);
-    let mut finding = Finding { score, ..Finding::default() };
-    for &rule in &plan.rules {
-        if policy.can_skip(rule, &reader) {
+    if policy.baseline().is_some() {
+        return evaluate_joined(policy, plan, action, candidate);
+    }
+    let whole = PlanPart { rules: &plan.rules, trackers: &plan.trackers };
+    let reader = Reader::new(action, policy.risk.score(action), candidate);
+    let mut finding = Finding { score: reader.score, ..Finding::default() };
+    add_findings(policy, whole, &reader, &mut finding);
+    finding
+}
+
+/// Evaluates both parts of a policy that has a baseline. The finding has the higher of their risk scores.
+fn evaluate_joined(policy: &Policy, plan: &Plan, action: &dyn Row, candidate: bool) -> Finding {
+    let (own_reader, baseline_reader) = readers(policy, action, candidate);
+    let readers = iter::once(own_reader).chain(baseline_reader);
+    let mut finding = Finding::default();
+    for (reader, part_of_plan) in readers.zip(policy.split_plan(plan)) {
+        finding.score.least = finding.score.least.max(reader.score.least);
+        finding.score.doubt = finding.score.doubt.or(reader.score.doubt);
+        add_findings(policy, part_of_plan, &reader, &mut finding);
+    }
+    finding
+}
+
+/// The action as the tenant's policy sees it, and as the baseline does. Each has its own risk score, so that a tenant's
+/// keywords cannot lower the baseline's. A part that the action was recorded under is no candidate, though the other
+/// may be.
+pub(crate) fn readers<'a>(policy: &Policy, action: &'a dyn Row, candidate: bool) -> (Reader<'a>, Option<Reader<'a>>) {
+    let own = policy.own();
+    let is_own_new = candidate && action.text(Column::PolicyHash) != Some(&own.hash);
+    let baseline_reader = policy.baseline().map(|baseline| {
+        let is_baseline_new = candidate && action.baseline_hash().as_deref() != Some(&baseline.hash);
+        Reader::new(action, baseline.risk.score(action), is_baseline_new)
+    });
+    (Reader::new(action, own.risk.score(action), is_own_new), baseline_reader)
+}
+
+#[inline]
+fn add_findings(policy: &Policy, plan: PlanPart, reader: &Reader, finding: &mut Finding) {
+    for &rule in plan.rules {
+        if policy.can_skip(rule, reader) {
             continue;
         }
-        if let Some(hit) = evaluate_rule(policy, rule, &reader) {
+        if let Some(hit) = evaluate_rule(policy, rule, reader) {
             push_compact(&mut finding.hits, hit);
         }
     }
-    for &tracker in &plan.trackers {
-        if let Some(share) = policy.tracker(tracker).share_of(&reader) {
+    for &tracker in plan.trackers {
+        if let Some(share) = policy.tracker(tracker).share_of(reader) {
             push_compact(&mut finding.counts, Count { tracker, share });
         }
     }
-    finding
 }
 
 /// Pushes an item, and allocates no spare capacity for the first. Most findings have one item or none, and a replay

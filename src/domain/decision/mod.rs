@@ -29,6 +29,7 @@ pub use alternatives::Alternatives;
 pub(crate) use counters::SumNumbers;
 pub use counters::{CounterStore, Sum};
 pub use counting::{count, count_recorded, recorded_shares};
+pub(crate) use evaluate::readers;
 pub use evaluate::{evaluate, evaluate_planned};
 pub use finding::{Count, Finding, Hit, Probe};
 pub use memory_counters::MemoryCounterStore;

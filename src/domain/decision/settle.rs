@@ -21,7 +21,7 @@ pub fn settle(policy: &Policy, finding: &Finding, at: Time, counters: &mut dyn C
     let truths = resolve(policy, finding, at, counters)?;
     let live_truths = truths.iter().map(|(rule, truth)| (*rule, truth.live()));
     let verdict = Verdict::combine(policy, live_truths);
-    let goes_ahead = verdict.outcome.goes_ahead(policy.enforced);
+    let goes_ahead = verdict.outcome.goes_ahead(verdict.is_enforced(policy));
     count(&policy.trackers, &finding.counts, at, Some(verdict.outcome), goes_ahead, counters)?;
     Ok(verdict)
 }

@@ -1,6 +1,7 @@
 //! The verdict: combines the truths of the rules into an outcome, and writes that into an event.
 
 use crate::domain::{
+    approval::Requirement,
     event::{Event, Kind, Row},
     policy::{
         Policy, Rule,
@@ -12,7 +13,7 @@ use crate::domain::{
         truth::Tri,
     },
     time::Span,
-    view::Details,
+    view::{Details, Note},
 };
 
 /// The version of the semantics, which each decision records. Raise it whenever an existing policy could decide an
@@ -43,26 +44,71 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     /// Adds the rule's approvers, and raises the quorum to the rule's.
     fn merge(&mut self, rule: &'a Rule) {
-        self.quorum = self.quorum.max(rule.quorum);
-        for approver in &rule.approvers {
-            if !self.approvers.contains(&approver.as_str()) {
+        self.add(&rule.approvers.iter().map(String::as_str).collect::<Vec<_>>(), rule.quorum);
+    }
+
+    fn add(&mut self, approvers: &[&'a str], quorum: i64) {
+        self.quorum = self.quorum.max(quorum);
+        for approver in approvers {
+            if !self.approvers.contains(approver) {
                 self.approvers.push(approver);
             }
         }
+    }
+
+    fn requirement(&self) -> Requirement {
+        Requirement { approvers: self.approvers.iter().map(ToString::to_string).collect(), quorum: self.quorum }
     }
 }
 
 impl Verdict {
     /// Chooses the outcome. `truths` gives the index and the truth of each rule, in file order.
     pub fn combine(policy: &Policy, truths: impl Iterator<Item = (u32, Tri)>) -> Self {
-        let mut verdict =
-            Self { outcome: policy.default_outcome(), rule: None, fired: Vec::new(), undetermined: Vec::new() };
+        let Some(baseline) = policy.baseline() else {
+            return Self::of_part(policy, policy, policy.default_outcome(), truths);
+        };
+        let (baseline_truths, own_truths): (Vec<_>, Vec<_>) =
+            truths.partition(|(rule, _)| policy.is_baseline_rule(*rule));
+        let mut verdict = Self::of_part(policy, policy.own(), policy.default_outcome(), own_truths.into_iter());
+        let by_baseline = Self::of_part(policy, baseline, Outcome::Allow, baseline_truths.into_iter());
+        // Of two equal outcomes the baseline's counts, since no change to the tenant's policy would lift it.
+        if by_baseline.outcome > Outcome::Allow && by_baseline.strictness(policy) >= verdict.strictness(policy) {
+            verdict.outcome = by_baseline.outcome;
+            verdict.rule = by_baseline.rule;
+        }
+        verdict.fired.extend(by_baseline.fired);
+        verdict.undetermined.extend(by_baseline.undetermined);
+        verdict
+    }
+
+    /// A block that no rule made, as by a stop.
+    pub(crate) fn blocked() -> Self {
+        Self { outcome: Outcome::Block, rule: None, fired: Vec::new(), undetermined: Vec::new() }
+    }
+
+    /// False if the policy that decided only observes.
+    pub(crate) fn is_enforced(&self, policy: &Policy) -> bool {
+        match self.rule {
+            Some(rule) => policy.part_of_rule(rule).enforced,
+            None => policy.enforced,
+        }
+    }
+
+    /// Orders verdicts. One that stops the action is stricter than any that is only observed.
+    pub(super) fn strictness(&self, policy: &Policy) -> (bool, Outcome) {
+        let stops_action = !self.outcome.goes_ahead(self.is_enforced(policy));
+        (stops_action, self.outcome)
+    }
+
+    /// The verdict of one part of `policy`, from the truths of that part's rules.
+    fn of_part(policy: &Policy, part: &Policy, default: Outcome, truths: impl Iterator<Item = (u32, Tri)>) -> Self {
+        let mut verdict = Self { outcome: default, rule: None, fired: Vec::new(), undetermined: Vec::new() };
         for (index, truth) in truths {
             let rule = policy.rule(index);
             if truth == Tri::True {
                 verdict.fired.push(index);
             }
-            let is_past_first_match = policy.first_match && verdict.rule.is_some();
+            let is_past_first_match = part.first_match && verdict.rule.is_some();
             if rule.observe || is_past_first_match {
                 continue;
             }
@@ -93,7 +139,51 @@ impl Verdict {
     }
 
     /// The terms of the hold, for a verdict whose outcome is `require_approval`.
+    ///
+    /// If the baseline and the tenant's policy both hold the action, these are the approvers of both, the higher quorum
+    /// and the sooner expiry.
     pub fn terms<'a>(&self, policy: &'a Policy) -> Terms<'a> {
+        let mut terms = self.terms_of_deciding_part(policy);
+        if let Some(own_terms) = self.terms_of_overruled_hold(policy) {
+            terms.add(&own_terms.approvers, own_terms.quorum);
+            terms.expires = Span(terms.expires.0.min(own_terms.expires.0));
+        }
+        terms
+    }
+
+    /// What the baseline and the tenant's policy each need, if both hold the action. Otherwise the list is empty.
+    pub(crate) fn requirements(&self, policy: &Policy) -> Vec<Requirement> {
+        let Some(own_terms) = self.terms_of_overruled_hold(policy) else { return Vec::new() };
+        vec![self.terms_of_deciding_part(policy).requirement(), own_terms.requirement()]
+    }
+
+    /// What the baseline needs, if it holds the action and is enforced.
+    pub(crate) fn baseline_requirement(&self, policy: &Policy) -> Option<Requirement> {
+        let is_required = self.is_held_by_baseline(policy) && self.is_enforced(policy);
+        is_required.then(|| self.terms_of_deciding_part(policy).requirement())
+    }
+
+    fn is_held_by_baseline(&self, policy: &Policy) -> bool {
+        self.outcome == Outcome::RequireApproval && self.rule.is_some_and(|rule| policy.is_baseline_rule(rule))
+    }
+
+    /// The terms of the tenant's own enforced hold, if the baseline's hold decided.
+    fn terms_of_overruled_hold<'a>(&self, policy: &'a Policy) -> Option<Terms<'a>> {
+        if !self.is_held_by_baseline(policy) || !policy.enforced {
+            return None;
+        }
+        let fired = self.fired.iter().map(|rule| (*rule, Tri::True));
+        let undetermined = self.undetermined.iter().map(|rule| (*rule, Tri::Undetermined));
+        let mut truths: Vec<_> =
+            fired.chain(undetermined).filter(|(rule, _)| !policy.is_baseline_rule(*rule)).collect();
+        truths.sort_by_key(|(rule, _)| *rule);
+        let own = Self::of_part(policy, policy.own(), policy.default_outcome(), truths.into_iter());
+        (own.outcome == Outcome::RequireApproval).then(|| own.terms_of_deciding_part(policy))
+    }
+
+    fn terms_of_deciding_part<'a>(&self, policy: &'a Policy) -> Terms<'a> {
+        let part = self.rule.map_or(policy.own(), |rule| policy.part_of_rule(rule));
+        let is_by_baseline = self.rule.is_some_and(|rule| policy.is_baseline_rule(rule));
         let mut terms = Terms { approvers: Vec::new(), quorum: 1, expires: DEFAULT_EXPIRY, category: None };
         if let Some(index) = self.rule {
             let deciding = policy.rule(index);
@@ -101,10 +191,11 @@ impl Verdict {
             terms.category = deciding.category.as_deref();
             terms.merge(deciding);
         }
-        if policy.merge_approvers {
+        if part.merge_approvers {
             for &index in self.fired.iter().chain(&self.undetermined) {
                 let rule = policy.rule(index);
-                if !rule.observe && rule.outcome == Outcome::RequireApproval {
+                let is_of_same_part = policy.is_baseline_rule(index) == is_by_baseline;
+                if is_of_same_part && !rule.observe && rule.outcome == Outcome::RequireApproval {
                     terms.merge(rule);
                 }
             }
@@ -117,7 +208,7 @@ impl Verdict {
         self.record_rule_ids(policy, event);
         event.risk_score = Some(score.least.into());
         event.risk_level = Some(risk::level(score.least).to_owned());
-        event.policy_hash = Some(policy.hash.clone());
+        policy.name_in(event);
         event.engine = Some(ENGINE);
         let urgent = event.is_urgent();
         if Row::kind(event) == Some(Kind::Escalation) {
@@ -137,6 +228,10 @@ impl Verdict {
             event.approvers = Some(terms.approvers.into_iter().map(str::to_owned).collect());
             event.quorum = Some(terms.quorum);
             event.expires_at = Some(event.at.plus(terms.expires.0));
+            let requirements = self.requirements(policy);
+            if !requirements.is_empty() {
+                event.note(Note::HoldRequirements(&requirements));
+            }
         }
     }
 
@@ -158,12 +253,15 @@ impl Verdict {
 
     fn record_outcome(&self, policy: &Policy, event: &mut Event) {
         event.outcome = Some(self.outcome);
-        event.enforced = Some(policy.enforced);
+        event.enforced = Some(self.is_enforced(policy));
         match self.rule {
             Some(index) => {
                 let rule = policy.rule(index);
                 event.rule = Some(rule.id.clone());
                 event.reason = rule.reason.clone();
+                if policy.is_baseline_rule(index) {
+                    event.note(Note::DecidedByBaseline);
+                }
             }
             None => {
                 event.rule = None;

@@ -4,11 +4,13 @@
 
 mod cell;
 mod kind;
+mod later_kinds;
 
 pub use super::seq_ranges::SeqRanges;
 pub use crate::compat::types::domain_event::*;
 pub use cell::{Cell, Type};
 pub use kind::Kind;
+pub(crate) use later_kinds::LaterKind;
 
 use super::{
     Error, Result, Tenant,

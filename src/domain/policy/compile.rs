@@ -126,6 +126,7 @@ impl Policy {
             decisions,
             record,
             regexes,
+            parts: None,
         })
     }
 }

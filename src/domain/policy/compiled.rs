@@ -53,6 +53,14 @@ pub struct Policy {
     pub(super) rule_index: ActionIndex,
     pub(super) tracker_index: ActionIndex,
     pub(super) regexes: Regexes,
+    /// Set if this policy joins a tenant's policy with the baseline. `hash` then names both.
+    pub(super) parts: Option<Parts>,
+}
+
+/// The two policies behind a joined one.
+pub(super) struct Parts {
+    pub own: Arc<Policy>,
+    pub baseline: Arc<Policy>,
 }
 
 /// The indexes of the rules and trackers that apply to one action name, in file order.
@@ -101,6 +109,10 @@ impl Policy {
 
     /// Fails if a deferred regex has been needed, and did not compile.
     pub(crate) fn check_regexes(&self) -> Result<()> {
+        if let Some(Parts { own, baseline }) = &self.parts {
+            own.check_regexes()?;
+            return baseline.check_regexes();
+        }
         match self.regexes.failure() {
             Some(message) => Err(invalid_stored_policy(&self.hash, message)),
             None => Ok(()),
@@ -109,12 +121,22 @@ impl Policy {
 
     /// Compiles the regexes that were deferred.
     pub(crate) fn compile_regexes(&self) -> Result<()> {
+        if let Some(Parts { own, baseline }) = &self.parts {
+            own.compile_regexes()?;
+            return baseline.compile_regexes();
+        }
         self.regexes.compile_deferred();
         self.check_regexes()
     }
 
     /// Whether the rule's prefilter shows that the rule cannot fire for this action.
     pub(crate) fn can_skip(&self, rule: u32, reader: &Reader) -> bool {
+        if let Some(Parts { own, baseline }) = &self.parts {
+            return match rule.checked_sub(own.rules.len() as u32) {
+                Some(baseline_rule) => baseline.can_skip(baseline_rule, reader),
+                None => own.can_skip(rule, reader),
+            };
+        }
         match self.prefilters.get(rule as usize) {
             Some(Some(prefilter)) => prefilter.rejects(reader),
             _ => false,

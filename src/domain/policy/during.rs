@@ -15,6 +15,7 @@ const MINUTES_PER_HOUR: i32 = 60;
 const MINUTES_PER_DAY: i32 = 24 * MINUTES_PER_HOUR;
 
 /// One entry of `during`. A time is inside it if the day, the hour and the date all fit.
+#[derive(Clone)]
 pub struct Window {
     /// One bit for each day of the week. The lowest bit is Monday.
     days: u8,

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | Compile a document into a [`Policy`] | `node`, `compile`, `rule_compiler` |
 //! | Hold the result | `compiled`, `rule`, `outcome`, `route` |
+//! | Join it with the baseline | `baseline` |
 //! | Find the rules that an action can reach | `action_index`, `prefilter`, `keywords` |
 //! | Test `match`, `when` and `unless` | `condition`, `field`, `truth`, `glob`, `glob_set`, `regexes`, `shell` |
 //! | Test `during`, `after` and `limit` | `during`, `tracker` |
@@ -17,6 +18,7 @@
 //! nothing here imports it.
 
 mod action_index;
+pub(crate) mod baseline;
 pub mod columns;
 mod compile;
 mod compiled;

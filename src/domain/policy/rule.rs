@@ -15,6 +15,7 @@ pub const DEFAULT_EXPIRY: Span = Span(DAY);
 pub(super) const RISK_RULE_ID: &str = "risk";
 
 /// A rule fires if `scope`, `during`, `after` and `limit` all hold.
+#[derive(Clone)]
 pub struct Rule {
     pub id: String,
     pub outcome: Outcome,

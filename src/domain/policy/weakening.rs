@@ -5,7 +5,8 @@
 //! at least as wide as before.
 
 use super::{
-    compiled::Policy,
+    baseline::ID_PREFIX,
+    compiled::{EMPTY, Policy},
     cover_index::{CoverIndex, Needs},
     diff::{self, Diff},
     glob_set,
@@ -18,6 +19,7 @@ use serde::Serialize;
 use std::{
     cell::{Cell, OnceCell},
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 /// How many pairs of rules one side's searches may compare. Past that they find nothing, so the rules that are left are
@@ -39,6 +41,21 @@ impl Weakening {
     fn weakened(id: &str, why: impl Into<String>) -> Self {
         Self { id: id.to_owned(), change: WeakeningKind::Weakened, why: why.into() }
     }
+}
+
+/// As `between`, for two baselines. To have none is to allow everything.
+pub(crate) fn between_baselines(old: Option<&Arc<Policy>>, new: Option<&Arc<Policy>>) -> Vec<Weakening> {
+    let Some(old) = old else { return Vec::new() };
+    let new_document = new.map_or(EMPTY, |new| &new.document);
+    if old.document == new_document {
+        return Vec::new();
+    }
+    let compiled = [&old.document, new_document].map(Policy::standalone_baseline);
+    let [Ok(old), Ok(new)] = compiled else {
+        return vec![Weakening::weakened("(baseline)", "the two versions cannot be compared")];
+    };
+    let prefixed = |weakening: Weakening| Weakening { id: format!("{ID_PREFIX}{}", weakening.id), ..weakening };
+    between(&old, &new).into_iter().map(prefixed).collect()
 }
 
 /// The weakened settings, then the weakened and removed rules, then the rules that make new exceptions.

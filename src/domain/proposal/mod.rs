@@ -1,5 +1,6 @@
 //! The proposal: an agent's description of an action that it wants to take. docs/event-format.md lists its fields.
 
+pub(crate) mod message;
 mod parse;
 mod write;
 

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use std::borrow::Cow;
 
 /// The limit on names and ids. They are kept short because answers repeat them and the chainer holds them in memory.
-const NAME_BYTES_MAX: usize = 1024;
+pub(super) const NAME_BYTES_MAX: usize = 1024;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
@@ -32,10 +32,15 @@ impl Proposal {
     #[doc(hidden)]
     pub fn parse(bytes: &[u8], options: &ParseOptions) -> Result<Self> {
         let stored = compact_object(bytes)?;
+        Self::read(Json(&stored), options)
+    }
+
+    /// Reads a proposal from an object in stored form.
+    pub(super) fn read(object: Json, options: &ParseOptions) -> Result<Self> {
         let tenant = options.tenant.clone().unwrap_or_default();
         let mut draft = Event::draft(tenant, Kind::Decided.name(), Time(0));
         let mut is_tool_call = false;
-        for (name, value) in Json(&stored).entries() {
+        for (name, value) in object.entries() {
             check_field_is_known(&name)?;
             if value.shape() == Shape::Null {
                 continue;
@@ -96,7 +101,7 @@ pub fn too_large() -> Error {
 }
 
 /// Checks that the bytes are one JSON object within the size limit, and gives its stored form.
-fn compact_object(bytes: &[u8]) -> Result<String> {
+pub(super) fn compact_object(bytes: &[u8]) -> Result<String> {
     if bytes.len() > BYTES_MAX {
         return Err(too_large());
     }
@@ -122,7 +127,7 @@ fn check_field_is_known(name: &str) -> Result<()> {
 }
 
 /// Checks one field that is not null, and stores it in the draft.
-fn read_field(draft: &mut Event, name: &str, value: Json, options: &ParseOptions) -> Result<()> {
+pub(super) fn read_field(draft: &mut Event, name: &str, value: Json, options: &ParseOptions) -> Result<()> {
     let text = field_text(name, value)?;
     match name {
         "time" => draft.proposed_at = Some(Time::parse(&text, options.zone.as_ref())?),

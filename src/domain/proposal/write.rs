@@ -1,10 +1,11 @@
 //! Writes a proposal as JSON, to hash it or to show it again.
 
-use super::{ESCALATE, Proposal, TOOL_CALL};
+use super::{ESCALATE, Proposal, TOOL_CALL, message::MessageKind};
 use crate::domain::{
     digest::Digest,
-    event::{Column, Kind, Row, SUBJECT},
+    event::{Column, Event, Kind, Row, SUBJECT},
     json::{self, Json},
+    view::Details,
 };
 
 /// The fields that a proposal's digest covers, sorted by name.
@@ -29,6 +30,9 @@ impl Proposal {
     #[doc(hidden)]
     pub fn digest(&self) -> Digest {
         let Self(draft) = self;
+        if MessageKind::of(draft).is_some_and(|kind| kind != MessageKind::Release) {
+            return message_digest(draft);
+        }
         let mut out = String::with_capacity(draft.estimated_bytes());
         json::write_object(&mut out, members(draft, DIGEST_COLUMNS), |member, out| match member {
             Member::Json(value) => value.write_sorted(out),
@@ -49,6 +53,16 @@ impl Proposal {
         });
         out
     }
+}
+
+/// The digest of all that a message says, apart from its `id` and its `time`.
+fn message_digest(draft: &Event) -> Digest {
+    let mut args = String::new();
+    draft.args.as_deref().map_or(Json::NULL, Json).write_sorted(&mut args);
+    let label = draft.receipt_status().or_else(|| draft.stated_outcome());
+    let Event { kind, tenant, agent, session, r#ref, payload_hash, .. } = draft;
+    let content = serde_json::json!([kind, tenant, agent, session, r#ref, label, payload_hash, args]);
+    Digest::of(content.to_string())
 }
 
 /// The value of one field of a proposal.

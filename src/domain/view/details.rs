@@ -3,6 +3,7 @@
 //! A scan that fetches only some columns uses these methods, because it cannot fill a whole `EventView`.
 
 use crate::domain::{
+    approval::Requirement,
     event::{Kind, Row, Seq},
     json::Json,
 };
@@ -11,6 +12,11 @@ use std::{borrow::Cow, collections::BTreeMap};
 /// The items of a JSON list, as text.
 fn texts(list: Json) -> Vec<String> {
     list.items().map(|item| item.plain().into_owned()).collect()
+}
+
+/// The members of a JSON object, as text.
+fn text_map(object: Json) -> BTreeMap<String, String> {
+    object.entries().map(|(key, value)| (key.into_owned(), value.plain().into_owned())).collect()
 }
 
 /// Reads a pair `[first, last]`, and gives the part of that range that lies before `end`, if any.
@@ -78,13 +84,68 @@ pub(crate) trait Details: Row {
         self.detail().text_at("expected")
     }
 
+    /// The version of the baseline that was in force, or that the event activates.
+    fn baseline_hash(&self) -> Option<Cow<'_, str>> {
+        self.detail().text_at("baseline_hash")
+    }
+
+    /// The baseline as canonical JSON, in an event that brings a new version into its chain.
+    fn baseline_document(&self) -> Option<Cow<'_, str>> {
+        self.detail().text_at("baseline")
+    }
+
+    /// Whether a rule of the baseline decided. A tenant's rule could have a name that looks like one.
+    fn is_decided_by_baseline(&self) -> bool {
+        self.detail().text_at("decided_by").as_deref() == Some("baseline")
+    }
+
+    /// What each of the two policies needs, if the baseline and the tenant's policy both hold an action.
+    fn hold_requirements(&self) -> Vec<Requirement> {
+        let Some(list) = self.detail().get("requirements") else { return Vec::new() };
+        let read = |item: Json| Requirement {
+            approvers: item.get("approvers").map(texts).unwrap_or_default(),
+            // Nobody can meet a quorum that cannot be read.
+            quorum: item.get("quorum").and_then(Json::integer).unwrap_or(i64::MAX),
+        };
+        list.items().map(read).collect()
+    }
+
+    /// The name of the stop that blocked a decision, or that the event starts or ends.
+    fn stop_name(&self) -> Option<Cow<'_, str>> {
+        self.detail().text_at("stop")
+    }
+
+    /// A stop's glob for each field.
+    fn stop_scope(&self) -> BTreeMap<String, String> {
+        self.detail().get("match").map(text_map).unwrap_or_default()
+    }
+
+    /// The `id` of the message that asked for a release. The event's `request_id` is that of the held proposal.
+    fn message_id(&self) -> Option<Cow<'_, str>> {
+        self.detail().text_at("message_id")
+    }
+
+    /// The W3C trace context that came with the request.
+    fn traceparent(&self) -> Option<Cow<'_, str>> {
+        self.detail().text_at("traceparent")
+    }
+
+    /// The id of the token that the event makes or revokes.
+    fn token_id(&self) -> Option<Cow<'_, str>> {
+        self.detail().text_at("token_id")
+    }
+
+    /// The hash of a new token's secret and the token's terms, as JSON.
+    fn token_entry(&self) -> Option<&str> {
+        self.detail().get("token").map(|entry| entry.0)
+    }
+
     /// A standing grant's glob for each field. Any other event gives `None`.
     fn grant_scope(&self) -> Option<BTreeMap<String, String>> {
         if self.kind() != Some(Kind::Granted) {
             return None;
         }
-        let entries = self.detail().get("scope")?.entries();
-        Some(entries.map(|(field, glob)| (field.into_owned(), glob.plain().into_owned())).collect())
+        self.detail().get("scope").map(text_map)
     }
 
     /// Whether a withdrawal was made with an administrator's token.

@@ -1,8 +1,10 @@
 //! Writes the keys of `detail`. `Details` reads them, and says what each means.
 
 use crate::domain::{
+    approval::Requirement,
     digest::Digest,
     event::{Event, Kind, Row, SUBJECT, Seq},
+    json::{self, Json},
     time::Time,
 };
 use std::collections::BTreeMap;
@@ -28,6 +30,16 @@ pub(crate) enum Note<'a> {
     StatedOutcome(&'a str),
     ErasedRanges(&'a [(Seq, Seq)]),
     RetentionThrough(Seq),
+    BaselineHash(&'a str),
+    BaselineDocument(&'a str),
+    DecidedByBaseline,
+    HoldRequirements(&'a [Requirement]),
+    StopName(&'a str),
+    StopScope(&'a BTreeMap<String, String>),
+    MessageId(&'a str),
+    Traceparent(&'a str),
+    TokenId(&'a str),
+    TokenEntry(&'a serde_json::Value),
 }
 
 impl Event {
@@ -35,12 +47,26 @@ impl Event {
     #[doc(hidden)]
     pub fn about(decision: &Event, kind: Kind, now: Time) -> Self {
         let mut draft = Self::draft(decision.tenant.clone(), kind.name(), now);
-        for column in SUBJECT {
-            draft.set(column, decision.cell(column)).expect("a cell fits its own column");
-        }
-        draft.r#ref = Some(decision.id.clone());
-        draft.note(Note::AboutSeq(decision.seq));
+        draft.refer_to(decision);
         draft
+    }
+
+    /// Makes this draft one about `decision`.
+    pub(crate) fn refer_to(&mut self, decision: &Event) {
+        for column in SUBJECT {
+            self.set(column, decision.cell(column)).expect("a cell fits its own column");
+        }
+        self.r#ref = Some(decision.id.clone());
+        self.note(Note::AboutSeq(decision.seq));
+    }
+
+    /// Takes the baseline's version out of a draft that no policy of ours decides.
+    pub(crate) fn remove_baseline_hash(&mut self) {
+        let Some(detail) = self.detail.take() else { return };
+        let others = Json(&detail).entries().filter(|(key, _)| key != "baseline_hash");
+        let mut rest = String::new();
+        json::write_object(&mut rest, others, |value, out| out.push_str(value.0));
+        self.detail = Some(rest);
     }
 
     /// Stores one fact in `detail`.
@@ -72,6 +98,16 @@ impl Event {
                 self.put_detail("seqs", ranges);
             }
             Note::RetentionThrough(seq) => self.put_detail("retention_through", seq),
+            Note::BaselineHash(hash) => self.put_detail("baseline_hash", hash),
+            Note::BaselineDocument(document) => self.put_detail("baseline", document),
+            Note::DecidedByBaseline => self.put_detail("decided_by", "baseline"),
+            Note::HoldRequirements(requirements) => self.put_detail("requirements", requirements),
+            Note::StopName(name) => self.put_detail("stop", name),
+            Note::StopScope(scope) => self.put_detail("match", scope),
+            Note::MessageId(id) => self.put_detail("message_id", id),
+            Note::Traceparent(context) => self.put_detail("traceparent", context),
+            Note::TokenId(id) => self.put_detail("token_id", id),
+            Note::TokenEntry(entry) => self.put_detail("token", entry),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod codec;
 mod direct;
+#[cfg(feature = "kafka")]
+pub(crate) mod framed;
 mod records;
 mod request;
 mod schemas;

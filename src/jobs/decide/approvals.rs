@@ -10,7 +10,7 @@ use crate::domain::{
     proposal,
     text::{self, quote},
     time::Span,
-    view::Note,
+    view::{Details, Note},
 };
 use crate::jobs::{
     Stores,
@@ -48,7 +48,12 @@ impl Approvals {
     pub fn review(&self, approval: &Approval, by: &Person, grants: bool, comment: Option<&str>) -> Result<Event> {
         approval.check_live()?;
         // The chainer checks again, but it forgets closed holds, and so cannot say why one is closed.
-        approval.hold.check_vote(by, grants, now())?;
+        if approval.decision.hold_requirements().is_empty() {
+            approval.hold.check_vote(by, grants, now())?;
+        } else {
+            // Only the chainer has the votes of each policy's approvers apart.
+            approval.hold.check_open(now())?;
+        }
         let kind = if grants { Kind::Granted } else { Kind::Denied };
         let draft = Event::about(&approval.decision, kind, now());
         self.sign_and_submit(draft, by, comment)

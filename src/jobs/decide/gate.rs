@@ -5,7 +5,7 @@
 use crate::domain::{
     Error, Result, Tenant,
     digest::RequestKey,
-    event::Event,
+    event::{Event, Kind, Row},
     message::{Answer, Status, Submission},
     policy::Policy,
     proposal::{ParseOptions, Proposal},
@@ -62,10 +62,19 @@ impl Gate {
         self.compiled.of_shared(document)
     }
 
-    /// As `policy`, but each regex is compiled when it is first needed.
+    /// As `policy`, joined with the baseline if there is one.
+    pub(crate) fn joined_policy(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
+        let policy = self.policy_deferring_regexes(tenant)?;
+        policy.compile_regexes()?;
+        Ok(policy)
+    }
+
+    /// As `joined_policy`, but each regex is compiled when it is first needed.
     pub(super) fn policy_deferring_regexes(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
-        let document = self.log.active_policy(tenant)?;
-        self.compiled.shared_deferring_regexes(document)
+        let compile = |document| self.compiled.shared_deferring_regexes(document);
+        let own = compile(self.log.active_policy(tenant)?)?;
+        let baseline = self.log.active_baseline()?.map(compile).transpose()?;
+        Ok(self.compiled.under(own, baseline.as_ref()))
     }
 
     /// Changes the policies that this gate decides by.
@@ -166,15 +175,18 @@ impl Gate {
     /// Parses a live request. An invalid one is recorded as refused, if it is known whose it is.
     #[doc(hidden)]
     pub fn admit(&self, bytes: &[u8], parse_options: &ParseOptions) -> Result<Proposal> {
-        let parsed = Proposal::parse(bytes, parse_options);
-        if let Err(cause) = &parsed {
-            self.record_refusal(bytes, parse_options.tenant.as_ref(), cause);
-        }
-        parsed
+        Proposal::parse(bytes, parse_options)
+            .inspect_err(|cause| self.record_refusal(bytes, parse_options.tenant.as_ref(), cause))
+    }
+
+    /// As `admit`, for a proposal or any other message.
+    pub(crate) fn admit_message(&self, bytes: &[u8], parse_options: &ParseOptions) -> Result<Proposal> {
+        Proposal::parse_message(bytes, parse_options)
+            .inspect_err(|cause| self.record_refusal(bytes, parse_options.tenant.as_ref(), cause))
     }
 
     /// A failure to record is only logged, since the caller must hear why its request is invalid.
-    fn record_refusal(&self, bytes: &[u8], bound_tenant: Option<&Tenant>, cause: &Error) {
+    pub(crate) fn record_refusal(&self, bytes: &[u8], bound_tenant: Option<&Tenant>, cause: &Error) {
         let mut refusal = submission::refusal(bytes, bound_tenant, cause, now());
         let has_no_tenant = refusal.draft.tenant.is_defaults();
         if has_no_tenant {
@@ -189,17 +201,22 @@ impl Gate {
     /// Turns a refusal into an error, and fetches the event of a retry.
     #[doc(hidden)]
     pub fn completed(&self, draft: &Event, mut answer: Answer) -> Result<Answer> {
+        // A release that is refused is a valid request, which the state of its hold forbids.
         if answer.status == Status::Refused
+            && Row::kind(draft) != Some(Kind::Released)
             && let Some(why) = &answer.error
         {
             return Err(Error::input(why));
         }
-        // The chainer remembers the first decision of a retry, but not its whole event.
-        if let Some(decision) = &answer.decision
-            && answer.event.is_none()
-        {
+        // The chainer remembers the place of a retry's first event, but not the whole event.
+        let seq = match (&answer.decision, &answer.event) {
+            (Some(decision), None) => Some(decision.seq),
+            (None, Some(place)) if answer.status == Status::Duplicate => Some(place.seq),
+            _ => None,
+        };
+        if let Some(seq) = seq {
             let trail = self.trail_of(&draft.tenant)?;
-            answer.event = Some(trail.event(&draft.tenant, decision.seq)?);
+            answer.event = Some(trail.event(&draft.tenant, seq)?);
         }
         answer.accepted()
     }

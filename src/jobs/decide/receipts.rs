@@ -3,18 +3,19 @@
 use super::gate::Gate;
 use crate::domain::{
     Error, Result, Tenant,
-    decision::Cause,
     digest::Digest,
     event::{Event, Kind, Row},
     json,
     message::{Intent, Submission},
-    proposal::{self, Proposal},
-    text::{self, quote},
+    proposal::{
+        self, Proposal,
+        message::{attach_digest, check_label},
+    },
+    text::quote,
     view::Note,
 };
 use crate::storage::now;
 
-const LABEL_BYTES_MAX: usize = 200;
 const SESSION_NAME_BYTES_MAX: usize = 1024;
 
 /// What a tool gave back. It is stored as the event's `args`, so it can be masked and erased.
@@ -98,14 +99,6 @@ impl Gate {
     }
 }
 
-/// Checks a short text that goes into the envelope, where it cannot be erased.
-fn check_label(what: &str, label: &str) -> Result<()> {
-    if label.trim().is_empty() || label.len() > LABEL_BYTES_MAX || label.contains(text::is_invisible) {
-        return Err(Error::input(format!("{what} must be 1 to 200 visible characters; put longer text in the body")));
-    }
-    Ok(())
-}
-
 /// Puts a body into a draft. Of a body past the size limit only the digest is kept.
 fn attach_body(draft: &mut Event, body: Body) {
     match body {
@@ -121,11 +114,6 @@ fn attach_body(draft: &mut Event, body: Body) {
             }
         }
     }
-}
-
-fn attach_digest(draft: &mut Event, digest: Digest) {
-    draft.payload_hash = Some(digest.to_string());
-    draft.withheld = Some([("args".to_owned(), Cause::NotStored.to_string())].into());
 }
 
 /// JSON is kept as JSON. Any other text becomes a JSON string, and so does `null`, which would read as no body.

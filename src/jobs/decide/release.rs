@@ -66,7 +66,7 @@ impl Approvals {
 
     fn submit_release(&self, approval: &Approval, proposal: &Proposal, key: Option<&IdempotencyKey>) -> Result<Event> {
         approval.check_live()?;
-        approval.hold.check_release(now())?;
+        approval.hold.check_release(now()).map_err(|error| self.with_denial(error, approval))?;
         let decision = &approval.decision;
         if proposal.0.tenant != decision.tenant {
             return Err(Error::refused(format!(
@@ -78,6 +78,15 @@ impl Approvals {
         let adjust = |submission| into_release(submission, decision, key);
         let mut answers = self.gate.submit_fresh(slice::from_ref(proposal), adjust)?;
         answers.remove(0).into_event()
+    }
+
+    /// Adds who denied the action and why to a refusal, if someone did and the trail can be read.
+    fn with_denial(&self, refusal: Error, approval: &Approval) -> Error {
+        let denial = self.gate.trail_of(&approval.decision.tenant).and_then(|trail| approval.denial(&trail));
+        match denial {
+            Ok(Some(denial)) => Error::refused(format!("{refusal}. {denial}")),
+            _ => refusal,
+        }
     }
 
     /// The release of this decision, if it was made with this key for this proposal.

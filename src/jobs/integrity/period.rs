@@ -4,7 +4,7 @@ use super::verify::{self, Anchors, Verification};
 use crate::domain::{
     Result, Tenant,
     decision::{Cause, Outcome},
-    event::{Cell, Column, INPUTS, Kind, Row},
+    event::{Cell, Column, INPUTS, Kind, LaterKind, Row},
     time::Time,
     view::Details,
 };
@@ -12,7 +12,10 @@ use crate::encoding::batch::BatchRow;
 use crate::jobs::{
     Progress,
     policies::{self, Version},
-    query::selection::Selection,
+    query::{
+        hold_stats::{self, RuleHolds},
+        selection::Selection,
+    },
     replay::{Candidate, Replay, Report},
 };
 use crate::storage::{keys::Keys, now, trail::Trail};
@@ -35,7 +38,7 @@ pub struct Period {
     pub outcomes: BTreeMap<Tenant, BTreeMap<Outcome, u64>>,
     /// How many events there were of each kind.
     pub kinds: BTreeMap<String, u64>,
-    /// The grants, denials and erasures.
+    /// The grants, denials, erasures and stops.
     pub human_decisions: Vec<Entry>,
     /// How many events lack an input or a part of one, for each cause.
     pub incomplete_counts: BTreeMap<String, u64>,
@@ -45,6 +48,17 @@ pub struct Period {
     pub chain: Verification,
     /// The replay of every decision under its own version. It is `None` if the trail is too damaged to replay.
     pub replay: Option<Report>,
+}
+
+/// A `Period`, with the parts of the report that came after release 0.1.
+#[derive(Serialize)]
+pub(crate) struct FullPeriod {
+    #[serde(flatten)]
+    pub period: Period,
+    /// The changes of the baseline in the period, and the last one before it.
+    pub baselines: Vec<Version>,
+    /// What became of the period's holds.
+    pub approvals_by_rule: Vec<RuleHolds>,
 }
 
 /// One event in a list.
@@ -113,6 +127,21 @@ pub fn review(trail: &Trail, keys: &Keys, selection: &Selection, progress: &dyn 
     })
 }
 
+pub(crate) fn review_fully(
+    trail: &Trail,
+    keys: &Keys,
+    selection: &Selection,
+    progress: &dyn Progress,
+) -> Result<FullPeriod> {
+    let period = review(trail, keys, selection, progress)?;
+    let all_baselines = tolerate_if_broken(&period.chain, policies::baseline::history(trail))?.unwrap_or_default();
+    let baselines =
+        all_baselines.iter().filter(|version| was_in_force(version, &all_baselines, selection)).cloned().collect();
+    let approvals_by_rule =
+        tolerate_if_broken(&period.chain, hold_stats::by_rule(trail, selection))?.unwrap_or_default();
+    Ok(FullPeriod { period, baselines, approvals_by_rule })
+}
+
 /// Turns an error into `None` if a chain is broken. The break is then the report's main finding, so a failure to read
 /// past it must not stop the report.
 fn tolerate_if_broken<T>(chain: &Verification, result: Result<T>) -> Result<Option<T>> {
@@ -149,6 +178,7 @@ impl EventSummary {
         match row.kind() {
             Some(Kind::Decided | Kind::Escalation) => self.add_decision(row, tenant),
             Some(kind @ (Kind::Granted | Kind::Denied | Kind::Erased)) => self.add_human_decision(row, tenant, kind),
+            None if LaterKind::of(row).is_some_and(LaterKind::is_about_stop) => self.add_stop(row, tenant),
             _ => {}
         }
         self.add_if_incomplete(row, tenant);
@@ -172,6 +202,18 @@ impl EventSummary {
         let subject = row.text(Column::Ref).or(row.text(Column::Reason)).unwrap_or("a standing grant");
         let what = format!("{kind} by {actor} ({identified_by}): {subject}");
         self.human_decisions.push(Entry::new(row, tenant, what));
+    }
+
+    fn add_stop(&mut self, row: &BatchRow, tenant: &Tenant) {
+        if self.human_decisions.len() < LISTED_MAX {
+            let what = format!(
+                "{} by {}: {}",
+                text_of(row, Column::Kind),
+                text_of(row, Column::Actor),
+                text_of(row, Column::Reason)
+            );
+            self.human_decisions.push(Entry::new(row, tenant, what));
+        }
     }
 
     fn add_if_incomplete(&mut self, row: &BatchRow, tenant: &Tenant) {

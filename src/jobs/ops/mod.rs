@@ -3,4 +3,6 @@
 #[cfg(feature = "kafka")]
 pub mod doctor;
 pub mod monitor;
+#[cfg(feature = "server")]
+pub(crate) mod token_registry;
 pub mod tokens;

@@ -1,4 +1,5 @@
-//! Bearer tokens. Only their hashes are stored, in `<data>/tokens.json`.
+//! Bearer tokens, and the file `<data>/tokens.json`, which holds only their hashes. `token_registry` puts them on
+//! record, and shares them among the servers of a cluster.
 
 use crate::domain::{Context, Error, Result, Tenant, approval::Person, digest::Digest, named_enum, text, time::Time};
 use crate::storage::{files, keys, lock, now};
@@ -8,6 +9,11 @@ use std::{
     path::{Path, PathBuf},
     sync::Mutex,
 };
+
+/// Every secret that precedent makes starts with this.
+pub(crate) const SECRET_PREFIX: &str = "pct_";
+/// The id of a token from an OpenID provider starts with this.
+pub(crate) const PROVIDER_ID_PREFIX: &str = "oidc ";
 
 named_enum! {
     Scope, "scope" {
@@ -44,14 +50,23 @@ impl Token {
         self.tenant.is_none() && self.agent.is_none() && self.allows(&[Scope::Read, Scope::Policies])
     }
 
+    pub(crate) fn is_valid_now(&self) -> bool {
+        self.expires_at.is_none_or(|expiry| now() < expiry)
+    }
+
     /// Who acts with this token. An agent's token counts as that agent, so that it cannot approve its own request.
     pub fn person(&self) -> Person {
+        if self.id.starts_with(PROVIDER_ID_PREFIX)
+            && let Some(user) = &self.user
+        {
+            return Person { user: user.clone(), groups: self.groups.clone(), identified_by: self.id.clone() };
+        }
         Person::of_token(&self.id, self.user.as_deref(), self.agent.as_deref(), &self.groups)
     }
 }
 
 /// What the file holds: each token, after the hash of its secret.
-type Stored = Vec<(Digest, Token)>;
+pub(super) type Stored = Vec<(Digest, Token)>;
 
 /// The tokens of one data folder.
 pub struct Tokens {
@@ -95,15 +110,16 @@ impl Tokens {
 
     /// Makes a token like `terms`, with a new id. Gives its secret, which cannot be had again, and the token.
     pub fn create(&self, terms: Token) -> Result<(String, Token)> {
-        check_names(&terms)?;
-        let secret = format!("pct_{}", keys::random()?);
-        let id = format!("tok_{:.12}", keys::random()?);
-        let token = Token { id, created_at: now(), ..terms };
-        self.change(|stored| {
-            stored.push((Digest::of(&secret), token.clone()));
-            Ok(())
-        })?;
+        let (secret, token) = mint(terms)?;
+        self.add(Digest::of(&secret), &token)?;
         Ok((secret, token))
+    }
+
+    pub(super) fn add(&self, hash: Digest, token: &Token) -> Result<()> {
+        self.change(|stored| {
+            stored.push((hash, token.clone()));
+            Ok(())
+        })
     }
 
     pub fn list(&self) -> Result<Vec<Token>> {
@@ -117,7 +133,7 @@ impl Tokens {
         self.change(|stored| {
             let found = stored.iter().position(|(hash, token)| token.id == name || *hash == hash_of_name);
             let Some(index) = found else {
-                return Err(Error::not_found("there is no such token; `precedent token list` shows their ids"));
+                return Err(no_such_token());
             };
             let (_, token) = stored.remove(index);
             Ok(token)
@@ -134,14 +150,14 @@ impl Tokens {
         }
         let wanted = Digest::of(secret);
         for (hash, token) in &cache.stored {
-            if *hash == wanted && token.expires_at.is_none_or(|expiry| now() < expiry) {
+            if *hash == wanted && token.is_valid_now() {
                 return Ok(Some(token.clone()));
             }
         }
         Ok(None)
     }
 
-    fn read(&self) -> Result<Stored> {
+    pub(super) fn read(&self) -> Result<Stored> {
         match files::read_if_there(&self.path)? {
             Some(text) => serde_json::from_str(&text).or_damaged(self.path.display()),
             None => Ok(Vec::new()),
@@ -160,8 +176,20 @@ impl Tokens {
     }
 }
 
+/// Makes a secret, and a token like `terms` with a new id.
+pub(super) fn mint(terms: Token) -> Result<(String, Token)> {
+    check_names(&terms)?;
+    let secret = format!("{SECRET_PREFIX}{}", keys::random()?);
+    let id = format!("tok_{:.12}", keys::random()?);
+    Ok((secret, Token { id, created_at: now(), ..terms }))
+}
+
+pub(super) fn no_such_token() -> Error {
+    Error::not_found("there is no such token; `precedent token list` shows their ids")
+}
+
 /// Checks the names that the token's bearer will act under.
-fn check_names(token: &Token) -> Result<()> {
+pub(crate) fn check_names(token: &Token) -> Result<()> {
     for name in token.agent.iter().chain(&token.user).chain(&token.groups) {
         if name.trim().is_empty() || name.contains(text::is_invisible) {
             return Err(Error::input(format!(

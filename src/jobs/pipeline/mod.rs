@@ -13,6 +13,8 @@ pub mod archiver;
 pub mod chainer;
 #[cfg(feature = "kafka")]
 pub mod evaluator;
+#[cfg(feature = "cli")]
+pub(crate) mod expiries;
 #[cfg(feature = "server")]
 pub mod notifier;
 pub(crate) mod supervisor;

@@ -3,7 +3,7 @@
 use crate::domain::{
     Error, Result, Tenant,
     approval::Person,
-    event::{Event, Kind},
+    event::{Event, Kind, LaterKind},
     message::{Intent, Submission, check_expected_policy},
     policy::Policy,
     view::Note,
@@ -85,6 +85,16 @@ impl Policies {
         let mut submission = Submission::new(intent, draft);
         submission.known_tenant_only = intent == Intent::Activate && self.refuses_unknown_tenants;
         self.sign_and_submit(submission, by)
+    }
+
+    /// Makes a policy the baseline, which binds every tenant. `note` may add to the draft of the event.
+    pub(crate) fn set_baseline(&self, policy: &Policy, by: &Person, note: impl FnOnce(&mut Event)) -> Result<Event> {
+        policy.check_as_baseline()?;
+        let mut draft = Event::draft(Tenant::defaults(), LaterKind::BaselineActivated.name(), now());
+        // A chainer of release 0.1 finds no default policy under this key, and so refuses the change.
+        draft.note(Note::BaselineDocument(&policy.document));
+        note(&mut draft);
+        self.sign_and_submit(Submission::new(Intent::SetDefault, draft), by)
     }
 
     /// Puts a tenant under the default policy. Unless `adding` is true, the tenant must have a chain already.

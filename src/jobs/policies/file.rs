@@ -3,6 +3,7 @@
 use super::{diagnostic::Diagnostic, include::Loader};
 use crate::domain::{
     Result,
+    decision::Outcome,
     policy::{
         Filter, Policy, lint,
         node::{Checked, Node},
@@ -51,6 +52,18 @@ impl PolicyFile {
         let root = parsed.map_err(diagnose)?;
         let policy = Policy::compile(&root).map_err(diagnose)?;
         Ok(Self { policy: Arc::new(policy), root, sources })
+    }
+
+    /// The same file as a baseline, whose default is `allow`. It fails if the file states another.
+    pub(crate) fn into_baseline(mut self) -> Result<Self, Diagnostic> {
+        if let Err(error) = self.policy.check_as_baseline() {
+            let spot = self.root.get("default").unwrap_or(&self.root).spot;
+            return Err(Diagnostic::new(spot.problem(error.to_string()), &self.sources));
+        }
+        if let Some(policy) = Arc::get_mut(&mut self.policy) {
+            policy.default = Some(Outcome::Allow);
+        }
+        Ok(self)
     }
 
     /// YAML that gives this version on its own: the file as written, unless it includes others.

@@ -1,5 +1,7 @@
 //! Policies: reading them from files, trying them on examples, changing the one in force, and finding past versions.
+//! The baseline and stops are here too.
 
+pub(crate) mod baseline;
 pub mod cases;
 mod change;
 mod diagnostic;
@@ -7,6 +9,7 @@ mod documents;
 mod file;
 mod include;
 mod sandbox;
+pub(crate) mod stops;
 pub mod sweep;
 mod tenants;
 mod versions;

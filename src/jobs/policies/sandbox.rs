@@ -5,7 +5,7 @@ use crate::domain::{
     decision::{MemoryCounterStore, evaluate, settle},
     event::Event,
     policy::Policy,
-    proposal::Proposal,
+    proposal::{Proposal, message::MessageKind},
     time::Time,
 };
 use std::collections::BTreeMap;
@@ -23,12 +23,16 @@ impl<'a> Sandbox<'a> {
         Self { policy, counters: BTreeMap::new(), clock: now }
     }
 
-    /// Gives the proposal's draft with its decision, and without what the policy withholds.
+    /// Gives the proposal's draft with its decision, and without what the policy withholds. Any other message gets no outcome.
     pub fn decide(&mut self, Proposal(mut draft): Proposal) -> Result<Event> {
         if let Some(own_time) = draft.proposed_at {
             self.clock = own_time;
         }
         draft.at = self.clock;
+        if MessageKind::of(&draft).is_some() {
+            self.policy.withhold(&mut draft);
+            return Ok(draft);
+        }
         let mut finding = evaluate(self.policy, &draft);
         finding.untimed = draft.proposed_at.is_none();
         let counters = self.counters.entry(draft.tenant.clone()).or_insert_with(MemoryCounterStore::unordered);

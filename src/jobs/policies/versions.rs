@@ -13,7 +13,7 @@ use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc};
 
 /// The columns that `Version::of` reads.
-const VERSION_COLUMNS: [Column; 6] =
+pub(super) const VERSION_COLUMNS: [Column; 6] =
     [Column::Kind, Column::At, Column::PolicyHash, Column::Actor, Column::Reason, Column::Detail];
 
 /// One activation of a policy in a chain.
@@ -37,8 +37,12 @@ impl Version {
         if event.kind() != Some(Kind::PolicyActivated) {
             return None;
         }
-        Some(Self {
-            policy_hash: event.text(Column::PolicyHash).unwrap_or_default().to_owned(),
+        Some(Self::with_hash(event.text(Column::PolicyHash).unwrap_or_default().to_owned(), tenant, event))
+    }
+
+    pub(super) fn with_hash(policy_hash: String, tenant: &Tenant, event: &impl Row) -> Self {
+        Self {
+            policy_hash,
             tenant: tenant.clone(),
             seq: event.seq(),
             at: event.at(),
@@ -46,7 +50,7 @@ impl Version {
             reason: event.text(Column::Reason).map(str::to_owned),
             inherited: event.is_inherited(),
             rollback: event.is_rollback(),
-        })
+        }
     }
 }
 
@@ -81,7 +85,11 @@ pub fn in_force(trail: &Trail, tenant: &Tenant, at: Option<Time>) -> Result<Opti
 fn last_activation(trail: &Trail, chain: &Tenant, at: Option<Time>) -> Result<Option<Version>> {
     let until = at.map_or(Time(i64::MAX), |at| at.plus(1));
     let query = Query { until, ..activations() };
-    trail.pick_last(chain, &query, |row| Version::of(chain, row).filter(|version| version.at < until))
+    // When a new baseline enters a chain, the tenant's own policy is activated again, but it was not changed.
+    let is_change = |version: &Version| version.inherited || version.actor.is_some();
+    trail.pick_last(chain, &query, |row| {
+        Version::of(chain, row).filter(|version| version.at < until && is_change(version))
+    })
 }
 
 /// The `seq` of the chain's last event whose time is `at` or earlier, or 0 if there is none.

@@ -6,8 +6,9 @@ use super::{
 };
 use crate::domain::{
     Error, Result, Tenant,
-    approval::{ApprovalStatus, Grant, Hold},
+    approval::{ApprovalStatus, Ballot, Grant, Hold, comment_of},
     event::{Column, Event, Kind, Row, Seq},
+    text,
     time::Time,
     view::Details,
 };
@@ -16,11 +17,11 @@ use crate::storage::{
     now,
     trail::{Query, Trail},
 };
-use serde::{Serialize, Serializer};
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize, Serializer};
+use std::{collections::BTreeMap, fmt};
 
 /// The columns from which holds and standing grants are rebuilt.
-const APPROVAL_COLUMNS: [Column; 14] = [
+pub(super) const APPROVAL_COLUMNS: [Column; 14] = [
     Column::Kind,
     Column::At,
     Column::Id,
@@ -37,6 +38,9 @@ const APPROVAL_COLUMNS: [Column; 14] = [
     Column::Detail,
 ];
 
+/// How much of a comment is passed on in a sentence.
+const COMMENT_CHARS_MAX: usize = 2000;
+
 /// How many held decisions a listing reads in one step.
 const DECISIONS_AT_ONCE: usize = 256;
 
@@ -49,6 +53,23 @@ pub struct Approval {
     pub decision: Event,
     #[doc(hidden)]
     pub hold: Hold,
+}
+
+/// A person's refusal of a held action, as its agent is told of it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Denial {
+    pub by: String,
+    pub comment: Option<String>,
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "It was denied by {}", text::quote(&self.by))?;
+        match &self.comment {
+            Some(comment) => write!(out, ", who wrote: {}", text::clip(comment, COMMENT_CHARS_MAX)),
+            None => write!(out, "."),
+        }
+    }
 }
 
 /// An approval as the JSON output shows it.
@@ -85,16 +106,16 @@ impl Approval {
     /// Builds an approval from a decision and the later events that refer to it. Fails if the decision held nothing.
     #[doc(hidden)]
     pub fn of(decision: Event, later: &[Event]) -> Result<Self> {
-        let Some(mut hold) = Hold::opened_by(&decision) else {
+        let Some(mut ballot) = Ballot::opened_by(&decision) else {
             return Err(Error::input(format!(
                 "{} is not a held action; `precedent approvals list` shows those that wait",
                 decision.id
             )));
         };
         for event in later {
-            hold.follow(event);
+            ballot.follow(event);
         }
-        Ok(Self { decision, hold })
+        Ok(Self { decision, hold: ballot.hold })
     }
 
     /// Reads the approval of the decision with this name, which is an event id, a request id, a hash, the start of one
@@ -105,6 +126,16 @@ impl Approval {
         let decision = audit::find_one(trail, tenant, name)?;
         let later = audit::about(trail, &decision)?;
         Self::of(decision, &later)
+    }
+
+    /// Who denied the action and why, if someone did.
+    pub(crate) fn denial(&self, trail: &Trail) -> Result<Option<Denial>> {
+        if self.hold.closed != Some(ApprovalStatus::Denied) {
+            return Ok(None);
+        }
+        let later = audit::about(trail, &self.decision)?;
+        let vote = later.iter().find(|event| Row::kind(*event) == Some(Kind::Denied));
+        Ok(vote.map(|vote| Denial { by: vote.actor.clone().unwrap_or_default(), comment: comment_of(vote) }))
     }
 
     /// Listings are ordered by these three, from the least up.
@@ -135,15 +166,15 @@ pub fn open_since(trail: &Trail, tenant: &Tenant, since: Time) -> Result<(Vec<Ho
         }
         trail.rows(tenant, &Query::of(&APPROVAL_COLUMNS).seqs(first, last), |row| {
             if expires_after(row, since) {
-                if let Some(hold) = Hold::opened_by(row) {
-                    holds_by_id.insert(hold.id.clone(), hold);
+                if let Some(ballot) = Ballot::opened_by(row) {
+                    holds_by_id.insert(ballot.hold.id.clone(), ballot);
                 }
                 if let Some(grant) = Grant::made_by(row) {
                     grants.insert(grant.id.clone(), (row.seq(), grant));
                 }
             } else if let Some(referenced_id) = row.text(Column::Ref) {
-                if let Some(hold) = holds_by_id.get_mut(referenced_id) {
-                    hold.follow(row);
+                if let Some(ballot) = holds_by_id.get_mut(referenced_id) {
+                    ballot.follow(row);
                 }
                 // A denial that refers to a standing grant revokes it.
                 if row.kind() == Some(Kind::Denied) {
@@ -156,7 +187,7 @@ pub fn open_since(trail: &Trail, tenant: &Tenant, since: Time) -> Result<(Vec<Ho
 
     let grants_by_seq: BTreeMap<Seq, Grant> = grants.into_values().collect();
     let grants = grants_by_seq.into_values().collect();
-    let mut holds: Vec<Hold> = holds_by_id.into_values().collect();
+    let mut holds: Vec<Hold> = holds_by_id.into_values().map(|ballot| ballot.hold).collect();
     holds.sort_by_key(|hold| hold.seq);
     Ok((holds, grants))
 }

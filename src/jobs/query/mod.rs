@@ -5,5 +5,6 @@ pub mod audit;
 pub mod backfill;
 pub mod explain;
 pub mod follow;
+pub(crate) mod hold_stats;
 pub mod receipts;
 pub mod selection;

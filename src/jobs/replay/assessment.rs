@@ -12,6 +12,9 @@ const DEFAULT_ID: &str = "(default)";
 pub(crate) struct Assessment {
     #[serde(flatten)]
     pub report: Report,
+    /// The baseline that the candidate was tried under. `None` if there was none, or several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub baseline_hash: Option<String>,
     /// The rules that fired on no decision, and could have fired on none that was left undecided.
     pub never_fired: Vec<String>,
     /// The rules that fired on no compared decision, but may have on a decision whose inputs are lacking.
@@ -60,7 +63,15 @@ impl Assessment {
             Some(weakenings.into_iter().map(|weakening| WeakenedRule::new(weakening, &report)).collect())
         };
         let against = if against_hashes.len() > 1 { Some("current".to_owned()) } else { against_hashes.pop_first() };
-        Self { report, never_fired, undecided_rules, against, weakened_rules, against_current: None }
+        Self {
+            report,
+            baseline_hash: None,
+            never_fired,
+            undecided_rules,
+            against,
+            weakened_rules,
+            against_current: None,
+        }
     }
 
     /// Assesses a bare report. A report does not say which rules its not replayed decisions reached, so if any of

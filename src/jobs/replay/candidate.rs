@@ -32,12 +32,18 @@ pub(crate) struct Reference<'a> {
     pub against: Against,
     /// Gives a tenant's policy in force. It is set when the replayed trail does not know that policy.
     pub in_force: Option<&'a InForce<'a>>,
+    /// The baseline to try. Without one, candidates are tried under the baseline in force.
+    pub candidate_baseline: Option<Arc<Policy>>,
 }
 
 pub(crate) type InForce<'a> = dyn Fn(&Tenant) -> Result<Arc<Policy>> + 'a;
 
 impl Reference<'_> {
-    pub(crate) const RECORD: Self = Self { against: Against::Record, in_force: None };
+    pub(crate) const RECORD: Self = Self::new(Against::Record);
+
+    pub(crate) const fn new(against: Against) -> Self {
+        Self { against, in_force: None, candidate_baseline: None }
+    }
 
     /// Whether each candidate is compared both with the record and with the policy in force.
     pub(super) fn compares_twice(&self) -> bool {

@@ -1,11 +1,11 @@
 //! The second step of a replay: settles pending rows in the chain's order, and keeps the counters that they need.
 
 use super::{
-    reference::{Rebased, reconcile},
     judge::{Effect, Judgement},
     line::Line,
     pending::{Pending, Role},
     policy_set::PolicySet,
+    reference::{Rebased, reconcile},
     sums::Sums,
 };
 use crate::domain::{
@@ -14,10 +14,13 @@ use crate::domain::{
     event::{Kind, Row, Seq},
     view::Details,
 };
-use std::collections::HashSet;
+use std::{collections::BTreeSet, mem};
 
 /// A hold that really stops the action until it is released.
 const ENFORCED_HOLD: Effect = Effect { outcome: Outcome::RequireApproval, enforced: true };
+
+/// The most holds that a suspended replay remembers.
+const SUSPENDED_HOLDS_MAX: usize = 1_000_000;
 
 /// Which of the selected rows get a line.
 #[derive(Clone, Copy)]
@@ -37,9 +40,17 @@ pub(super) struct ChainReplay<'a> {
     counters: MemoryCounterStore,
     /// The recorded holds that the candidate does not hold. Each was either counted when it was decided or blocked,
     /// so its recorded release must not count.
-    no_longer_held: HashSet<Seq>,
+    no_longer_held: BTreeSet<Seq>,
     /// The reference policy's own state, since its counters follow its own outcomes.
     reference: Option<Box<ChainReplay<'a>>>,
+}
+
+/// What a `ChainReplay` has counted so far.
+#[derive(Default)]
+pub(super) struct ChainState {
+    counters: MemoryCounterStore,
+    no_longer_held: BTreeSet<Seq>,
+    reference: Option<Box<ChainState>>,
 }
 
 impl<'a> ChainReplay<'a> {
@@ -51,8 +62,30 @@ impl<'a> ChainReplay<'a> {
             lines,
             sums: Sums::default(),
             counters: MemoryCounterStore::default(),
-            no_longer_held: HashSet::new(),
+            no_longer_held: BTreeSet::new(),
             reference,
+        }
+    }
+
+    /// Goes on from where an earlier replay of the same chain under the same set was suspended.
+    pub fn resume(&mut self, state: ChainState) {
+        self.counters = state.counters;
+        self.no_longer_held = state.no_longer_held;
+        if let Some((reference, state)) = self.reference.as_mut().zip(state.reference) {
+            reference.resume(*state);
+        }
+    }
+
+    /// Takes out the state that a later replay needs to go on from here.
+    pub fn suspend(&mut self) -> ChainState {
+        // Only a release would remove a hold, and most never get one. The oldest have long expired.
+        while self.no_longer_held.len() > SUSPENDED_HOLDS_MAX {
+            self.no_longer_held.pop_first();
+        }
+        ChainState {
+            counters: mem::take(&mut self.counters),
+            no_longer_held: mem::take(&mut self.no_longer_held),
+            reference: self.reference.as_mut().map(|reference| Box::new(reference.suspend())),
         }
     }
 
@@ -61,7 +94,7 @@ impl<'a> ChainReplay<'a> {
         let under_reference = if let Some(reference) = &mut self.reference
             && let Some(reference_pending) = &pending.reference
         {
-            reference.decide(row, row, reference_pending)?
+            reference.decide(row, &Rebased { row, reference: None }, reference_pending)?
         } else {
             None
         };
@@ -87,9 +120,11 @@ impl<'a> ChainReplay<'a> {
     }
 
     /// Judges a decision against `before`, and counts the row by the result. Gives `None` for any other row.
-    fn decide(&mut self, row: &impl Row, before: &impl Row, pending: &Pending) -> Result<Option<Judgement<'a>>> {
+    fn decide<R: Row>(&mut self, row: &R, before: &Rebased<R>, pending: &Pending) -> Result<Option<Judgement<'a>>> {
         let judgement = match pending.role {
-            Role::Decide(version) => Some(self.set.judge(before, version, &pending.finding, &mut self.counters)?),
+            Role::Decide(version) => {
+                Some(self.set.judge(before, before.requirements(), version, &pending.finding, &mut self.counters)?)
+            }
             Role::Count | Role::Context => None,
         };
         let counts = &pending.finding.counts;

@@ -12,7 +12,7 @@ use super::{
 use crate::domain::{
     Result, Tenant,
     decision::{self, Count, Finding, MemoryCounterStore, Outcome},
-    event::{Column, Kind, Row},
+    event::{Column, Kind, LaterKind, Row},
     policy::{Plan, Policy, tracker::Tracker},
     time::Time,
 };
@@ -102,6 +102,7 @@ impl<'a> BatchEvaluator<'a> {
         let mut kinds = batch.memo(Column::Kind, |kind| Kind::named(kind.unwrap_or_default()));
         let mut outcomes = batch.memo(Column::Outcome, |outcome| Outcome::named(outcome?));
         let mut versions = batch.memo(Column::PolicyHash, |hash| self.version_with_hash(hash));
+        let has_baselines = set.is_recorded && set.policies.iter().any(|policy| policy.baseline().is_some());
         let mut trackers = batch.memo(Column::Action, |action| self.trackers_of(action));
         // Each version gets its memo of plans when its first decision is met.
         let mut plans_by_version: Vec<_> = set.policies.iter().map(|_| None).collect();
@@ -120,8 +121,11 @@ impl<'a> BatchEvaluator<'a> {
             let in_range = selection.in_range(at);
             let selected = in_range && (!is_narrow || selection.takes(&row));
             let Some(kind) = *kinds.get(&row) else {
-                if selected {
+                if selected && LaterKind::of(&row).is_none() {
                     evaluated.sums.add_unsupported_kind(&row);
+                } else if selected && every_line {
+                    let pending = Pending::new(Role::Context, Finding::default(), selected);
+                    evaluated.pending.push(PendingRow { index, pending });
                 }
                 continue;
             };
@@ -140,7 +144,11 @@ impl<'a> BatchEvaluator<'a> {
                 continue;
             }
 
-            let recorded_version = *versions.get(&row);
+            let recorded_version = if has_baselines {
+                set.policies.iter().position(|policy| policy.is_named_in(&row))
+            } else {
+                *versions.get(&row)
+            };
             let version = if set.is_recorded { recorded_version } else { Some(0) };
             // No rule applies to an escalation, so its finding stays empty.
             if kind == Kind::Decided {
@@ -233,7 +241,7 @@ impl<'a> BatchEvaluator<'a> {
         if self.every_line || uses_counters(finding) {
             return Ok(false);
         }
-        let judgement = self.set.judge(row, version, finding, no_counters)?;
+        let judgement = self.set.judge(row, None, version, finding, no_counters)?;
         if self.wants_lines && judgement.is_notable() {
             return Ok(false);
         }
@@ -256,7 +264,7 @@ impl<'a> BatchEvaluator<'a> {
         batch.sift(&mut flags, Column::Kind, |kind| kind == Some(Kind::Decided.name()));
         batch.sift(&mut flags, Column::Outcome, |recorded| recorded == Some(default.name()));
         if self.set.is_recorded {
-            batch.sift(&mut flags, Column::PolicyHash, |hash| hash == Some(&policy.hash));
+            batch.sift(&mut flags, Column::PolicyHash, |hash| hash == Some(&policy.own().hash));
         }
         batch.sift(&mut flags, Column::Action, |action| self.is_idle(policy, action));
 

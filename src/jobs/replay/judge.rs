@@ -3,9 +3,11 @@
 use super::report::Change;
 use crate::domain::{
     Result,
+    approval::Requirement,
     decision::{self, Alternatives, Cause, CounterStore, ENGINE, Finding, Outcome, Route, Terms, Truth, Verdict},
     event::{Cell, Column, Kind, Row},
     policy::{Policy, Rule},
+    stop,
     view::Details,
 };
 use std::cmp::Ordering;
@@ -36,6 +38,10 @@ pub(super) struct Comparison<'a> {
     pub enforced: bool,
     /// Set for a hold.
     pub terms: Option<Terms<'a>>,
+    /// What each policy needs, if the baseline and the tenant's policy both hold the action.
+    pub requirements: Vec<Requirement>,
+    /// Whether a stop blocked the action. No policy changes that.
+    pub is_stopped: bool,
     /// Set for a hold or an escalation.
     pub routing: Option<Routing>,
     pub change: Option<Change>,
@@ -66,8 +72,11 @@ pub(super) struct Sides<'r> {
 impl<'a> Judgement<'a> {
     /// Judges a row under `policy`, which is `None` if another tool made the decision. `is_own_version` says that
     /// `policy` is the version that the row was recorded with.
+    ///
+    /// `requirements_before` replaces the requirements that the row has recorded.
     pub fn of(
         row: &impl Row,
+        requirements_before: Option<&[Requirement]>,
         policy: Option<&'a Policy>,
         finding: &Finding,
         is_own_version: bool,
@@ -75,6 +84,9 @@ impl<'a> Judgement<'a> {
     ) -> Result<Self> {
         let Some(policy) = policy else { return Ok(Self::imported()) };
         let Some(before) = row.outcome() else { return Ok(Self::imported()) };
+        if before == Outcome::Block && stop::was_stopped(row) {
+            return Ok(Self::stopped(policy, finding));
+        }
         let is_escalation = row.kind() == Some(Kind::Escalation);
         if is_escalation && route_needs_masked_category(row, policy) {
             return Ok(Self::NotReplayed {
@@ -109,16 +121,54 @@ impl<'a> Judgement<'a> {
             terms.as_ref().map(|terms| Routing::of(policy, terms.category, row))
         };
         let undecided = truths.iter().filter(|(_, truth)| truth.cause.is_some()).map(rule_id).collect();
-        let mut comparison =
-            Comparison { policy, before, verdict, enforced: policy.enforced, terms, routing, change: None, undecided };
-        comparison.change = comparison.change_from(row);
-
+        let enforced = verdict.is_enforced(policy);
+        let requirements = verdict.requirements(policy);
+        let mut comparison = Comparison {
+            policy,
+            before,
+            verdict,
+            enforced,
+            terms,
+            requirements,
+            is_stopped: false,
+            routing,
+            change: None,
+            undecided,
+        };
+        comparison.change = comparison.change_from(row, requirements_before);
+        // One policy's hold can hide whether the other's rule fired, which changes the terms and not the outcome.
+        if is_own_version
+            && comparison.change.is_some()
+            && policy.baseline().is_some()
+            && let Some((rule, truth)) = truths.iter().find(|(_, truth)| truth.cause.is_some())
+            && let Some(cause) = truth.cause
+            && before == comparison.verdict.outcome
+        {
+            let rule = policy.rule(*rule);
+            let field = field_name(rule, truth.field);
+            return Ok(Self::NotReplayed { cause, rule: Some(&rule.id), field, undecided: comparison.undecided });
+        }
         // Another engine version may rightly have decided otherwise, so its difference is not reported as a change.
         if is_own_version && comparison.change.is_some() && row.int(Column::Engine) != Some(ENGINE) {
             let undecided = truths.iter().map(rule_id).collect();
             return Ok(Self::NotReplayed { cause: Cause::Engine, rule: None, field: None, undecided });
         }
         Ok(Self::Compared(comparison))
+    }
+
+    fn stopped(policy: &'a Policy, finding: &Finding) -> Self {
+        Self::Compared(Comparison {
+            policy,
+            before: Outcome::Block,
+            verdict: Verdict::blocked(),
+            enforced: true,
+            terms: None,
+            requirements: Vec::new(),
+            is_stopped: true,
+            routing: None,
+            change: None,
+            undecided: finding.hits.iter().map(|hit| &*policy.rule(hit.rule).id).collect(),
+        })
     }
 
     fn imported() -> Self {
@@ -156,10 +206,7 @@ impl<'a> Judgement<'a> {
 fn route_needs_masked_category(row: &impl Row, policy: &Policy) -> bool {
     let is_masked = row.text(Column::Category).is_none()
         && matches!(row.cell(Column::Withheld), Cell::Map(paths) if paths.contains(&(CATEGORY_FIELD, "masked")));
-    is_masked
-        && row.text(Column::PolicyHash) != Some(&policy.hash)
-        && !policy.escalate_always.is_empty()
-        && !row.is_urgent()
+    is_masked && !policy.is_named_in(row) && !policy.escalate_always.is_empty() && !row.is_urgent()
 }
 
 /// The name of the rule's field at this index, as a report shows it.
@@ -180,6 +227,9 @@ impl Routing {
 impl Comparison<'_> {
     /// The id of the rule that decides now. `None` if the default does.
     pub fn rule(&self) -> Option<&str> {
+        if self.is_stopped {
+            return Some(stop::RULE);
+        }
         self.verdict.rule.map(|rule| &*self.policy.rule(rule).id)
     }
 
@@ -188,16 +238,19 @@ impl Comparison<'_> {
         if self.terms.is_some() { None } else { self.routing }
     }
 
-    fn change_from(&self, row: &impl Row) -> Option<Change> {
+    fn change_from(&self, row: &impl Row, requirements_before: Option<&[Requirement]>) -> Option<Change> {
         let after = self.verdict.outcome;
         let went_ahead = self.before.goes_ahead(row.enforced());
         let goes_ahead = after.goes_ahead(self.enforced);
-        let quorum = self.compare_quorum(row);
+        let recorded_requirements =
+            if self.terms.is_some() && requirements_before.is_none() { row.hold_requirements() } else { Vec::new() };
+        let requirements_before = requirements_before.unwrap_or(&recorded_requirements);
+        let quorum = self.compare_quorum(row, requirements_before);
         if after < self.before || (goes_ahead && !went_ahead) || quorum == Some(Ordering::Less) {
             Some(Change::Loosened)
         } else if after > self.before || (went_ahead && !goes_ahead) || quorum == Some(Ordering::Greater) {
             Some(Change::Tightened)
-        } else if self.is_rerouted(row) {
+        } else if self.is_rerouted(row) || self.requirements != requirements_before {
             Some(Change::Rerouted)
         } else {
             None
@@ -205,13 +258,19 @@ impl Comparison<'_> {
     }
 
     /// How the new quorum compares with the recorded one. `None` unless both sides are holds with a quorum.
-    fn compare_quorum(&self, row: &impl Row) -> Option<Ordering> {
+    ///
+    /// Where the highest quorums are equal, the votes that both policies ask for together decide.
+    fn compare_quorum(&self, row: &impl Row, requirements_before: &[Requirement]) -> Option<Ordering> {
         let terms = self.terms.as_ref()?;
         if self.before != self.verdict.outcome {
             return None;
         }
         let recorded = row.int(Column::Quorum)?;
-        Some(terms.quorum.cmp(&recorded))
+        let votes = |requirements: &[Requirement], quorum: i64| {
+            requirements.iter().map(|requirement| requirement.quorum).fold(0, i64::saturating_add).max(quorum)
+        };
+        let by_all_votes = votes(&self.requirements, terms.quorum).cmp(&votes(requirements_before, recorded));
+        Some(terms.quorum.cmp(&recorded).then(by_all_votes))
     }
 
     /// Whether the route or the approvers differ from the recorded ones.

@@ -134,6 +134,9 @@ fn new_reason<'a>(comparison: &'a Comparison) -> &'a str {
     if let Some(routing) = comparison.escalation_routing() {
         return routing.reason;
     }
+    if comparison.is_stopped {
+        return "a stop was in force, and no policy lifts one";
+    }
     let Some(index) = comparison.verdict.rule else { return "no_rule_fired" };
     let rule = comparison.policy.rule(index);
     rule.reason.as_deref().unwrap_or(&rule.id)

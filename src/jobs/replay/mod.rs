@@ -10,7 +10,6 @@
 //! `report_builder` turns the sums into a [`Report`]. `shards` runs the first step on many machines.
 
 mod assessment;
-mod reference;
 mod candidate;
 mod chain_replay;
 mod evaluate;
@@ -23,10 +22,12 @@ mod pending;
 mod policy_loader;
 mod policy_set;
 mod preview;
+mod reference;
 mod report;
 mod report_builder;
 mod run;
 mod scan_query;
+mod shadow;
 pub mod shards;
 mod sums;
 mod timeline;
@@ -39,5 +40,6 @@ pub use line::{Line, Sink};
 pub(crate) use preview::PolicyChange;
 pub use report::{ApprovalLoad, Change, Example, Group, Report, RuleCount};
 pub use run::Replay;
+pub(crate) use shadow::Shadow;
 pub(crate) use timeline::check_lines;
 pub use timeline::session;

@@ -46,7 +46,8 @@ impl Pending {
     /// Whether the row must be settled in the chain's order, for the candidate or for the reference.
     #[inline]
     pub fn needs_order(&self) -> bool {
-        uses_counters(&self.finding) || self.reference.as_ref().is_some_and(|reference| uses_counters(&reference.finding))
+        uses_counters(&self.finding)
+            || self.reference.as_ref().is_some_and(|reference| uses_counters(&reference.finding))
     }
 }
 

@@ -1,14 +1,18 @@
 //! Finds the policies that the candidates and the reference stand for in each tenant.
 
 use super::{
-    candidate::{Against, Reference, Candidate},
+    candidate::{Against, Candidate, Reference},
     policy_set::PolicySet,
 };
-use crate::domain::{Result, Tenant, event::Column, policy::Policy};
-use crate::encoding::batch::Batch;
+use crate::domain::{
+    Result, Tenant,
+    event::{Column, Row},
+    policy::{Policy, baseline},
+};
+use crate::encoding::batch::{Batch, BatchRow};
 use crate::jobs::{PolicyCache, policies, query::selection::Selection};
 use crate::storage::trail::{Query, Trail};
-use std::{collections::BTreeSet, sync::Arc};
+use std::{cell::OnceCell, collections::BTreeSet, sync::Arc};
 
 pub(super) struct PolicyLoader<'a> {
     pub trail: &'a Trail,
@@ -16,6 +20,8 @@ pub(super) struct PolicyLoader<'a> {
     pub candidates: &'a [Candidate],
     pub reference: &'a Reference<'a>,
     pub cache: PolicyCache,
+    /// The baseline that the chain `_default` has in force, once it has been read.
+    pub current_baseline: OnceCell<Option<Arc<Policy>>>,
 }
 
 impl PolicyLoader<'_> {
@@ -43,10 +49,27 @@ impl PolicyLoader<'_> {
             Candidate::Current => self.in_force(tenant)?,
             Candidate::Recorded => return self.recorded_versions(tenant),
         };
+        let baseline = self.baseline_in_force(tenant)?;
+        let policy = self.cache.under(policy, self.reference.candidate_baseline.as_ref().or(baseline.as_ref()));
         match against {
-            Some(against) => Ok(PolicySet::compared(policy, against.clone())),
+            Some(against) => Ok(PolicySet::compared(policy, self.cache.under(against.clone(), baseline.as_ref()))),
             None => Ok(PolicySet::candidate(policy)),
         }
+    }
+
+    fn baseline_in_force(&self, tenant: &Tenant) -> Result<Option<Arc<Policy>>> {
+        let current = match self.current_baseline.get() {
+            Some(current) => current,
+            None => {
+                let current = policies::baseline::current(self.trail, &self.cache)?;
+                self.current_baseline.get_or_init(|| current)
+            }
+        };
+        let is_from_file = self.reference.in_force.is_some();
+        if current.is_none() && is_from_file {
+            return policies::baseline::last_recorded(self.trail, tenant, &self.cache);
+        }
+        Ok(current.clone())
     }
 
     fn in_force(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
@@ -58,7 +81,7 @@ impl PolicyLoader<'_> {
 
     /// Loads every version that is recorded in the selected range.
     fn recorded_versions(&self, tenant: &Tenant) -> Result<PolicySet> {
-        let query = Query { columns: vec![Column::PolicyHash], ..self.selection.query(&[]) };
+        let query = Query { columns: vec![Column::PolicyHash, Column::Detail], ..self.selection.query(&[]) };
         let mut hashes = BTreeSet::new();
         self.trail.scan(tenant, &query, distinct_policy_hashes, |_, found| {
             hashes.extend(found);
@@ -66,23 +89,25 @@ impl PolicyLoader<'_> {
         })?;
         let mut versions = Vec::new();
         for hash in &hashes {
-            let document = self.trail.policy(hash)?;
-            versions.push(self.cache.of(&document)?);
+            versions.push(self.cache.recorded(self.trail, hash)?);
         }
         Ok(PolicySet::recorded(versions))
     }
 }
 
+/// The name of each version in a batch, with its baseline.
 fn distinct_policy_hashes(batch: &Batch) -> BTreeSet<String> {
-    let mut hashes = BTreeSet::new();
-    // A memo runs its function once for each distinct value, which spares a string for each row.
-    let mut collector = batch.memo(Column::PolicyHash, |hash| {
-        if let Some(hash) = hash {
-            hashes.insert(hash.to_owned());
-        }
-    });
+    let mut names = BTreeSet::new();
+    let mut previous: Option<BatchRow> = None;
+    let is_like = |row: &BatchRow, other: &BatchRow| {
+        [Column::PolicyHash, Column::Detail].iter().all(|column| row.text(*column) == other.text(*column))
+    };
     for row in batch.rows() {
-        collector.get(&row);
+        // Most rows are like the one before, which spares a string for each.
+        if !previous.as_ref().is_some_and(|previous| is_like(&row, previous)) {
+            names.extend(baseline::recorded_name(&row));
+        }
+        previous = Some(row);
     }
-    hashes
+    names
 }

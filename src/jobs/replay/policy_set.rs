@@ -3,6 +3,7 @@
 use super::judge::Judgement;
 use crate::domain::{
     Result,
+    approval::Requirement,
     decision::{Finding, MemoryCounterStore},
     event::Row,
     policy::{Policy, tracker::Tracker},
@@ -62,12 +63,13 @@ impl PolicySet {
     pub fn judge(
         &self,
         row: &impl Row,
+        requirements_before: Option<&[Requirement]>,
         version: Option<usize>,
         finding: &Finding,
         counters: &mut MemoryCounterStore,
     ) -> Result<Judgement<'_>> {
         let policy = version.map(|version| &*self.policies[version]);
-        Judgement::of(row, policy, finding, self.is_recorded, counters)
+        Judgement::of(row, requirements_before, policy, finding, self.is_recorded, counters)
     }
 }
 

@@ -2,17 +2,17 @@
 
 use super::{
     assessment::Assessment,
-    candidate::{Against, Reference, Candidate},
+    candidate::{Against, Candidate, Reference},
     run::Replay,
 };
 use crate::domain::{
     Result, Tenant,
-    policy::Policy,
+    policy::{self, Policy},
     time::{DAY, Time},
 };
 use crate::jobs::{
     Progress, Stores,
-    policies::{Tenants, current},
+    policies::{Tenants, baseline, current},
     query::selection::Selection,
 };
 use crate::storage::{now, trail::Trail};
@@ -27,6 +27,8 @@ pub(crate) struct PolicyChange<'a> {
     /// The tenant that the policy is for. `None` makes it the default policy.
     pub tenant: Option<&'a Tenant>,
     pub policy: &'a Arc<Policy>,
+    /// Whether the policy is to be the baseline. It then has no tenant.
+    pub is_baseline: bool,
 }
 
 impl PolicyChange<'_> {
@@ -34,7 +36,11 @@ impl PolicyChange<'_> {
     pub(crate) fn in_force(&self) -> Result<Arc<Policy>> {
         let chain = self.tenant.cloned().unwrap_or_else(Tenant::defaults);
         let trail = self.stores.trail_with_defaults(Some(&chain))?;
-        current(&trail, &chain, &self.stores.compiled)
+        let compiled = &self.stores.compiled;
+        if self.is_baseline {
+            return baseline::current(&trail, compiled)?.map_or_else(|| compiled.of(policy::EMPTY), Ok);
+        }
+        current(&trail, &chain, compiled)
     }
 
     /// Compares the new policy with `in_force` on the last week of the tenants that it will govern. If that week has
@@ -61,7 +67,7 @@ impl PolicyChange<'_> {
     /// The one tenant that the policy is for, or every tenant that follows the default, in order of name.
     fn governed_tenants(&self, trail: &Trail) -> Result<Vec<Tenant>> {
         let mut states = Tenants::of(trail, self.tenant)?.whole()?;
-        if self.tenant.is_none() {
+        if self.tenant.is_none() && !self.is_baseline {
             states.retain(|state| !state.own_policy);
         }
         Ok(states.into_iter().map(|state| state.tenant).collect())
@@ -75,8 +81,14 @@ impl PolicyChange<'_> {
         progress: &dyn Progress,
     ) -> Result<Assessment> {
         let replay = Replay { trail, selection, every_line: false, progress };
-        let reference = Reference { against: Against::Policy(in_force.clone()), in_force: None };
-        let mut assessments = replay.assess(&[Candidate::Policy(self.policy.clone())], &reference, None)?;
+        let mut assessments = if self.is_baseline {
+            let reference =
+                Reference { candidate_baseline: Some(self.policy.clone()), ..Reference::new(Against::Current) };
+            replay.assess(&[Candidate::Current], &reference, None)?
+        } else {
+            let reference = Reference::new(Against::Policy(in_force.clone()));
+            replay.assess(&[Candidate::Policy(self.policy.clone())], &reference, None)?
+        };
         Ok(assessments.remove(0))
     }
 }

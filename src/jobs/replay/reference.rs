@@ -1,12 +1,23 @@
 //! Puts a reference policy's verdict in the place of the recorded one, so that a candidate is compared with it.
 
 use super::judge::{Comparison, Judgement};
-use crate::domain::event::{Cell, Column, Row};
+use crate::domain::{
+    approval::Requirement,
+    event::{Cell, Column, Row},
+};
 
 /// A decision as it would have been recorded under the reference. With no reference it is the row itself.
 pub(super) struct Rebased<'a, R> {
     pub row: &'a R,
     pub reference: Option<&'a Judgement<'a>>,
+}
+
+impl<R> Rebased<'_, R> {
+    /// What each policy asks of a hold under the reference. It is `None` if the row stands as it was recorded.
+    pub fn requirements(&self) -> Option<&[Requirement]> {
+        let Some(Judgement::Compared(reference)) = self.reference else { return None };
+        Some(&reference.requirements)
+    }
 }
 
 impl<R: Row> Row for Rebased<'_, R> {

@@ -39,6 +39,8 @@ pub(super) struct ReportBuilder {
 struct ComparedHashes {
     candidate: String,
     against: String,
+    /// `against` without its baseline.
+    against_own: String,
 }
 
 /// Gives one assessment for each candidate. The first `candidate_count` builders hold the candidates' first
@@ -76,11 +78,16 @@ impl ReportBuilder {
     }
 
     fn add_weakenings(&mut self, candidate: &Policy, against: &Policy) {
-        let hashes = ComparedHashes { candidate: candidate.hash.clone(), against: against.hash.clone() };
+        let hashes = ComparedHashes {
+            candidate: candidate.hash.clone(),
+            against: against.hash.clone(),
+            against_own: against.own().hash.clone(),
+        };
         if !self.compared.insert(hashes) {
             return;
         }
-        let mut found = weakening::between(against, candidate);
+        let mut found = weakening::between(against.own(), candidate.own());
+        found.extend(weakening::between_baselines(against.baseline(), candidate.baseline()));
         found.retain(|weakening| !self.weakenings.contains(weakening));
         self.weakenings.extend(found);
     }
@@ -88,15 +95,14 @@ impl ReportBuilder {
     fn assess(mut self) -> Assessment {
         let undecided_rules = mem::take(&mut self.sums.undecided_rules);
         let weakenings = mem::take(&mut self.weakenings);
-        let against = self.compared.iter().map(|hashes| hashes.against.clone()).collect();
-        Assessment::new(self.into_report(), &undecided_rules, against, weakenings)
+        let against = self.compared.iter().map(|hashes| hashes.against_own.clone()).collect();
+        let baseline_hash = only_one(self.policies.iter().filter_map(|policy| Some(&policy.baseline()?.hash)));
+        Assessment { baseline_hash, ..Assessment::new(self.into_report(), &undecided_rules, against, weakenings) }
     }
 
     fn into_report(self) -> Report {
         let mut report = Report { rules: self.rule_counts(), ..Report::default() };
-        if let [only] = &self.policies[..] {
-            report.policy_hash = Some(only.hash.clone());
-        }
+        report.policy_hash = only_one(self.policies.iter().map(|policy| &policy.own().hash));
         if !self.is_recorded {
             report.unknown_fields = self.field_coverage.unknown_fields();
         }
@@ -144,6 +150,12 @@ impl ReportBuilder {
         }
         counts
     }
+}
+
+/// The hash, if all of these are the same one.
+fn only_one<'a>(hashes: impl Iterator<Item = &'a String>) -> Option<String> {
+    let mut distinct: BTreeSet<_> = hashes.collect();
+    if distinct.len() > 1 { None } else { distinct.pop_first().cloned() }
 }
 
 /// Fills in `before`, `after`, `compared` and `transitions`.

@@ -2,7 +2,7 @@
 
 use super::{
     assessment::Assessment,
-    candidate::{Against, Reference, Candidate},
+    candidate::{Against, Candidate, Reference},
     chain_replay::{ChainReplay, Lines},
     evaluate::{BatchEvaluator, Evaluated},
     field_coverage::FieldCoverage,
@@ -18,7 +18,7 @@ use crate::domain::{Error, Result, Tenant, event::Row, time::Time};
 use crate::encoding::batch::Batch;
 use crate::jobs::{PolicyCache, Progress, query::selection::Selection};
 use crate::storage::trail::{Query, Trail};
-use std::sync::Arc;
+use std::{cell::OnceCell, sync::Arc};
 
 /// Decides recorded proposals again under another policy, and reports what would change. It writes nothing.
 pub struct Replay<'a> {
@@ -130,6 +130,7 @@ impl Replay<'_> {
             candidates,
             reference,
             cache: PolicyCache::default(),
+            current_baseline: OnceCell::new(),
         }
     }
 

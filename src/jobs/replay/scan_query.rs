@@ -60,7 +60,7 @@ fn add_columns_read_by(set: &PolicySet, columns: &mut Vec<Column>) {
             columns.extend(scope_columns(&rule.scope));
         }
         columns.extend(columns_of(&policy.trackers));
-        if !policy.risk.keywords.is_empty() {
+        if policy.each_part().any(|part| !part.risk.keywords.is_empty()) {
             columns.extend([Column::Args, Column::Target]);
         }
     }

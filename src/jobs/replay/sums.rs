@@ -92,6 +92,11 @@ impl Sums {
         self.outcomes[outcome as usize][outcome as usize] += count;
     }
 
+    /// How many decisions were added, whether or not they could be replayed.
+    pub fn decision_count(&self) -> u64 {
+        self.outcomes.as_flattened().iter().chain(self.not_replayed.values()).sum()
+    }
+
     /// Widens `times` to cover this range.
     #[inline]
     pub fn add_times(&mut self, range: TimeRange) {

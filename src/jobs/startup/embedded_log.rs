@@ -5,6 +5,7 @@ use crate::domain::{
     digest::RequestKey,
     event::{Event, Seq},
     message::{Answer, Status, Submission},
+    stop::Stop,
 };
 use crate::jobs::{
     PolicyCache, Progress,
@@ -111,6 +112,18 @@ impl EventLog for EmbeddedLog {
 
     fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
         self.sqlite.policy(tenant)
+    }
+
+    fn active_baseline(&self) -> Result<Option<Arc<str>>> {
+        self.sqlite.baseline()
+    }
+
+    fn stops(&self, only: Option<&Tenant>) -> Result<Vec<Stop>> {
+        // A log that was lost is rebuilt first, since the archive may hold stops that are still in force.
+        if !self.sqlite.exists() && !self.archive.tenants()?.is_empty() {
+            self.prepare()?;
+        }
+        self.sqlite.stops(only)
     }
 
     fn refresh_policies(&self) -> Result<()> {

@@ -6,6 +6,7 @@ use crate::domain::{
     digest::RequestKey,
     event::Event,
     message::{Answer, Submission},
+    stop::Stop,
 };
 use crate::jobs::pipeline::chainer;
 use crate::storage::{
@@ -13,7 +14,7 @@ use crate::storage::{
     archive::Archive,
     lock,
     log::{
-        EventLog, Log, LogLimits, POLL_BYTES_MAX, POLL_EVENTS_MAX, Subscription, Tail,
+        EventLog, Log, LogLimits, POLL_BYTES_MAX, POLL_EVENTS_MAX, SharedTokens, Subscription, Tail,
         kafka::{ArchiveOffset, FollowedTails, Kafka, Message, Reader, Topic},
     },
     metrics::Readings,
@@ -108,6 +109,23 @@ impl EventLog for KafkaLog {
 
     fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
         self.kafka.policy(tenant)
+    }
+
+    fn active_baseline(&self) -> Result<Option<Arc<str>>> {
+        self.kafka.config().baseline()
+    }
+
+    fn stops(&self, only: Option<&Tenant>) -> Result<Vec<Stop>> {
+        self.kafka.refresh()?;
+        self.kafka.config().stops(only)
+    }
+
+    fn shares_tokens(&self) -> bool {
+        true
+    }
+
+    fn shared_tokens(&self) -> Result<Arc<SharedTokens>> {
+        self.kafka.config().tokens()
     }
 
     fn refresh_policies(&self) -> Result<()> {

@@ -12,9 +12,9 @@ use crate::jobs::{
 use crate::storage::Shutdown;
 
 #[cfg(feature = "kafka")]
-pub(crate) fn run_evaluator(stores: &Stores, shutdown: &Shutdown) -> Result<()> {
+pub(crate) fn run_evaluator(stores: &Stores, registry_url: Option<&str>, shutdown: &Shutdown) -> Result<()> {
     match &stores.backend {
-        Backend::Kafka(kafka) => evaluator::service::run(stores, kafka, shutdown),
+        Backend::Kafka(kafka) => evaluator::service::run_with_registry(stores, kafka, registry_url, shutdown),
         Backend::Embedded(_) => Ok(()),
     }
 }
@@ -32,5 +32,13 @@ pub fn run_archiver(stores: &Stores, plan: Plan, shutdown: &Shutdown) -> Result<
         #[cfg(feature = "kafka")]
         Backend::Kafka(kafka) => archiver::on_kafka::run(stores, kafka, plan, shutdown),
         Backend::Embedded(log) => archiver::on_sqlite::run(stores, log, plan, shutdown),
+    }
+}
+
+/// Stands in for a notifier that has nowhere to send to. Agents on Kafka must still hear that their holds have expired.
+#[cfg(feature = "cli")]
+pub(crate) fn run_expiries(stores: &Stores, shutdown: &Shutdown) {
+    if matches!(stores.backend, Backend::Kafka(_)) {
+        crate::jobs::pipeline::expiries::run(stores, shutdown);
     }
 }

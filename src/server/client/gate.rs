@@ -3,7 +3,7 @@
 use super::{
     local::{LocalTransport, OpenStores},
     rest::RestTransport,
-    transport::{Poll, Transport},
+    transport::{ApprovalState, Poll, Transport},
 };
 use crate::domain::{
     Context, Error, Result, Tenant, approval::ApprovalStatus, decision::Outcome, json::Json, text::clip,
@@ -78,7 +78,7 @@ enum WaitOutcome {
     Approved,
     /// The time ran out, or the agent no longer wants the call.
     GaveUp,
-    Closed(ApprovalStatus),
+    Closed(ApprovalState),
 }
 
 impl Client {
@@ -146,8 +146,11 @@ impl Client {
                 "precedent held this call ({why}), and no approval came in time. Its record is {id}. To have it \
                  approved, make the call again while a person watches `precedent approvals list`."
             ))),
-            WaitOutcome::Closed(status) => {
-                Ok(Clearance::stop(format!("precedent held this call ({why}), and its approval {id} is {status}.")))
+            WaitOutcome::Closed(ApprovalState { status, denial }) => {
+                let denial = denial.map(|denial| format!(" {denial}")).unwrap_or_default();
+                Ok(Clearance::stop(format!(
+                    "precedent held this call ({why}), and its approval {id} is {status}.{denial}"
+                )))
             }
         }
     }
@@ -156,22 +159,23 @@ impl Client {
         let end = Instant::now() + wait;
         loop {
             let poll = if Instant::now() < end { Poll::Long } else { Poll::Immediate };
-            match self.approval_status(id, poll)? {
+            let state = self.approval_status(id, poll)?;
+            match state.status {
                 ApprovalStatus::Approved if is_wanted() => return Ok(WaitOutcome::Approved),
                 ApprovalStatus::Pending if Instant::now() < end && is_wanted() => continue,
                 ApprovalStatus::Pending | ApprovalStatus::Approved => return Ok(WaitOutcome::GaveUp),
-                status => return Ok(WaitOutcome::Closed(status)),
+                _ => return Ok(WaitOutcome::Closed(state)),
             }
         }
     }
 
-    fn approval_status(&self, id: &Arc<str>, poll: Poll) -> Result<ApprovalStatus> {
+    fn approval_status(&self, id: &Arc<str>, poll: Poll) -> Result<ApprovalState> {
         let id = id.clone();
-        let status = self.call(move |transport| transport.approval_status(&id, poll))?;
-        if poll == Poll::Long && status == ApprovalStatus::Pending {
+        let state = self.call(move |transport| transport.approval_status(&id, poll))?;
+        if poll == Poll::Long && state.status == ApprovalStatus::Pending {
             thread::sleep(POLL_PAUSE);
         }
-        Ok(status)
+        Ok(state)
     }
 
     /// Tries twice, since a release may be recorded though its answer is lost. The idempotency key makes that safe.
@@ -244,7 +248,7 @@ mod tests {
             self.hang()
         }
 
-        fn approval_status(&self, _: &str, _: Poll) -> Result<ApprovalStatus> {
+        fn approval_status(&self, _: &str, _: Poll) -> Result<ApprovalState> {
             self.hang()
         }
 

@@ -1,9 +1,8 @@
 //! The transport to a gate in this process, which works on the log itself.
 
-use super::transport::{Poll, Transport, Verdict};
+use super::transport::{ApprovalState, Poll, Transport, Verdict};
 use crate::domain::{
     Result, Tenant,
-    approval::ApprovalStatus,
     proposal::{ParseOptions, Proposal},
 };
 use crate::encoding::event_json;
@@ -52,12 +51,12 @@ impl Transport for LocalTransport {
         Ok(Verdict { goes_ahead, event: event_json::line(&event) })
     }
 
-    fn approval_status(&self, decision: &str, _: Poll) -> Result<ApprovalStatus> {
+    fn approval_status(&self, decision: &str, _: Poll) -> Result<ApprovalState> {
         let stores = self.stores()?;
         let tenant = self.tenant.as_ref();
         let trail = stores.trail_of(tenant)?;
         let approval = Approval::find(&trail, tenant, decision)?;
-        Ok(approval.hold.status(now()))
+        Ok(ApprovalState { status: approval.hold.status(now()), denial: approval.denial(&trail)? })
     }
 
     fn release(&self, decision: &str, proposal: &str, key: &str) -> Result<()> {

@@ -2,11 +2,9 @@
 
 use super::{
     message::read_message,
-    transport::{Poll, Transport, Verdict},
+    transport::{ApprovalState, Poll, Transport, Verdict},
 };
-use crate::domain::{
-    Context, Error, Result, Tenant, approval::ApprovalStatus, digest::Digest, json::Json, proposal, text::clip,
-};
+use crate::domain::{Context, Error, Result, Tenant, digest::Digest, json::Json, proposal, text::clip};
 use crate::server::raw_json::{Raw, to_json};
 use reqwest::{
     blocking::{Client as HttpClient, RequestBuilder},
@@ -37,7 +35,7 @@ impl Transport for RestTransport {
         Ok(Verdict { goes_ahead, event: answer })
     }
 
-    fn approval_status(&self, decision: &str, poll: Poll) -> Result<ApprovalStatus> {
+    fn approval_status(&self, decision: &str, poll: Poll) -> Result<ApprovalState> {
         let mut url = self.url_of(&["v1", "approvals", decision])?;
         if poll == Poll::Long {
             let seconds = (self.deadline.as_secs() / 2).min(LONG_POLL_SECONDS_MAX);
@@ -45,7 +43,7 @@ impl Transport for RestTransport {
         }
         let request = self.http_client()?.get(url);
         let answer = self.send(request)?;
-        Json(&answer).text_at("status").unwrap_or_default().parse()
+        serde_json::from_str(&answer).or_failed("the gate's answer holds no approval")
     }
 
     fn release(&self, decision: &str, proposal: &str, key: &str) -> Result<()> {

@@ -1,6 +1,8 @@
 //! The four calls that a client makes on the gate, wherever the gate runs.
 
 use crate::domain::{Result, approval::ApprovalStatus};
+use crate::jobs::query::approvals::Denial;
+use serde::Deserialize;
 use std::panic::RefUnwindSafe;
 
 /// Every call blocks, and may hang. `Client` puts the deadline on it.
@@ -8,13 +10,19 @@ pub(super) trait Transport: Send + Sync + RefUnwindSafe {
     /// Decides a proposal, which is given as JSON.
     fn decide(&self, proposal: &str) -> Result<Verdict>;
 
-    fn approval_status(&self, decision: &str, poll: Poll) -> Result<ApprovalStatus>;
+    fn approval_status(&self, decision: &str, poll: Poll) -> Result<ApprovalState>;
 
     /// Releases a granted action. A second call with the same `key` gets the first call's answer.
     fn release(&self, decision: &str, proposal: &str, key: &str) -> Result<()>;
 
     /// Records a tool's `result`, which is given as JSON.
     fn receipt(&self, decision: &str, status: &str, result: String) -> Result<()>;
+}
+
+#[derive(Deserialize)]
+pub(super) struct ApprovalState {
+    pub status: ApprovalStatus,
+    pub denial: Option<Denial>,
 }
 
 pub(super) struct Verdict {

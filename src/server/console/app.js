@@ -3,8 +3,10 @@
 import * as govern from "./govern.js";
 import * as ui from "./parts.js";
 import * as replay from "./replay.js";
+import * as company from "./sign-in.js";
 import * as trail from "./trail.js";
 const { h, fill } = ui;
+const { storeToken, storedToken } = company;
 
 /** @typedef {(route: ui.Route) => Promise<any[]>} Page */
 
@@ -23,7 +25,7 @@ const SECTIONS = {
 
 /** The link that the server prints carries a token after this prefix. */
 const SIGN_IN_PREFIX = "#token=";
-const UNAUTHORIZED = 401;
+
 
 const main = /** @type {HTMLElement} */ (document.querySelector("main"));
 const nav = /** @type {HTMLElement} */ (document.querySelector("nav"));
@@ -31,18 +33,6 @@ const account = /** @type {HTMLElement} */ (document.querySelector("#account"));
 
 /** Aborted when the user leaves the page that is shown, which ends that page's requests. */
 let currentPage = new AbortController();
-
-/**
- * Keeps the token in this tab alone. Unlike a cookie, the browser never sends it by itself.
- * @param {string | null} token
- */
-function storeToken(token) {
-  if (token) {
-    sessionStorage.setItem("token", token);
-  } else {
-    sessionStorage.removeItem("token");
-  }
-}
 
 /** @param {Error} [error] */
 function showSignIn(error) {
@@ -53,15 +43,27 @@ function showSignIn(error) {
     show();
   };
   const form = h("form.row", { onsubmit: signIn }, h("label", {}, "Token", input), h("button.primary", {}, "Sign in"));
+  const companyButton = h("p");
+  offerCompanySignIn(companyButton);
   const command = ui.code("precedent token create --scope read:sessions,write:approvals --user NAME");
   fill(nav);
   fill(account);
   fill(
     main,
     ui.heading("Sign in", "Open the link that the server printed, or paste a token."),
-    ui.card(null, form, error && ui.problem(error), ui.note("To make one: ", command)),
+    ui.card(null, companyButton, form, error && ui.problem(error), ui.note("To make one: ", command)),
   );
   input.focus();
+}
+
+/** @param {HTMLElement} place */
+async function offerCompanySignIn(place) {
+  if (!(await company.isOffered().catch(() => false))) {
+    place.remove();
+    return;
+  }
+  const begin = () => company.begin().catch(showSignIn);
+  fill(place, h("button.primary", { onclick: begin }, "Sign in with your company account"));
 }
 
 function signOut() {
@@ -114,7 +116,7 @@ async function show() {
     storeToken(location.hash.slice(SIGN_IN_PREFIX.length));
     history.replaceState(null, "", "#/activity");
   }
-  if (!sessionStorage.getItem("token")) {
+  if (!storedToken()) {
     showSignIn();
     return;
   }
@@ -128,7 +130,7 @@ async function show() {
     if (!signal.aborted) fill(main, ...content);
   } catch (/** @type {any} */ error) {
     if (signal.aborted) return;
-    if (error.status === UNAUTHORIZED) {
+    if (error.status === ui.UNAUTHORIZED) {
       storeToken(null);
       showSignIn(new Error("That token is unknown, revoked or expired."));
       return;
@@ -139,4 +141,4 @@ async function show() {
 }
 
 addEventListener("hashchange", show);
-show();
+company.finish().then(show, showSignIn);

@@ -15,11 +15,12 @@ struct Asset {
 
 const JAVASCRIPT: &str = "text/javascript";
 
-const ASSETS: [Asset; 8] = [
+const ASSETS: [Asset; 9] = [
     Asset { path: "/", content_type: "text/html; charset=utf-8", text: include_str!("index.html") },
     Asset { path: "/console/icon.svg", content_type: "image/svg+xml", text: include_str!("icon.svg") },
     Asset { path: "/console/style.css", content_type: "text/css", text: include_str!("style.css") },
     Asset { path: "/console/app.js", content_type: JAVASCRIPT, text: include_str!("app.js") },
+    Asset { path: "/console/sign-in.js", content_type: JAVASCRIPT, text: include_str!("sign-in.js") },
     Asset { path: "/console/parts.js", content_type: JAVASCRIPT, text: include_str!("parts.js") },
     Asset { path: "/console/trail.js", content_type: JAVASCRIPT, text: include_str!("trail.js") },
     Asset { path: "/console/replay.js", content_type: JAVASCRIPT, text: include_str!("replay.js") },

@@ -1,5 +1,8 @@
 // @ts-check
 // The parts that every page is made of. Text reaches the page only as text nodes, through `h` and `fill`.
+import { renew, storedToken } from "./sign-in.js";
+
+export const UNAUTHORIZED = 401;
 
 /** @typedef {Node | string | number | false | null | undefined} Leaf */
 /** @typedef {Leaf | Leaf[] | (Leaf | Leaf[])[]} Child Content for an element. False and null stand for nothing. */
@@ -61,9 +64,13 @@ export function fill(element, ...children) {
  * @param {string} path
  * @param {RequestInit} options
  */
-export function send(path, options = {}) {
-  const headers = { authorization: `Bearer ${sessionStorage.getItem("token")}`, "content-type": "application/json" };
-  return fetch(path, { ...options, headers });
+export async function send(path, options = {}) {
+  const sendOnce = () => {
+    const headers = { authorization: `Bearer ${storedToken()}`, "content-type": "application/json" };
+    return fetch(path, { ...options, headers });
+  };
+  const response = await sendOnce();
+  return response.status === UNAUTHORIZED && (await renew()) ? sendOnce() : response;
 }
 
 /**

@@ -199,15 +199,26 @@ function detailBlock(event) {
   let detail = event.detail;
   if (event.kind === "policy.activated") {
     // A policy's text has a page of its own, which the Policy link leads to.
-    detail = { ...detail, document: undefined, source: undefined, yml: undefined };
+    detail = { ...detail, document: undefined, baseline: undefined, source: undefined, yml: undefined };
   }
   if (!detail || JSON.stringify(detail) === "{}") return null;
   return ui.block(detail);
 }
 
+/**
+ * Says what decided, if there was more than the tenant's policy that could.
+ * @param {any} event
+ */
+function decider({ outcome, detail }) {
+  if (!outcome || !detail) return null;
+  if (detail.stop) return "A stop, whatever the policies say";
+  return detail.baseline_hash && (detail.decided_by === "baseline" ? "The baseline" : "The tenant's policy");
+}
+
 /** @param {any} explanation */
 function recordCard({ event, recorded, agrees, approval }) {
   const facts = ui.facts([
+    ["Decided by", decider(event)],
     ["Rule", event.rule ?? (recorded && "None fired, so the default applied")],
     ["Reason", event.reason !== "no_rule_fired" && event.reason],
     ["Signals", event.signals?.join(", ")],
@@ -215,6 +226,7 @@ function recordCard({ event, recorded, agrees, approval }) {
     ["Route", event.route],
     ["Approval", approval && !event.detail?.history && badge(approval)],
     ["Policy", event.policy_hash && link("policies", event.policy_hash, "", ui.shortHash(event.policy_hash))],
+    ["Baseline", event.detail?.baseline_hash && code(ui.shortHash(event.detail.baseline_hash))],
     ["Decided again", agreementBadge(agrees)],
     ["Payload hash", event.payload_hash && code(event.payload_hash)],
     ["Entry hash", code(event.hash)],

@@ -1,8 +1,11 @@
 //! Admits a request. It checks the origin and the token, gets a concurrency permit, and only then reads the body.
 
 use super::{app::App, limiter::RequestClass, problem::Problem, request::Request};
-use crate::domain::text;
-use crate::jobs::ops::tokens::{Scope, Token};
+use crate::domain::{Error, ErrorKind, text};
+use crate::jobs::ops::{
+    token_registry::FOLLOW_EVERY,
+    tokens::{SECRET_PREFIX, Scope, Token},
+};
 use crate::server::queries::Arguments;
 use axum::{
     body::{self, Body, Bytes, HttpBody},
@@ -10,10 +13,11 @@ use axum::{
     http::{Method, StatusCode, request::Parts},
 };
 use std::{sync::Arc, time::Duration};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use url::form_urlencoded;
 
 const BODY_BYTES_MAX: usize = 4 << 20;
+const NEW_TOKEN_WAIT: Duration = FOLLOW_EVERY.saturating_mul(3);
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `scopes` and `class` are the route's, and `id` is the `{id}` of its path.
@@ -28,7 +32,7 @@ pub(super) async fn admit(
     if head.method != Method::GET && is_cross_site(&head) {
         return Err(Problem::forbidden("a page of another site may not write here"));
     }
-    let token = authenticate(app, &head)?;
+    let token = authenticate(app, &head).await?;
     check_scopes(&token, scopes)?;
 
     let expected_bytes = expected_length(&body)?;
@@ -49,7 +53,7 @@ fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
 }
 
 /// Whether a browser sent the request for a page of another site. Older browsers send only `Origin`.
-fn is_cross_site(head: &Parts) -> bool {
+pub(super) fn is_cross_site(head: &Parts) -> bool {
     if let Some(site) = header(head, "sec-fetch-site") {
         return !matches!(site, "same-origin" | "none");
     }
@@ -59,17 +63,41 @@ fn is_cross_site(head: &Parts) -> bool {
 }
 
 /// The request's bearer token, if it is valid now.
-fn authenticate(app: &App, head: &Parts) -> Result<Token, Problem> {
-    if let Some(secret) = bearer_secret(head)
-        && let Some(token) = app.tokens.check(secret)?
+pub(super) async fn authenticate(app: &App, head: &Parts) -> Result<Token, Problem> {
+    let secret = bearer_secret(head).unwrap_or_default();
+    if let Some(provider) = &app.provider
+        && !secret.is_empty()
+        && !secret.starts_with(SECRET_PREFIX)
     {
+        return provider
+            .check(secret)
+            .await
+            .map_err(|error| unauthorized_if_invalid(error.at("the access token is refused")));
+    }
+    if let Some(token) = app.tokens.check(secret)? {
         return Ok(token);
+    }
+    // A token that was made a moment ago on another machine may still be on its way here.
+    if app.tokens.is_shared() && secret.starts_with(SECRET_PREFIX) {
+        sleep(NEW_TOKEN_WAIT).await;
+        if let Some(token) = app.tokens.check(secret)? {
+            return Ok(token);
+        }
     }
     let detail = "send a valid token as `Authorization: Bearer …`; `precedent token create` makes one";
     Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
 }
 
-pub(super) fn bearer_secret(head: &Parts) -> Option<&str> {
+/// A token that is not valid is a 401, and a provider that cannot be asked is a 503.
+pub(super) fn unauthorized_if_invalid(error: Error) -> Problem {
+    if error.kind() == ErrorKind::Input {
+        Problem::new(StatusCode::UNAUTHORIZED, error.to_string())
+    } else {
+        error.into()
+    }
+}
+
+fn bearer_secret(head: &Parts) -> Option<&str> {
     let (scheme, secret) = header(head, "authorization")?.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("bearer") {
         return None;
@@ -102,7 +130,7 @@ fn expected_length(body: &Body) -> Result<usize, Problem> {
     }
 }
 
-async fn read_body(body: Body) -> Result<Bytes, Problem> {
+pub(super) async fn read_body(body: Body) -> Result<Bytes, Problem> {
     match timeout(BODY_TIMEOUT, body::to_bytes(body, BODY_BYTES_MAX)).await {
         Ok(Ok(bytes)) => Ok(bytes),
         Ok(Err(_)) => Err(too_large()),

@@ -4,9 +4,9 @@ use super::{limiter::Limiters, replay_jobs::ReplayJobs, watcher::Watcher};
 use crate::jobs::{
     Stores,
     decide::{batcher::Batcher, fair_pool::FairPool},
-    ops::{monitor::Monitor, tokens::Tokens},
+    ops::{monitor::Monitor, token_registry::TokenRegistry},
 };
-use crate::server::mcp;
+use crate::server::{mcp, oidc::Provider};
 use crate::storage::Shutdown;
 use std::sync::Arc;
 
@@ -19,7 +19,8 @@ const SHARED_TRIALS: usize = 1;
 
 pub(super) struct App {
     pub stores: Arc<Stores>,
-    pub tokens: Tokens,
+    pub tokens: Arc<TokenRegistry>,
+    pub provider: Option<Arc<Provider>>,
     pub batcher: Batcher,
     pub monitor: Arc<Monitor>,
     pub watcher: Watcher,
@@ -36,11 +37,12 @@ pub(super) struct App {
 }
 
 impl App {
-    pub fn start(stores: &Arc<Stores>, shutdown: &Shutdown) -> Self {
+    pub fn start(stores: &Arc<Stores>, provider: Option<Arc<Provider>>, shutdown: &Shutdown) -> Self {
         let may_read_events = true;
         Self {
             stores: stores.clone(),
-            tokens: Tokens::of(&stores.settings.data),
+            tokens: TokenRegistry::following(stores, shutdown),
+            provider,
             batcher: Batcher::start(stores),
             monitor: Arc::new(Monitor::start(stores, shutdown, may_read_events)),
             watcher: Watcher::start(stores, shutdown),

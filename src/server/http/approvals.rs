@@ -16,12 +16,15 @@ use crate::domain::{
 use crate::jobs::{
     decide::{approvals::Approvals, release::IdempotencyKey},
     ops::tokens::Scope,
-    query::{approvals::Approval, audit},
+    query::{
+        approvals::{Approval, Denial},
+        audit, hold_stats,
+    },
 };
 use crate::server::queries;
 use crate::storage::now;
 use axum::http::StatusCode;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
@@ -29,15 +32,16 @@ const WAIT_SECONDS_MAX: u64 = 60;
 const WAIT_MILLIS_MAX: i64 = WAIT_SECONDS_MAX as i64 * 1000;
 
 /// The state of the approval that a held decision opened.
-fn approval_of(found: FoundEvent) -> Result<Approval, Problem> {
+fn approval_of(found: &FoundEvent) -> Result<Approval, Problem> {
     let later_events = audit::about(&found.trail, &found.event)?;
-    Approval::of(found.event, &later_events).map_err(|error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))
+    Approval::of(found.event.clone(), &later_events)
+        .map_err(|error| Problem::new(StatusCode::NOT_FOUND, error.to_string()))
 }
 
 /// The approval that the request's path names.
 fn find_approval(request: &Request, purpose: Purpose) -> Result<Approval, Problem> {
     let found = request.find_event(&request.id, purpose)?;
-    approval_of(found)
+    approval_of(&found)
 }
 
 pub(super) fn list(request: &Request) -> Reply {
@@ -48,6 +52,13 @@ pub(super) fn list(request: &Request) -> Reply {
     };
     let page = queries::approvals(&request.app.stores, arguments, request.own_tenant(), includes_closed)?;
     reply::json_text(page)
+}
+
+/// What became of each rule's holds.
+pub(super) fn stats(request: &Request) -> Reply {
+    let selection = request.selection(&[])?;
+    let trail = request.app.stores.trail_of(selection.tenant.as_ref())?;
+    reply::json(&serde_json::json!({"rules": hold_stats::by_rule(&trail, &selection)?}))
 }
 
 /// Answers as soon as the approval is no longer pending, or after `wait` seconds.
@@ -61,10 +72,11 @@ pub(super) async fn wait(request: Request) -> Reply {
     // The subscription starts before the first look, so that no event can fall between the two.
     let mut subscriber = request.app.watcher.subscribe().await?;
     loop {
-        let approval = read_approval(&request).await?;
+        let answer = read_approval(&request).await?;
+        let approval = &answer.approval;
         let is_pending = approval.hold.status(now()) == ApprovalStatus::Pending;
         if !is_pending || Instant::now() >= deadline || request.app.shutdown.requested() {
-            return reply::json(&approval);
+            return reply::json(&answer);
         }
         // An approval expires without an event, so the wait also ends at that time.
         let millis_to_expiry = (approval.hold.expires_at.0 - now().0).clamp(0, WAIT_MILLIS_MAX);
@@ -81,9 +93,23 @@ fn wait_parameter(request: &Request) -> Result<Duration, Problem> {
     }
 }
 
-async fn read_approval(request: &Arc<Request>) -> Result<Approval, Problem> {
+/// An approval as its agent gets it.
+#[derive(Serialize)]
+struct ApprovalBody {
+    #[serde(flatten)]
+    approval: Approval,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    denial: Option<Denial>,
+}
+
+async fn read_approval(request: &Arc<Request>) -> Result<ApprovalBody, Problem> {
     let request = request.clone();
-    run_blocking(move || find_approval(&request, Purpose::View)).await
+    run_blocking(move || {
+        let found = request.find_event(&request.id, Purpose::View)?;
+        let approval = approval_of(&found)?;
+        Ok(ApprovalBody { denial: approval.denial(&found.trail)?, approval })
+    })
+    .await
 }
 
 /// Returns when an event refers to the hold, or when such an event may have been missed.
@@ -120,7 +146,7 @@ pub(super) fn deny(request: &Request) -> Reply {
     let is_standing_grant = Grant::made_by(&found.event).is_some();
     let recorded = if !is_standing_grant {
         let grants = false;
-        approvals.review(&approval_of(found)?, &person, grants, comment)?
+        approvals.review(&approval_of(&found)?, &person, grants, comment)?
     } else if request.token.allows(&[Scope::Admin]) {
         approvals.withdraw_as_admin(&found.event, &person, comment)?
     } else {
@@ -135,7 +161,8 @@ pub(super) fn release(request: &Request) -> Reply {
     let text = request.with_token_identity(Json(&body))?;
     let approval = find_approval(request, Purpose::ActAsAgent)?;
     let options = ParseOptions { tenant: Some(approval.decision.tenant.clone()), zone: None };
-    let proposal = Proposal::parse(text.as_bytes(), &options)?;
+    let mut proposal = Proposal::parse(text.as_bytes(), &options)?;
+    request.note_trace(&mut proposal.0);
     let key = match request.head.headers.get("idempotency-key") {
         Some(header) => Some(IdempotencyKey::new(&request.token.id, header.as_bytes())?),
         None => None,

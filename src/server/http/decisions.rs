@@ -1,8 +1,9 @@
-//! The route that decides proposals, one at a time or in a batch.
+//! The routes that take proposals and other messages, one at a time or in a batch.
 
 use super::{
     blocking::run_blocking,
     problem::Problem,
+    receipts,
     reply::{self, Reply},
     request::Request,
 };
@@ -11,7 +12,7 @@ use crate::domain::{
     event::Event,
     json::{Json, Shape},
     message::{Answer, Decision, Status},
-    proposal::{self, ParseOptions, Proposal},
+    proposal::{self, ParseOptions, Proposal, message::MessageKind},
 };
 use crate::encoding::event_json;
 use crate::jobs::decide::gate::Gate;
@@ -25,33 +26,48 @@ const BATCH_MAX: usize = 1000;
 /// One proposal's answer, or the reason why it has none.
 type ProposalResult = Result<Answer, Problem>;
 
+/// What a route takes.
+#[derive(Clone, Copy, PartialEq)]
+enum Takes {
+    Proposals,
+    AnyMessage,
+}
+
 pub(super) async fn decide(request: Request) -> Reply {
+    take(request, Takes::Proposals).await
+}
+
+pub(super) async fn take_messages(request: Request) -> Reply {
+    take(request, Takes::AnyMessage).await
+}
+
+async fn take(request: Request, takes: Takes) -> Reply {
     let text = match request.stored_body() {
         Ok(body) => {
-            if let Some(batch) = batch_in(Json(&body)) {
-                return decide_batch(&request, batch).await;
+            if let Some(batch) = batch_in(Json(&body), takes) {
+                return decide_batch(&request, batch, takes).await;
             }
             request.with_token_identity(Json(&body))?.into_bytes()
         }
         // A body that is not JSON goes to the gate as it is, so that its refusal is recorded.
         Err(_) => request.body.to_vec(),
     };
-    let result = decide_one(&request, text).await?;
+    let result = decide_all(&request, vec![text], takes).await?.remove(0);
     let answer = result?;
     reply::json(&AnswerBody::of(&answer))
 }
 
-/// The list of proposals, if the body is a list or `{"proposals": [...]}`.
-fn batch_in(body: Json<'_>) -> Option<Json<'_>> {
+/// The list of proposals, if the body is a list or `{"proposals": [...]}`. Messages come under `messages`.
+fn batch_in(body: Json<'_>, takes: Takes) -> Option<Json<'_>> {
     if body.shape() == Shape::List {
         return Some(body);
     }
-    let proposals = body.get("proposals")?;
+    let proposals = body.get(if takes == Takes::Proposals { "proposals" } else { "messages" })?;
     let is_only_member = body.entries().count() == 1;
     (is_only_member && proposals.shape() == Shape::List).then_some(proposals)
 }
 
-async fn decide_batch(request: &Request, batch: Json<'_>) -> Reply {
+async fn decide_batch(request: &Request, batch: Json<'_>, takes: Takes) -> Reply {
     if !(1..=BATCH_MAX).contains(&batch.items().count()) {
         return Err(Problem::invalid(format!("a batch holds 1 to {BATCH_MAX} proposals")));
     }
@@ -59,29 +75,38 @@ async fn decide_batch(request: &Request, batch: Json<'_>) -> Reply {
     for proposal in batch.items() {
         texts.push(request.with_token_identity(proposal)?.into_bytes());
     }
-    let results = decide_all(request, texts).await?;
-    let decisions = results.iter().map(BatchItem::of).collect();
-    reply::json(&BatchBody { decisions })
+    let results = decide_all(request, texts, takes).await?;
+    let items = results.iter().map(BatchItem::of).collect();
+    reply::json(&if takes == Takes::Proposals { BatchBody::Decisions(items) } else { BatchBody::Answers(items) })
 }
 
 /// The outer error is a failure of the whole request, and the inner one is about the proposal.
 pub(super) async fn decide_one(request: &Request, text: Vec<u8>) -> Result<ProposalResult, Problem> {
-    let mut results = decide_all(request, vec![text]).await?;
+    let mut results = decide_all(request, vec![text], Takes::Proposals).await?;
     Ok(results.remove(0))
 }
 
 /// Decides in order. A proposal that is invalid is recorded as refused, and does not stop the others.
-async fn decide_all(request: &Request, texts: Vec<Vec<u8>>) -> Result<Vec<ProposalResult>, Problem> {
+async fn decide_all(request: &Request, texts: Vec<Vec<u8>>, takes: Takes) -> Result<Vec<ProposalResult>, Problem> {
     let options = request.parse_options()?;
     let gate = Gate::new(&request.app.stores);
     let mut proposals = Vec::new();
     let mut drafts = Vec::new();
     for text in texts {
-        match Proposal::parse(&text, &options) {
-            Ok(proposal) => {
-                // `Gate::completed` reads only the tenant of a draft.
-                let Proposal(draft) = &proposal;
-                drafts.push(Ok(Event { tenant: draft.tenant.clone(), ..Event::default() }));
+        let parsed = match takes {
+            Takes::Proposals => Proposal::parse(&text, &options),
+            Takes::AnyMessage => Proposal::parse_message(&text, &options),
+        };
+        match parsed {
+            Ok(mut proposal) => {
+                let Proposal(draft) = &mut proposal;
+                if let Err(problem) = check_own_session(request, draft).await {
+                    drafts.push(Err(problem));
+                    continue;
+                }
+                request.note_trace(draft);
+                // `Gate::completed` reads only the tenant and the kind of a draft.
+                drafts.push(Ok(Event { tenant: draft.tenant.clone(), kind: draft.kind.clone(), ..Event::default() }));
                 proposals.push(proposal);
             }
             Err(error) => {
@@ -99,11 +124,27 @@ async fn decide_all(request: &Request, texts: Vec<Vec<u8>>) -> Result<Vec<Propos
     Ok(complete_all(&gate, drafts, answers))
 }
 
+/// An agent's token may not add a prompt to another agent's session, or end it.
+async fn check_own_session(request: &Request, draft: &Event) -> Result<(), Problem> {
+    if !matches!(MessageKind::of(draft), Some(MessageKind::Prompt | MessageKind::Session)) {
+        return Ok(());
+    }
+    let Some(agent) = request.token.agent.clone() else { return Ok(()) };
+    let stores = request.app.stores.clone();
+    let tenant = draft.tenant.clone();
+    let session = draft.session.clone().unwrap_or_default();
+    run_blocking(move || receipts::check_session_is_open_to(&stores, &tenant, &session, &agent)).await
+}
+
 /// Records the refusal of a text that is no valid proposal, and gives the problem to answer with.
 async fn refuse(gate: Gate, text: Vec<u8>, options: ParseOptions, error: Error) -> Problem {
     let is_too_large = text.len() > proposal::BYTES_MAX;
-    // `Gate::admit` fails as the parser did, and records the refusal on the way.
-    let _ = run_blocking(move || Ok(gate.admit(&text, &options)?)).await;
+    let cause = error.clone();
+    let _ = run_blocking(move || {
+        gate.record_refusal(&text, options.tenant.as_ref(), &cause);
+        Ok(())
+    })
+    .await;
     if is_too_large { Problem::new(StatusCode::PAYLOAD_TOO_LARGE, error.to_string()) } else { error.into() }
 }
 
@@ -158,8 +199,10 @@ impl Serialize for EventMembers<'_> {
 }
 
 #[derive(Serialize)]
-struct BatchBody<'a> {
-    decisions: Vec<BatchItem<'a>>,
+#[serde(rename_all = "lowercase")]
+enum BatchBody<'a> {
+    Decisions(Vec<BatchItem<'a>>),
+    Answers(Vec<BatchItem<'a>>),
 }
 
 #[derive(Serialize)]

@@ -22,26 +22,34 @@ const RESERVE_REQUESTS_PER_CALLER: usize = 8;
 pub(super) enum RequestClass {
     /// Requests that record an event.
     Gate,
+    /// Stops, which must get through the very flood that they are to end.
+    Control,
     Reading,
     /// Long polls for an approval.
     Waiting,
     /// Live streams of events.
     Streaming,
+    /// Sign-ins to the console, which anyone can begin.
+    SigningIn,
 }
 
 pub(super) struct Limiters {
     gate: ConcurrencyLimiter,
+    control: ConcurrencyLimiter,
     reading: ConcurrencyLimiter,
     waiting: ConcurrencyLimiter,
     streaming: ConcurrencyLimiter,
+    signing_in: ConcurrencyLimiter,
 }
 
 impl Limiters {
     pub fn new() -> Self {
         Self {
             gate: ConcurrencyLimiter::new(Capacity { requests: 512, body_bytes: 96 * MIB }),
+            control: ConcurrencyLimiter::new(Capacity { requests: 16, body_bytes: 16 * MIB }),
             reading: ConcurrencyLimiter::new(Capacity { requests: 64, body_bytes: 32 * MIB }),
             waiting: ConcurrencyLimiter::new(Capacity { requests: 256, body_bytes: 8 * MIB }),
+            signing_in: ConcurrencyLimiter::new(Capacity { requests: 16, body_bytes: 0 }),
             streaming: ConcurrencyLimiter::new(Capacity { requests: 64, body_bytes: 8 * MIB }),
         }
     }
@@ -49,6 +57,8 @@ impl Limiters {
     pub fn of(&self, class: RequestClass) -> &ConcurrencyLimiter {
         match class {
             RequestClass::Gate => &self.gate,
+            RequestClass::Control => &self.control,
+            RequestClass::SigningIn => &self.signing_in,
             RequestClass::Reading => &self.reading,
             RequestClass::Waiting => &self.waiting,
             RequestClass::Streaming => &self.streaming,

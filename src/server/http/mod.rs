@@ -20,8 +20,11 @@ mod reply;
 mod request;
 mod router;
 mod routes;
+mod sign_in;
+mod stops;
 mod stream;
 mod system;
+mod tokens;
 mod trail;
 mod watcher;
 

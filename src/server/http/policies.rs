@@ -79,6 +79,18 @@ pub(super) fn version(request: &Request) -> Reply {
     reply::json(&json!({"policy_hash": policy.hash, "yml": yml, "diff": diff}))
 }
 
+/// The baseline binds every tenant, so each may read it.
+pub(super) fn baseline(request: &Request) -> Reply {
+    request.check_parameters(&[])?;
+    let stores = &request.app.stores;
+    let trail = stores.trail_of(Some(&Tenant::defaults()))?;
+    let versions = policies::baseline::history(&trail)?;
+    let current = versions.last().map(|version| stores.compiled.recorded(&trail, &version.policy_hash)).transpose()?;
+    let yml = current.as_ref().map(|policy| policies::source(&trail, policy)).transpose()?;
+    let policy_hash = current.as_ref().map(|policy| &policy.hash);
+    reply::json(&json!({"policy_hash": policy_hash, "yml": yml, "versions": versions}))
+}
+
 pub(super) fn validate(request: &Request) -> Reply {
     let PolicyBody { yml } = request.parse_body()?;
     let file = PolicyFile::parse("yml", &yml)?;

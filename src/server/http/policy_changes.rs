@@ -82,6 +82,7 @@ struct Change {
     policy: Arc<Policy>,
     /// The YAML as it was sent, or `None` for a rollback.
     source: Option<String>,
+    is_baseline: bool,
 }
 
 pub(super) async fn apply(request: Request) -> Reply {
@@ -92,11 +93,30 @@ pub(super) async fn rollback(request: Request) -> Reply {
     handle(request, read_rollback).await
 }
 
+pub(super) async fn set_baseline(request: Request) -> Reply {
+    if request.own_tenant().is_some() {
+        return Err(Problem::forbidden(
+            "the baseline binds every tenant, so only an admin with no tenant may change it",
+        ));
+    }
+    handle(request, read_baseline).await
+}
+
+fn read_baseline(request: &Request) -> Result<Change, Problem> {
+    let ApplyBody { yml, tenant, reason, dry_run, expect } = request.parse_body()?;
+    if tenant.is_some() {
+        return Err(Problem::invalid("the baseline binds every tenant; leave `tenant` out"));
+    }
+    let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
+    let file = PolicyFile::parse("yml", &yml)?.into_baseline()?;
+    Ok(Change { options, source: Some(file.source()), policy: file.policy, is_baseline: true })
+}
+
 fn read_apply(request: &Request) -> Result<Change, Problem> {
     let ApplyBody { yml, tenant, reason, dry_run, expect } = request.parse_body()?;
     let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
     let file = PolicyFile::parse("yml", &yml)?;
-    Ok(Change { options, source: Some(file.source().to_string()), policy: file.policy })
+    Ok(Change { options, source: Some(file.source().to_string()), policy: file.policy, is_baseline: false })
 }
 
 fn read_rollback(request: &Request) -> Result<Change, Problem> {
@@ -104,7 +124,7 @@ fn read_rollback(request: &Request) -> Result<Change, Problem> {
     let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
     let trail = request.app.stores.trail()?;
     let policy = find_version(request, &trail, &policy_hash, options.tenant.as_ref())?;
-    Ok(Change { options, policy, source: None })
+    Ok(Change { options, policy, source: None, is_baseline: false })
 }
 
 async fn handle(request: Request, read: fn(&Request) -> Result<Change, Problem>) -> Reply {
@@ -120,7 +140,7 @@ async fn handle(request: Request, read: fn(&Request) -> Result<Change, Problem>)
 }
 
 fn activate(request: &Request, change: Change) -> Reply {
-    let Change { options, policy, source } = change;
+    let Change { options, policy, source, is_baseline } = change;
     let annotate = |draft: &mut Event| {
         draft.reason = options.reason;
         if let Some(expected) = &options.expected {
@@ -132,13 +152,23 @@ fn activate(request: &Request, change: Change) -> Reply {
         }
     };
     let person = request.token.person();
-    let event = Policies::new(&request.app.stores).activate(options.tenant.as_ref(), &policy, &person, annotate)?;
+    let policies = Policies::new(&request.app.stores);
+    let event = if is_baseline {
+        policies.set_baseline(&policy, &person, annotate)?
+    } else {
+        policies.activate(options.tenant.as_ref(), &policy, &person, annotate)?
+    };
     reply::json(&json!({"policy_hash": policy.hash, "tenant": event.tenant, "event_id": event.id, "at": event.at}))
 }
 
 fn dry_run(request: &Request, change: &Change) -> Reply {
     let Change { options, policy, .. } = change;
-    let trial = PolicyChange { stores: &request.app.stores, tenant: options.tenant.as_ref(), policy };
+    let trial = PolicyChange {
+        stores: &request.app.stores,
+        tenant: options.tenant.as_ref(),
+        policy,
+        is_baseline: change.is_baseline,
+    };
     let in_force = trial.in_force()?;
     if let Some(expected) = &options.expected {
         expected.check(&in_force)?;

@@ -5,8 +5,9 @@ use super::{
     reply::{self, Reply},
     request::{FoundEvent, Purpose, Request},
 };
-use crate::domain::{Error, digest::Digest, json::Json, proposal::Proposal};
+use crate::domain::{Error, Tenant, digest::Digest, json::Json, proposal::Proposal};
 use crate::jobs::{
+    Stores,
     decide::{gate::Gate, receipts::Body},
     query::audit,
 };
@@ -55,10 +56,7 @@ pub(super) fn session_outcome(request: &Request) -> Reply {
     let session = &request.id;
     let agent = request.token.agent.as_deref();
     if let Some(agent) = agent {
-        let trail = stores.trail_of(Some(&tenant))?;
-        if audit::is_session_of_others(&trail, &tenant, session, agent)? {
-            return Err(Error::not_found("this token's agent has no part in such a session").into());
-        }
+        check_session_is_open_to(stores, &tenant, session, agent)?;
     }
     let recorded = Gate::new(stores).end_session(&tenant, session, agent, &outcome, escalated, body_of(result))?;
     reply::created(&recorded)
@@ -79,6 +77,20 @@ pub(super) fn external(request: &Request) -> Reply {
     let about = Proposal::parse(text.as_bytes(), &options)?;
     let recorded = Gate::new(&request.app.stores).record_external(&kind, about, outcome.as_deref())?;
     reply::created(&recorded)
+}
+
+/// Fails if other agents have events in the session, and this one has none.
+pub(super) fn check_session_is_open_to(
+    stores: &Stores,
+    tenant: &Tenant,
+    session: &str,
+    agent: &str,
+) -> Result<(), Problem> {
+    let trail = stores.trail_of(Some(tenant))?;
+    if audit::is_session_of_others(&trail, tenant, session, agent)? {
+        return Err(Error::not_found("this token's agent has no part in such a session").into());
+    }
+    Ok(())
 }
 
 fn body_of(result: Option<Box<RawValue>>) -> Body {

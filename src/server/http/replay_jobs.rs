@@ -1,12 +1,12 @@
 //! Runs replays in the background and keeps their results. They run at the lowest priority, so the gate comes first.
 
 use super::problem::Problem;
-use crate::domain::{Error, Result};
+use crate::domain::{Error, Result, policy::Policy};
 use crate::jobs::{
     Progress, Stores,
     ops::tokens::Token,
     query::selection::Selection,
-    replay::{Against, Assessment, Reference, Candidate, Replay},
+    replay::{Against, Assessment, Candidate, Reference, Replay},
 };
 use crate::storage::{Shutdown, keys, lock};
 use serde_json::{Value, json};
@@ -29,6 +29,7 @@ pub(super) struct ReplayTask {
     pub stores: Arc<Stores>,
     pub selection: Selection,
     pub candidate: Candidate,
+    pub baseline: Option<Arc<Policy>>,
     pub against: Against,
 }
 
@@ -139,10 +140,9 @@ impl Job {
     }
 
     fn replay(&self, task: ReplayTask) -> Result<Assessment> {
-        let ReplayTask { stores, selection, candidate, against } = task;
-        // The policy in force may be the default one, which is not in the tenant's chain.
-        let only = if matches!(against, Against::Current) { None } else { selection.tenant.as_ref() };
-        let trail = stores.trail_of(only)?;
+        let ReplayTask { stores, selection, candidate, baseline, against } = task;
+        // The baseline and the default policy are not in the tenant's chain.
+        let trail = stores.trail_with_defaults(selection.tenant.as_ref())?;
         let mut events_total = 0;
         for tenant in selection.tenants(&trail)? {
             events_total += trail.length(&tenant)?;
@@ -150,7 +150,7 @@ impl Job {
         self.events_total.store(events_total as u64, Relaxed);
 
         let replay = Replay { trail: &trail, selection: &selection, every_line: false, progress: self };
-        let reference = Reference { against, in_force: None };
+        let reference = Reference { candidate_baseline: baseline, ..Reference::new(against) };
         let assessment = replay.assess(&[candidate], &reference, None)?.remove(0);
         // An empty result may come from a misspelt name in the selection.
         if assessment.total == 0 {

@@ -35,11 +35,16 @@ pub(super) fn cancel(request: &Request) -> Reply {
     reply::json(&job.to_json())
 }
 
-/// Reads a body that holds filters, and perhaps `yml` and `against`.
+/// Reads a body that holds filters, and perhaps `yml`, `baseline` and `against`.
 fn read_task(request: &Request) -> Result<ReplayTask, Problem> {
     let mut fields: Arguments = request.parse_body()?;
+    let baseline = match fields.remove("baseline") {
+        Some(yml) => Some(PolicyFile::parse("baseline", &yml)?.into_baseline()?.policy),
+        None => None,
+    };
     let candidate = match fields.remove("yml") {
         Some(yml) => Candidate::Policy(PolicyFile::parse("yml", &yml)?.policy),
+        None if baseline.is_some() => Candidate::Current,
         None => Candidate::Recorded,
     };
     let against = fields.remove("against");
@@ -56,7 +61,7 @@ fn read_task(request: &Request) -> Result<ReplayTask, Problem> {
             Against::Policy(find_version(request, &trail, hash, None)?)
         }
     };
-    Ok(ReplayTask { stores, selection, candidate, against })
+    Ok(ReplayTask { stores, selection, candidate, baseline, against })
 }
 
 /// Reads the body's filters. The tenant may be given in the query instead.
@@ -66,7 +71,7 @@ fn read_selection(request: &Request, mut filters: Arguments) -> Result<Selection
         filters.insert("tenant".to_owned(), tenant.to_owned());
     }
     if let Some(unknown) = filters.keys().find(|name| !queries::FILTERS.contains(&name.as_str())) {
-        let known = [queries::FILTERS.as_slice(), &["yml", "against"]].concat();
+        let known = [queries::FILTERS.as_slice(), &["yml", "baseline", "against"]].concat();
         return Err(Problem::invalid(text::unknown("field", unknown, &known)));
     }
     Ok(queries::selection(&filters, request.own_tenant())?)

@@ -6,7 +6,7 @@ use crate::domain::{
     event::{Column, Event, Row},
     json::{self, Json, Shape},
     proposal::ParseOptions,
-    text,
+    text, trace,
 };
 use crate::jobs::{
     ops::tokens::{Scope, Token},
@@ -163,6 +163,13 @@ impl Request {
         purpose == Purpose::View && self.token.allows(&[Scope::Read, Scope::Approve])
     }
 
+    /// Notes the request's trace context in a draft, if it has one.
+    pub fn note_trace(&self, draft: &mut Event) {
+        if let Some(traceparent) = self.head.headers.get(trace::HEADER) {
+            trace::note(draft, traceparent.as_bytes());
+        }
+    }
+
     /// A proposal's JSON with the token's agent and tenant in place of its own.
     pub fn with_token_identity(&self, proposal: Json) -> Result<String, Problem> {
         let agent = self.token.agent.as_deref();
@@ -171,7 +178,16 @@ impl Request {
         if !has_identity || proposal.shape() != Shape::Object {
             return Ok(proposal.0.to_owned());
         }
+        // A release has no agent of its own. The proposal that it presents has one.
+        let is_release = proposal.text_at("kind").as_deref() == Some("release");
+        let presented = if is_release { proposal.get("proposal") } else { None };
+        let presented = presented.map(|presented| self.with_token_identity(presented)).transpose()?;
+        let agent = if is_release { None } else { agent };
         let mut others = Members::of(proposal);
+        if let Some(presented) = &presented {
+            others.remove("proposal");
+            others.push("proposal", Json(presented));
+        }
         if agent.is_some() {
             others.remove("agent");
         }

@@ -7,9 +7,11 @@ use super::{
     problem::Problem,
     reply::Reply,
     routes::{Handler, ROUTES, Route},
+    sign_in,
 };
+use crate::domain::trace;
 use crate::jobs::{Stores, ops::tokens::Scope};
-use crate::server::{console, operations};
+use crate::server::{console, oidc::Provider, operations};
 use crate::storage::{Shutdown, metrics};
 use axum::{
     Router,
@@ -33,9 +35,9 @@ const REQUEST_ID: &str = "x-request-id";
 
 type PathParameters = Result<Path<HashMap<String, String>>, PathRejection>;
 
-pub(crate) fn router(stores: &Arc<Stores>, shutdown: &Shutdown) -> Router {
-    let app = Arc::new(App::start(stores, shutdown));
-    let mut router = console::router().merge(operations::probes(&app.monitor));
+pub(crate) fn router(stores: &Arc<Stores>, provider: Option<Arc<Provider>>, shutdown: &Shutdown) -> Router {
+    let app = Arc::new(App::start(stores, provider, shutdown));
+    let mut router = console::router().merge(operations::probes(&app.monitor)).merge(sign_in::router());
     for route in ROUTES {
         let handler = async move |State(app): State<Arc<App>>, path: PathParameters, incoming: HttpRequest| {
             serve(app, route, id_in(path), incoming).await
@@ -70,8 +72,12 @@ async fn wrong_method() -> Problem {
 
 async fn add_common_headers(incoming: HttpRequest, next: Next) -> Response {
     let request_id = incoming.headers().get(REQUEST_ID).cloned();
+    let traceparent = incoming.headers().get(trace::HEADER).and_then(|value| trace::parse(value.as_bytes()));
     let mut response = next.run(incoming).await;
     let headers = response.headers_mut();
+    if let Some(value) = traceparent.and_then(|text| HeaderValue::try_from(text).ok()) {
+        headers.insert(trace::HEADER, value);
+    }
     for (name, value) in SECURITY_HEADERS {
         headers.insert(name, HeaderValue::from_static(value));
     }
@@ -100,7 +106,9 @@ async fn dispatch(app: Arc<App>, route: &'static Route, id: String, incoming: Ht
     let caller = admission::caller_of(&request.token).to_owned();
     let reply = match route.handler {
         Handler::Async(_, handle) => handle(request).await,
-        Handler::Write(handle) | Handler::Quick(handle) => run_blocking(move || handle(&request)).await,
+        Handler::Write(handle) | Handler::Urgent(handle) | Handler::Quick(handle) => {
+            run_blocking(move || handle(&request)).await
+        }
         Handler::Scan(handle) => run_in(&app.scans, &caller, move || handle(&request)).await,
         Handler::Compile(handle) => run_in(&app.compilations, &caller, move || handle(&request)).await,
         Handler::Trial(handle) => run_in(&app.trials, &caller, move || handle(&request)).await,

@@ -2,12 +2,12 @@
 
 use super::{
     approvals, authzen, decisions, limiter::RequestClass, policies, policy_changes, receipts, replays, reply::Reply,
-    request::Request, stream, system, trail,
+    request::Request, stops, stream, system, tokens, trail,
 };
-use crate::jobs::ops::tokens::Scope::{self, Approve, Decide, Policies, Read};
+use crate::jobs::ops::tokens::Scope::{self, Admin, Approve, Decide, Policies, Read};
 use crate::server::queries;
-use Handler::{Async, Compile, Quick, Scan, Trial, Write};
-use RequestClass::{Gate, Reading, Streaming, Waiting};
+use Handler::{Async, Compile, Quick, Scan, Trial, Urgent, Write};
+use RequestClass::{Control, Gate, Reading, Streaming, Waiting};
 use futures::future::BoxFuture;
 
 /// A route's function, and how it is run.
@@ -15,6 +15,8 @@ use futures::future::BoxFuture;
 pub(super) enum Handler {
     /// Records an event, and blocks until it is durable.
     Write(fn(&Request) -> Reply),
+    /// Starts, lists or ends stops, or revokes a token. These never wait behind decisions or scans.
+    Urgent(fn(&Request) -> Reply),
     /// Reads the trail. Only a few of these run at once.
     Scan(fn(&Request) -> Reply),
     /// Compiles a policy, which may be huge. These have threads of their own, so that they hold up no scan.
@@ -45,6 +47,7 @@ impl Route {
     pub(super) fn class(&self) -> RequestClass {
         match self.handler {
             Write(_) => Gate,
+            Urgent(_) => Control,
             Scan(_) | Compile(_) | Trial(_) | Quick(_) => Reading,
             Async(class, _) => class,
         }
@@ -58,6 +61,7 @@ const fn route(method: &'static str, path: &'static str, scopes: &'static [Scope
 pub const ROUTES: &[Route] = &[
     route("POST", "/v1/decisions", &[Decide], Async(Gate, |request| Box::pin(decisions::decide(request)))),
     route("POST", "/access/v1/evaluation", &[Decide], Async(Gate, |request| Box::pin(authzen::evaluate(request)))),
+    route("POST", "/v1/messages", &[Decide], Async(Gate, |request| Box::pin(decisions::take_messages(request)))),
     route("POST", "/v1/receipts", &[Decide], Write(receipts::receipt)),
     route("POST", "/v1/external", &[Decide], Write(receipts::external)),
     route("POST", "/v1/sessions/{id}/outcome", &[Decide], Write(receipts::session_outcome)),
@@ -66,6 +70,7 @@ pub const ROUTES: &[Route] = &[
     route("GET", "/v1/events/{id}", &[Read], Scan(trail::event)),
     route("GET", "/v1/events/{id}/explain", &[Read], Scan(trail::explain)),
     route("GET", "/v1/stats", &[Read], Scan(trail::stats)),
+    route("GET", "/v1/stats/approvals", &[Read], Scan(approvals::stats)),
     route("GET", "/v1/tenants", &[Read], Scan(trail::tenants)),
     route("GET", "/v1/verify", &[Read], Scan(trail::verify)),
     route("POST", "/v1/verify", &[Read], Scan(trail::verify_against_checkpoints)),
@@ -98,6 +103,14 @@ pub const ROUTES: &[Route] = &[
     )
     .taking(policy_changes::PARAMETERS),
     route("GET", "/v1/policies/{id}", &[Read, Policies], Scan(policies::version)),
+    route("GET", "/v1/baseline", &[Read, Policies], Scan(policies::baseline)),
+    route("POST", "/v1/baseline", &[Admin], Async(Gate, |request| Box::pin(policy_changes::set_baseline(request))))
+        .taking(&["dry_run", "expect"]),
+    route("GET", "/v1/stops", &[Read, Policies], Urgent(stops::list)),
+    route("POST", "/v1/stops", &[Policies], Urgent(stops::start)),
+    route("POST", "/v1/stops/{id}/resume", &[Policies], Urgent(stops::resume)),
+    route("GET", "/v1/tokens", &[Admin], Urgent(tokens::list)),
+    route("DELETE", "/v1/tokens/{id}", &[Admin], Urgent(tokens::revoke)).taking(&[]),
     route("GET", "/v1/whoami", &[], Quick(system::whoami)),
     route("GET", "/openapi.json", &[], Quick(system::openapi)),
     route("GET", "/metrics", &[Read], Async(Reading, |request| Box::pin(system::metrics(request)))),

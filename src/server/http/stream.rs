@@ -1,6 +1,6 @@
 //! The route that streams new events, as server-sent events.
 
-use super::{admission::bearer_secret, reply::Reply, request::Request, watcher::Subscriber};
+use super::{admission::authenticate, reply::Reply, request::Request, watcher::Subscriber};
 use crate::domain::event::Event;
 use crate::encoding::event_json;
 use crate::jobs::query::selection::Selection;
@@ -40,7 +40,8 @@ impl LiveEvents {
             if !self.is_selected(&event) {
                 continue;
             }
-            if !self.is_token_still_valid() {
+            // A token can expire or be revoked while its stream is open.
+            if authenticate(&self.request.app, &self.request.head).await.is_err() {
                 return None;
             }
             return Some(sse::Event::default().id(&event.id).data(event_json::line(&*event)));
@@ -50,11 +51,5 @@ impl LiveEvents {
     fn is_selected(&self, event: &Event) -> bool {
         let is_of_tenant = self.selection.tenant.as_ref().is_none_or(|tenant| *tenant == event.tenant);
         is_of_tenant && self.selection.takes(event)
-    }
-
-    /// A token can expire or be revoked while its stream is open.
-    fn is_token_still_valid(&self) -> bool {
-        let Some(secret) = bearer_secret(&self.request.head) else { return false };
-        matches!(self.request.app.tokens.check(secret), Ok(Some(_)))
     }
 }

@@ -128,7 +128,7 @@ impl Bucket {
     /// not give the generation.
     pub fn update_version(&self, object: &Object) -> Result<Option<UpdateVersion>> {
         match self.metadata(&object.name)? {
-            Some(current) if current.e_tag == object.version => {
+            Some(current) if unquoted(&current.e_tag) == unquoted(&object.version) => {
                 Ok(Some(UpdateVersion { e_tag: current.e_tag, version: current.version }))
             }
             _ => Ok(None),
@@ -164,4 +164,9 @@ fn unless_not_found<T>(result: Result<T>) -> Result<Option<T>> {
         Err(Error::NotFound { .. }) => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// Azure puts quotes around an ETag in a header, and none in a listing.
+fn unquoted(e_tag: &Option<String>) -> Option<&str> {
+    e_tag.as_deref().map(|text| text.trim_matches('"'))
 }

@@ -1,12 +1,13 @@
 //! Builds the client for a bucket on S3, Google Cloud Storage or Azure.
 
+use crate::storage::aws::Profile;
 use object_store::{
     BackoffConfig, ClientOptions, ObjectStore, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey, Checksum},
     azure::MicrosoftAzureBuilder,
     gcp::GoogleCloudStorageBuilder,
 };
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 const RETRIES_MAX: usize = 4;
 /// A request is not tried again once this long has passed since its first try.
@@ -16,6 +17,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A variable with one of these in its name gives S3 credentials, or says that none are needed.
 const S3_CREDENTIAL_NAME_PARTS: [&str; 4] = ["access_key", "token_file", "container_", "skip_signature"];
+
+/// A variable with one of these in its name says that the credentials are in a profile.
+const PROFILE_NAME_PARTS: [&str; 3] = ["aws_profile", "aws_shared_credentials_file", "aws_config_file"];
 
 /// `settings` are variables such as AWS_REGION. The error says why the URL cannot be used.
 pub(super) fn connect(scheme: &str, url: &str, settings: &[(String, String)]) -> Result<Box<dyn ObjectStore>, String> {
@@ -63,35 +67,39 @@ fn boxed(built: object_store::Result<impl ObjectStore>) -> Result<Box<dyn Object
 fn complete_s3_settings(
     mut builder: AmazonS3Builder,
     settings: &[(String, String)],
-) -> Result<AmazonS3Builder, &'static str> {
-    let endpoint = builder
+) -> Result<AmazonS3Builder, String> {
+    let mut endpoint = builder
         .get_config_value(&AmazonS3ConfigKey::S3Endpoint)
-        .or_else(|| builder.get_config_value(&AmazonS3ConfigKey::Endpoint))
-        .unwrap_or_default();
-    check_s3_credentials(settings, &endpoint)?;
+        .or_else(|| builder.get_config_value(&AmazonS3ConfigKey::Endpoint));
+    if has_variable(settings, &S3_CREDENTIAL_NAME_PARTS) {
+        // The client reads these itself.
+    } else if has_variable(settings, &PROFILE_NAME_PARTS) {
+        let profile = Profile::load(settings).map_err(|error| error.to_string())?;
+        if builder.get_config_value(&AmazonS3ConfigKey::Region).is_none()
+            && let Some(region) = &profile.region
+        {
+            builder = builder.with_region(region);
+        }
+        if endpoint.is_none()
+            && let Some(url) = &profile.endpoint
+        {
+            builder = builder.with_endpoint(url);
+            endpoint = Some(url.clone());
+        }
+        builder = builder.with_credentials(Arc::new(profile));
+    } else if endpoint.as_ref().is_some_and(|url| !url.is_empty() && !url.contains(".amazonaws.com")) {
+        // With no credentials, the client would ask the cloud's metadata service for the machine's own role.
+        return Err("an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY".to_owned());
+    }
     // A bucket with Object Lock refuses a put that has no checksum.
     if builder.get_config_value(&AmazonS3ConfigKey::Checksum).is_none() {
         builder = builder.with_checksum_algorithm(Checksum::SHA256);
     }
-    Ok(builder.with_allow_http(endpoint.starts_with("http://")))
+    Ok(builder.with_allow_http(endpoint.is_some_and(|url| url.starts_with("http://"))))
 }
 
-/// With no credentials, the client asks the cloud's metadata service for the machine's own role. This fails where the
-/// settings show that the user meant something else.
-fn check_s3_credentials(settings: &[(String, String)], endpoint: &str) -> Result<(), &'static str> {
-    let set_variables = starting_with(settings, "AWS_").filter(|(_, value)| !value.is_empty());
-    let names: Vec<String> = set_variables.map(|(name, _)| name).collect();
-    let gives_credentials = |name: &String| S3_CREDENTIAL_NAME_PARTS.iter().any(|part| name.contains(part));
-    if names.iter().any(gives_credentials) {
-        return Ok(());
-    }
-    if names.iter().any(|name| name == "aws_profile") {
-        return Err(
-            "AWS_PROFILE is set, but profiles are not read; run `eval \"$(aws configure export-credentials --format env)\"` to set AWS_ACCESS_KEY_ID and the rest, or unset it to use the machine's role",
-        );
-    }
-    if !endpoint.is_empty() && !endpoint.contains(".amazonaws.com") {
-        return Err("an S3 endpoint is set but no keys; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY");
-    }
-    Ok(())
+/// Whether a variable of AWS is set that has one of these in its name.
+fn has_variable(settings: &[(String, String)], name_parts: &[&str]) -> bool {
+    starting_with(settings, "AWS_")
+        .any(|(name, value)| !value.is_empty() && name_parts.iter().any(|part| name.contains(part)))
 }

@@ -6,9 +6,13 @@ use crate::domain::{
     digest::RequestKey,
     event::Event,
     message::{Answer, Submission},
+    stop::Stop,
 };
 use crate::storage::{metrics::Readings, progress::Progress};
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+/// The entry of each token as JSON, by the token's id. A token that was revoked has none.
+pub(crate) type SharedTokens = BTreeMap<String, Option<String>>;
 
 pub(crate) trait EventLog: Send + Sync {
     /// Makes sure that there is a chainer to hand work to. Until then nothing is opened for writing.
@@ -31,6 +35,22 @@ pub(crate) trait EventLog: Send + Sync {
     /// The policy document that the tenant's next proposal is likely to be decided under. It may be out of date, since
     /// only the chainer knows for certain which policy is in force.
     fn active_policy(&self, tenant: &Tenant) -> Result<Arc<str>>;
+
+    /// The document of the baseline, if there is one. It may be out of date in the same way.
+    fn active_baseline(&self) -> Result<Option<Arc<str>>>;
+
+    /// The stops that were started in one chain, or in any, and not ended. It needs no archive.
+    fn stops(&self, only: Option<&Tenant>) -> Result<Vec<Stop>>;
+
+    /// Whether the log tells all servers of the tokens. One whose servers have the same data folder need not.
+    fn shares_tokens(&self) -> bool {
+        false
+    }
+
+    /// What the log tells of the tokens, as far as this process has read.
+    fn shared_tokens(&self) -> Result<Arc<SharedTokens>> {
+        Ok(Arc::default())
+    }
 
     /// Makes `active_policy` see every change that has been answered so far.
     fn refresh_policies(&self) -> Result<()>;

@@ -1,18 +1,20 @@
 //! The state that the chainer works on, inside one transaction.
 
 use crate::domain::{
-    Result, Tenant,
-    approval::{Grant, Hold},
+    Error, Result, Tenant,
+    approval::{Ballot, Grant, Hold, HoldChange},
     clock::SKEW_MAX,
     decision::{CounterStore, MemoryCounterStore},
     digest::{Digest, Key},
     event::{Event, Seq},
     message::Decision,
     policy::Policy,
+    stop::Stop,
     time::{DAY, Time},
 };
 use crate::encoding::chain::Tip;
 use serde::{Deserialize, Serialize};
+use std::sync::Arc;
 
 /// A request's id is remembered for at least this many of its tenant's events.
 pub const RETRY_HORIZON: Seq = 100_000;
@@ -53,6 +55,15 @@ pub struct IdempotencyRecord {
     pub decision: Decision,
 }
 
+/// What binds every tenant. On Kafka, each partition has a copy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Controls {
+    /// The hash of the baseline.
+    pub baseline: Option<String>,
+    /// The stops that cover all tenants.
+    pub stops: Vec<Stop>,
+}
+
 /// The state of every tenant that one chainer serves.
 pub trait StateStore {
     /// The method behind `tenant_store`, which callers should use. It keeps this name because released
@@ -83,6 +94,22 @@ pub trait StateStore {
 
     fn set_default_policy(&mut self, hash: &str) -> Result<()>;
 
+    fn controls(&mut self) -> Result<Arc<Controls>> {
+        Ok(Arc::default())
+    }
+
+    fn set_controls(&mut self, _controls: Controls) -> Result<()> {
+        Err(unsupported("a baseline or a stop"))
+    }
+
+    /// Takes note of a change in a hold's status, for the notices and metrics that follow the commit.
+    fn report_hold(&mut self, _change: HoldChange) {}
+
+    /// The decision with this event id or request id, if the store can find it at once.
+    fn recent_decision(&mut self, _tenant: &Tenant, _name: &str) -> Result<Option<Event>> {
+        Ok(None)
+    }
+
     /// The policy document with this hash.
     fn document(&mut self, hash: &str) -> Result<Option<String>>;
 
@@ -111,6 +138,28 @@ pub trait TenantStore: CounterStore {
     /// Stores a hold, or drops it if it is closed.
     fn put_hold(&mut self, hold: Hold) -> Result<()>;
 
+    /// As `hold`, with all that is needed to count its votes.
+    fn ballot(&mut self, id: &str) -> Result<Option<Ballot>> {
+        Ok(self.hold(id)?.map(Ballot::from))
+    }
+
+    /// As `put_hold`.
+    fn put_ballot(&mut self, ballot: Ballot) -> Result<()> {
+        if ballot.parts().len() > 1 {
+            return Err(unsupported("a hold by two policies"));
+        }
+        self.put_hold(ballot.hold)
+    }
+
+    /// The stops that this chain has started and not ended.
+    fn stops(&mut self) -> Result<&[Stop]> {
+        Ok(&[])
+    }
+
+    fn set_stops(&mut self, _stops: Vec<Stop>) -> Result<()> {
+        Err(unsupported("a stop"))
+    }
+
     /// Drops the counters of all trackers but those in `keep`, and adds the backfilled counters.
     fn retrack(&mut self, keep: &[Key], backfilled: &MemoryCounterStore) -> Result<()>;
 
@@ -119,4 +168,9 @@ pub trait TenantStore: CounterStore {
     fn adopt_backfill(&mut self, _trackers: &[Key]) -> Result<Option<Seq>> {
         Ok(None)
     }
+}
+
+/// The error of a store that was written against release 0.1, and so lacks the later methods.
+fn unsupported(what: &str) -> Error {
+    Error::failed(format!("this state store cannot keep {what}"))
 }

@@ -2,7 +2,7 @@
 
 use crate::domain::{
     Error, Result, Tenant,
-    event::{Column, Event, Kind, Row, Seq, SeqRanges},
+    event::{Column, Event, Kind, LaterKind, Row, Seq, SeqRanges},
     view::Details,
 };
 use crate::encoding::chain::Tip;
@@ -87,10 +87,25 @@ impl Tail {
 
     /// Indexes an erasure or an activation, since readers must know of those before they read any event.
     pub(super) fn index(&mut self, event: &Event) {
+        self.index_baseline(event);
         match Row::kind(event) {
             Some(Kind::Erased) => self.index_erasure(event),
             Some(Kind::PolicyActivated) => self.index_activation(event),
             _ => {}
+        }
+    }
+
+    fn index_baseline(&mut self, event: &Event) {
+        let is_change_of_baseline = LaterKind::of(event) == Some(LaterKind::BaselineActivated);
+        if !is_change_of_baseline && Row::kind(event) != Some(Kind::PolicyActivated) {
+            return;
+        }
+        let Some(hash) = event.baseline_hash() else { return };
+        if let Some(document) = event.baseline_document() {
+            self.documents.insert(hash.to_string(), document.into_owned());
+        }
+        if is_change_of_baseline && let Some(source) = event.policy_source() {
+            self.sources.insert(hash.into_owned(), source.into_owned());
         }
     }
 

@@ -98,7 +98,7 @@ fn count_answers(group: &AnswerGroup, count: u64) {
     }
 }
 
-fn tenant_label(tenant: &Tenant) -> &str {
+pub(super) fn tenant_label(tenant: &Tenant) -> &str {
     let mut labelled = lock(&LABELLED_TENANTS);
     if labelled.len() < TENANTS_MAX {
         labelled.insert(tenant.clone());

@@ -1,6 +1,10 @@
 //! The calls by which servers and stages update their metrics.
 
-use super::registry::{Labels, METRICS, STAGES, labels};
+use super::{
+    answers::tenant_label,
+    registry::{Labels, METRICS, STAGES, labels},
+};
+use crate::domain::Tenant;
 use std::time::Duration;
 
 /// Counts an HTTP request. `route` must be a pattern from the route table, and never the caller's own path.
@@ -12,6 +16,16 @@ pub fn served(route: &str, status: u16, took: Duration) {
 /// Counts events that were written to the archive.
 pub fn archived(events: usize) {
     METRICS.archived.inc_by(events as u64);
+}
+
+/// Counts live decisions that a candidate in shadow has made again.
+pub(crate) fn shadowed(tenant: &Tenant, decisions: u64) {
+    METRICS.shadow_decisions.get_or_create(&labels([("tenant", &tenant_label(tenant))])).inc_by(decisions);
+}
+
+/// Counts one of them that came out differently.
+pub(crate) fn shadow_changed(tenant: &Tenant, change: &str) {
+    METRICS.shadow_changes.get_or_create(&labels([("tenant", &tenant_label(tenant)), ("change", &change)])).inc();
 }
 
 /// Counts a worker's restart. `worker` is a phrase that contains the name of its stage.

@@ -14,6 +14,9 @@ pub(super) const STAGES: [&str; 4] = ["evaluator", "chainer", "archiver", "notif
 /// The upper bounds of each histogram's buckets.
 const BUCKET_SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0];
 
+/// People take from seconds to a day.
+const WAIT_BUCKET_SECONDS: [f64; 10] = [2.0, 10.0, 30.0, 60.0, 300.0, 900.0, 1800.0, 3600.0, 14_400.0, 86_400.0];
+
 pub(super) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 /// The name and the value of each label.
@@ -28,6 +31,11 @@ pub(super) struct Metrics {
     pub decision_seconds: Histogram,
     pub http_requests: Family<Labels, Counter>,
     pub http_seconds: Histograms,
+    pub holds: Family<Labels, Counter>,
+    pub hold_results: Family<Labels, Counter>,
+    pub hold_wait_seconds: Histograms,
+    pub shadow_decisions: Family<Labels, Counter>,
+    pub shadow_changes: Family<Labels, Counter>,
     pub archived: Counter,
     pub halted: Family<Labels, Gauge>,
     pub state_bytes: Family<Labels, Gauge>,
@@ -57,6 +65,24 @@ impl Metrics {
                 "http_request_seconds",
                 "Time to answer an HTTP request",
                 Histograms::new_with_constructor(new_histogram),
+            ),
+            holds: register(registry, "holds", "Actions held for approval"),
+            hold_results: register(registry, "hold_results", "Holds that were approved, were denied or expired"),
+            hold_wait_seconds: register_with(
+                registry,
+                "hold_wait_seconds",
+                "From a hold to the vote that approved or denied it",
+                Histograms::new_with_constructor(|| Histogram::new(WAIT_BUCKET_SECONDS)),
+            ),
+            shadow_decisions: register(
+                registry,
+                "shadow_decisions",
+                "Live decisions that a candidate in shadow has made again",
+            ),
+            shadow_changes: register(
+                registry,
+                "shadow_changes",
+                "Live decisions that a candidate in shadow would change",
             ),
             archived: register(registry, "archived_events", "Events written to the archive"),
             halted: register(registry, "halted_chains", "Chains that a stage has set aside as damaged"),

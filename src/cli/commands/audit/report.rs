@@ -13,7 +13,7 @@ use std::path::Path;
 pub fn run(global: &Global, out: Option<&Path>, range: &Range) -> Result<()> {
     let trail = global.trail()?;
     let keys = Keys::of(&global.data);
-    let period = period::review(&trail, &keys, &range.selection(), &Bar::new("reviewing", None))?;
+    let period = period::review_fully(&trail, &keys, &range.selection(), &Bar::new("reviewing", None))?;
     match out {
         Some(path) => {
             output::write_text(Some(path), &views::period::page(&period))?;

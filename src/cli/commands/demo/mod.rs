@@ -18,7 +18,7 @@ use crate::jobs::{
     integrity::verify::{self, Anchors, Verification},
     policies::{self, PolicyFile},
     query::selection::Selection,
-    replay::{Assessment, Reference, Candidate, Replay},
+    replay::{Assessment, Candidate, Reference, Replay},
 };
 use crate::storage::{files, log::kafka::TopicPlan, trail::Trail};
 use serde_json::json;

@@ -27,6 +27,9 @@ pub struct ActivateArgs {
     /// For this tenant alone [default: for every tenant that has no policy of its own]
     #[arg(long, value_parser = Tenant::parse_unreserved)]
     tenant: Option<Tenant>,
+    /// As the baseline, which binds every tenant and which no tenant's policy can loosen
+    #[arg(long, conflicts_with = "tenant")]
+    baseline: bool,
     #[command(flatten)]
     change: ChangeArgs,
 }
@@ -54,7 +57,10 @@ pub struct ChangeArgs {
 }
 
 pub fn file(global: &Global, path: &Path, args: &ActivateArgs) -> Result<()> {
-    let file = PolicyFile::load(path)?;
+    let mut file = PolicyFile::load(path)?;
+    if args.baseline {
+        file = file.into_baseline()?;
+    }
     for warning in file.warnings() {
         output::warning(warning);
     }
@@ -73,7 +79,7 @@ pub fn rollback(global: &Global, hash: &str, args: &ActivateArgs) -> Result<()> 
 pub fn unset(global: &Global, tenant: &Tenant, args: &ChangeArgs) -> Result<()> {
     let stores = global.stores()?;
     let default = Gate::new(&stores).policy(&Tenant::defaults())?;
-    let change = PolicyChange { stores: &stores, tenant: Some(tenant), policy: &default };
+    let change = PolicyChange { stores: &stores, tenant: Some(tenant), policy: &default, is_baseline: false };
     let Some(review) = review(global, &change, "the default policy", args)? else { return Ok(()) };
     let person = args.who.person();
     let is_new_tenant = false;
@@ -94,20 +100,34 @@ fn activate(
     note_origin: impl FnOnce(&mut Event),
 ) -> Result<()> {
     let tenant = args.tenant.as_ref();
-    let change = PolicyChange { stores, tenant, policy };
+    if args.baseline {
+        policy.check_as_baseline()?;
+    }
+    let change = PolicyChange { stores, tenant, policy, is_baseline: args.baseline };
     let Some(review) = review(global, &change, name, &args.change)? else { return Ok(()) };
-    let event = policies_with_bar(stores).activate(tenant, policy, &args.change.who.person(), |draft| {
+    let person = args.change.who.person();
+    let annotate = |draft: &mut Event| {
         review.annotate(&args.change, draft);
         note_origin(draft);
-    })?;
-    let whom = tenant.map_or("every tenant that has no policy of its own".to_owned(), Tenant::to_string);
-    let value = json!({
-        "policy_hash": policy.hash,
-        "tenant": event.tenant,
+    };
+    let event = if args.baseline {
+        policies_with_bar(stores).set_baseline(policy, &person, annotate)?
+    } else {
+        policies_with_bar(stores).activate(tenant, policy, &person, annotate)?
+    };
+    let whom = match tenant {
+        Some(tenant) => tenant.as_str(),
+        None if args.baseline => "every tenant, as the baseline",
+        None => "every tenant that has no policy of its own",
+    };
+    let mut value = json!({ "policy_hash": policy.hash, "tenant": event.tenant,
         "event_id": event.id,
         "at": event.at,
         "replay": review.replay(),
     });
+    if args.baseline {
+        value["baseline_hash"] = json!(policy.hash);
+    }
     output::print_result(global.json, &value, || format!("Version {} is in force for {whom}.", policy.hash))
 }
 

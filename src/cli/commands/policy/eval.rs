@@ -63,7 +63,7 @@ pub fn run(global: &Global, path: &Path, proposals: &Path) -> Result<Exit> {
 /// `bytes` is `None` for a record that was too large to read.
 fn decide(sandbox: &mut Sandbox, bytes: Option<&[u8]>) -> Result<Event> {
     let bytes = bytes.ok_or_else(proposal::too_large)?;
-    let proposal = Proposal::parse(bytes, &ParseOptions::default())?;
+    let proposal = Proposal::parse_message(bytes, &ParseOptions::default())?;
     sandbox.decide(proposal)
 }
 

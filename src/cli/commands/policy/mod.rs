@@ -51,6 +51,9 @@ pub enum Command {
     Version {
         #[arg(long)]
         tenant: Option<Tenant>,
+        /// Of the baseline
+        #[arg(long, conflicts_with = "tenant")]
+        baseline: bool,
         /// The version that was in force then
         #[arg(long, value_parser = args::time_bound, value_name = "TIME")]
         at: Option<Time>,
@@ -59,6 +62,9 @@ pub enum Command {
     History {
         #[arg(long)]
         tenant: Option<Tenant>,
+        /// Of the baseline
+        #[arg(long, conflicts_with = "tenant")]
+        baseline: bool,
     },
     /// Print a version as YAML
     Show {
@@ -84,7 +90,7 @@ pub enum Command {
     /// Run example cases against a policy, or write them from recorded decisions
     Test(test::Args),
     /// The same as `replay --policy FILE`
-    Simulate(replay::Args),
+    Simulate(Box<replay::Args>),
     /// Print the equivalent of another tool's policy
     Import {
         file: PathBuf,
@@ -107,12 +113,14 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
         Command::Check { file, strict } => return check::run(global, &file, strict),
         Command::Eval { file, proposals } => return eval::run(global, &file, &proposals),
         Command::Test(args) => return test::run(global, args),
-        Command::Simulate(args) => return simulate(global, args),
+        Command::Simulate(args) => return simulate(global, *args),
         Command::Apply { file, flags } => apply::file(global, &file, &flags)?,
         Command::Rollback { hash, flags } => apply::rollback(global, &hash, &flags)?,
         Command::Unset { tenant, flags } => apply::unset(global, &tenant, &flags)?,
-        Command::Version { tenant, at } => versions::version(global, tenant.as_ref(), at)?,
-        Command::History { tenant } => versions::history(global, tenant.as_ref())?,
+        Command::Version { baseline: true, at, .. } => versions::baseline_version(global, at)?,
+        Command::Version { tenant, at, .. } => versions::version(global, tenant.as_ref(), at)?,
+        Command::History { baseline: true, .. } => versions::baseline_history(global)?,
+        Command::History { tenant, .. } => versions::history(global, tenant.as_ref())?,
         Command::Show { version, tenant } => versions::show(global, &version, tenant.as_ref())?,
         Command::Diff { a, b, tenant } => versions::diff(global, &a, &b, tenant.as_ref())?,
         Command::Import { file, from, capfence, taxonomy } => {

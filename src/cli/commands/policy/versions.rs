@@ -34,6 +34,22 @@ pub fn version(global: &Global, tenant: Option<&Tenant>, at: Option<Time>) -> Re
     output::print_result(global.json, &value, || views::policy::in_force(&policy, version.as_ref()))
 }
 
+pub fn baseline_version(global: &Global, at: Option<Time>) -> Result<()> {
+    let trail = global.stores()?.trail()?;
+    let Some(version) = policies::baseline::in_force(&trail, at)? else {
+        return output::print_result(global.json, &json!({"policy_hash": null}), || "There is no baseline.".to_owned());
+    };
+    let policy = Policy::standalone_baseline(&trail.policy(&version.policy_hash)?)?;
+    let value = version_json(&policy, Some(&version));
+    output::print_result(global.json, &value, || views::policy::in_force(&policy, Some(&version)))
+}
+
+pub fn baseline_history(global: &Global) -> Result<()> {
+    let versions = policies::baseline::history(&global.trail()?)?;
+    let text = || output::table(0, &views::policy::baseline_rows(&versions));
+    output::print_result(global.json, &json!({"versions": versions}), text)
+}
+
 fn default_in_force(trail: &Trail, at: Option<Time>) -> Result<Option<Version>> {
     if let Some(version) = policies::in_force(trail, &Tenant::defaults(), at)? {
         return Ok(Some(version));

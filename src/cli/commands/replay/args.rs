@@ -14,6 +14,15 @@ pub struct Args {
     /// The candidate: a file, a version's hash, or `current`; repeat it to compare several [default: each decision's own version]
     #[arg(long, short = 'f', alias = "file", value_name = "FILE|HASH|current")]
     pub policy: Vec<String>,
+    /// A candidate baseline, under which --policy or each tenant's policy in force is tried [default: the baseline in force]
+    #[arg(long, value_name = "FILE|HASH")]
+    pub baseline: Option<String>,
+    /// Go on with the live trail, and print each change as it happens
+    #[arg(long, conflicts_with_all = ["what", "sweep", "out", "fail_on", "until", "shards"])]
+    pub follow: bool,
+    /// With --follow: serve the counts at /metrics here, with no token
+    #[arg(long, requires = "follow", value_name = "ADDR")]
+    pub metrics_listen: Option<String>,
     /// Take "before" from this policy's outcomes on the same history [default: the recorded outcomes]
     #[arg(long, value_name = "FILE|HASH|current")]
     pub against: Option<String>,
@@ -37,7 +46,7 @@ pub struct Args {
 
 impl Args {
     pub fn has_candidate(&self) -> bool {
-        !self.policy.is_empty() || self.sweep.is_some()
+        !self.policy.is_empty() || self.sweep.is_some() || self.baseline.is_some()
     }
 
     /// Refuses an `--out` of no known format, before any time is spent on the replay.

@@ -6,7 +6,7 @@ use crate::domain::{Error, Result, Tenant, policy::Policy};
 use crate::jobs::{
     decide::gate::Gate,
     policies::{self, sweep},
-    replay::{Against, Candidate},
+    replay::{Against, Candidate, Reference},
 };
 use crate::storage::trail::Trail;
 use std::{path::Path, sync::Arc};
@@ -22,7 +22,9 @@ pub fn resolve(global: &Global, args: &Args) -> Result<Vec<(String, Candidate)>>
         let variants = sweep::variants(&policy, spec)?;
         return Ok(variants.into_iter().map(|(value, policy)| (value, Candidate::Policy(Arc::new(policy)))).collect());
     }
-    if named.is_empty() {
+    if named.is_empty() && args.baseline.is_some() {
+        named.push(("the policies in force".to_owned(), Candidate::Current));
+    } else if named.is_empty() {
         named.push(("the recorded versions".to_owned(), Candidate::Recorded));
     }
     Ok(named)
@@ -44,7 +46,20 @@ fn policy_to_sweep(global: &Global, args: &Args, named: &[(String, Candidate)]) 
 ///
 /// `may_fail` says that `--fail-on` may judge the result. With no `--against`, such a replay also compares with the
 /// policy in force, so that it sees a rule in force that a candidate drops.
-pub fn against(global: &Global, args: &Args, trail: &Trail, may_fail: bool) -> Result<Against> {
+pub fn reference(global: &Global, args: &Args, trail: &Trail, may_fail: bool) -> Result<Reference<'static>> {
+    let candidate_baseline = args.baseline.as_deref().map(|name| resolve_baseline(global, name)).transpose()?;
+    Ok(Reference { candidate_baseline, ..Reference::new(against(global, args, trail, may_fail)?) })
+}
+
+fn resolve_baseline(global: &Global, name: &str) -> Result<Arc<Policy>> {
+    let Candidate::Policy(policy) = resolve_policy(name, || global.trail())? else {
+        return Err(Error::input("--baseline is a file or a hash; leave it out to replay under the baseline in force"));
+    };
+    policy.check_as_baseline().map_err(|error| error.at(name))?;
+    Ok(policy)
+}
+
+fn against(global: &Global, args: &Args, trail: &Trail, may_fail: bool) -> Result<Against> {
     let Some(name) = &args.against else {
         return Ok(if may_fail && args.has_candidate() { Against::RecordAndCurrent } else { Against::Record });
     };

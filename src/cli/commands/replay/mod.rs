@@ -3,6 +3,7 @@
 mod args;
 mod candidates;
 mod fail_on;
+mod follow;
 mod present;
 mod shards;
 
@@ -25,7 +26,7 @@ use crate::jobs::{
     decide::gate::Gate,
     policies::Policies,
     query::selection::Selection,
-    replay::{Against, Reference, Candidate, Replay},
+    replay::{Against, Candidate, Reference, Replay},
     transfer::extract::Extract,
 };
 use crate::storage::{
@@ -52,6 +53,9 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
     }
     let selection = args.filters.selection()?;
     let candidates = candidates::resolve(global, &args)?;
+    if args.follow {
+        return follow::run(global, &args, &selection, candidates);
+    }
     args.check_out()?;
     let mut request = Request { global, args: &args, selection, candidates };
     let Some(name) = args.what.as_deref() else { return request.replay_trail() };
@@ -93,7 +97,7 @@ struct Request<'a> {
 impl Request<'_> {
     fn replay_trail(&self) -> Result<Exit> {
         let trail = self.global.trail()?;
-        let reference = Reference { against: self.against(&trail)?, in_force: None };
+        let reference = self.reference(&trail)?;
         self.replay(&trail, reference)
     }
 
@@ -113,7 +117,7 @@ impl Request<'_> {
         self.selection.until = [self.selection.until, extract.until].into_iter().flatten().min();
         let compiled = PolicyCache::default();
         let in_force = |tenant: &Tenant| extract.policy_in_force(tenant, &compiled);
-        let reference = Reference { against: self.against(&extract.trail)?, in_force: Some(&in_force) };
+        let reference = Reference { in_force: Some(&in_force), ..self.reference(&extract.trail)? };
         self.replay(&extract.trail, reference)
     }
 
@@ -139,14 +143,14 @@ impl Request<'_> {
             Err(error) => Err(error.clone()),
         };
         let trail = stores.trail()?;
-        let reference = Reference { against: self.against(&trail)?, in_force: Some(&in_force) };
+        let reference = Reference { in_force: Some(&in_force), ..self.reference(&trail)? };
         let exit = self.replay(&trail, reference)?;
         Ok(if summary.rejected > 0 { Exit::BadInput } else { exit })
     }
 
-    fn against(&self, trail: &Trail) -> Result<Against> {
+    fn reference<'a>(&self, trail: &Trail) -> Result<Reference<'a>> {
         let may_fail = !self.args.fail_on.is_empty();
-        candidates::against(self.global, self.args, trail, may_fail)
+        candidates::reference(self.global, self.args, trail, may_fail)
     }
 
     fn replay(&self, trail: &Trail, mut reference: Reference) -> Result<Exit> {

@@ -9,7 +9,7 @@ use crate::cli::{
 use crate::domain::{Context, Error, Result, text::counted};
 use crate::jobs::{
     query::selection::Selection,
-    replay::{Reference, Replay, shards::Plan},
+    replay::{Replay, shards::Plan},
 };
 use crate::storage::archive::Store;
 use serde_json::json;
@@ -45,7 +45,7 @@ fn make_plan(global: &Global, args: &Args, store: &Store, shards_max: usize) -> 
     let replay = Replay { trail: &trail, selection: &selection, every_line: false, progress: &() };
     // The merge may be given --fail-on, and cannot read the trail, so every plan prepares for that.
     let may_fail = true;
-    let reference = Reference { against: candidates::against(global, args, &trail, may_fail)?, in_force: None };
+    let reference = candidates::reference(global, args, &trail, may_fail)?;
     let plan = Plan::against(&reference, &replay, &candidates, shards_max, args.shards.lines, json!(args.filters))?;
     plan.store(store)?;
     let shards = plan.shard_count();

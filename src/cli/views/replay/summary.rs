@@ -152,14 +152,14 @@ pub fn comparison_rows(title: &str, names: &[String], reports: &[Assessment]) ->
     let mut header = row![clip(title, 50), "LOOSENED", "tightened", "rerouted", "not replayed"];
     header.extend(Outcome::NAMES.iter().map(ToString::to_string));
     header.push("approvals a day".to_owned());
-    let mut rows = vec![header, baseline_row(&reports[0])];
+    let mut rows = vec![header, reference_row(&reports[0])];
     for (name, report) in names.iter().zip(reports) {
         rows.push(candidate_row(name, report));
     }
     rows
 }
 
-fn baseline_row(report: &Assessment) -> Vec<String> {
+fn reference_row(report: &Assessment) -> Vec<String> {
     let label = if report.against.is_some() { "(before)" } else { "(as recorded)" };
     let mut row = row![label, "", "", "", ""];
     row.extend(outcome_counts(&report.before));

@@ -33,7 +33,9 @@ pub fn report(name: &str, report: &Assessment) -> String {
 
 fn heading(name: &str, replayed: &str, report: &Assessment) -> String {
     let version = report.policy_hash.as_ref().map(|hash| format!(" ({hash:.12})")).unwrap_or_default();
-    format!("Replayed {replayed} under {}{version}{}.\n", visible(name), summary::against(report))
+    let baseline =
+        report.baseline_hash.as_ref().map(|hash| format!(" and the baseline {hash:.12}")).unwrap_or_default();
+    format!("Replayed {replayed} under {}{version}{baseline}{}.\n", visible(name), summary::against(report))
 }
 
 /// The notes, the verdict and the caveat.

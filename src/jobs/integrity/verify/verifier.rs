@@ -4,8 +4,9 @@ use super::findings::{Break, ChainState, Verification};
 use crate::domain::{
     Tenant,
     digest::Digest,
-    event::{Column, INPUTS, Kind, Row, Seq, SeqRanges},
+    event::{Column, INPUTS, Kind, LaterKind, Row, Seq, SeqRanges},
     merkle::Tree,
+    view::Details,
 };
 use crate::encoding::{
     chain::{self, Fault, Tip},
@@ -149,6 +150,11 @@ impl ChainVerifier {
                 }
             }
             _ => {}
+        }
+        let is_activation =
+            event.kind() == Some(Kind::PolicyActivated) || LaterKind::of(event) == Some(LaterKind::BaselineActivated);
+        if is_activation && let Some(baseline_hash) = event.baseline_hash() {
+            self.policies.insert(baseline_hash.into_owned(), event.seq());
         }
         if self.has_pending_checkpoints() {
             self.tree.push(&hash.0);

@@ -10,7 +10,7 @@ use crate::storage::{
     archive::Archive,
     log::{
         Log,
-        kafka::{Address, ArchiveOffset, Kafka, Topic, TopicState},
+        kafka::{Address, ArchiveOffset, Kafka, NOTICES, Topic, TopicState},
     },
     now,
 };
@@ -91,6 +91,12 @@ fn topic_problems(address: &Address, topics: &Topics) -> Vec<Problem> {
             "run `precedent topics create`, or check --topic-prefix",
         ));
     }
+    if !topics.contains_key(&address.name(NOTICES)) && problems.is_empty() {
+        problems.push(Problem::warning(
+            format!("{} does not exist, so agents may not hear of grants", address.name(NOTICES)),
+            "run `precedent topics create`",
+        ));
+    }
     let mut unstated_keys = BTreeSet::new();
     for (name, state) in topics {
         if state.settings.is_empty() {
@@ -109,7 +115,12 @@ fn topic_problems(address: &Address, topics: &Topics) -> Vec<Problem> {
             };
             if let Some((health, harm)) = harm_of_setting(key, found, wanted) {
                 let detail = format!("{name} has {key}={found}, so {harm}");
-                problems.push(Problem::new(health, detail, alter_command(address, name, key, wanted)));
+                let mut fix = alter_command(address, name, key, wanted);
+                // Confluent Cloud refuses to go from `delete` to `compact,delete` in one step.
+                if key == "cleanup.policy" && found == "delete" && wanted.contains(',') {
+                    fix += "; if the cluster refuses that, set it to compact first";
+                }
+                problems.push(Problem::new(health, detail, fix));
             }
         }
     }

@@ -4,7 +4,7 @@ use super::erasure;
 use crate::domain::{
     Error, Result, Tenant,
     digest::Digest,
-    event::{Column, Event, Kind, Row, Seq, SeqRanges},
+    event::{Column, Event, Kind, LaterKind, Row, Seq, SeqRanges},
     view::Details,
 };
 use crate::encoding::{
@@ -161,10 +161,18 @@ fn carry_out_erasures(archive: &Archive, tenant: &Tenant, events: &mut [Event]) 
 /// Stores the policies that these events activate.
 fn store_policies(archive: &Archive, events: &[Event]) -> Result<()> {
     for event in events {
-        if Row::kind(event) == Some(Kind::PolicyActivated)
-            && let Some(document) = event.policy_document()
+        let source = || event.policy_source();
+        if Row::kind(event) == Some(Kind::PolicyActivated) {
+            if let Some(document) = event.policy_document() {
+                archive.put_policy(&document, source().as_deref())?;
+            }
+            if let Some(document) = event.baseline_document() {
+                archive.put_policy(&document, None)?;
+            }
+        } else if LaterKind::of(event) == Some(LaterKind::BaselineActivated)
+            && let Some(document) = event.baseline_document()
         {
-            archive.put_policy(&document, event.policy_source().as_deref())?;
+            archive.put_policy(&document, source().as_deref())?;
         }
     }
     Ok(())

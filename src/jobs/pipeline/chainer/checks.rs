@@ -1,7 +1,8 @@
 //! The answers that decline a submission before any step has seen it.
 
+use super::controls::is_change_of_baseline;
 use crate::domain::{
-    Result, Tenant,
+    Error, Result, Tenant,
     clock::Clocks,
     digest::Digest,
     event::Event,
@@ -27,9 +28,16 @@ pub(super) fn decline_wrong_clock(
 /// Declines a policy change that expects another version than the one that governs its tenant.
 pub(super) fn decline_conflicting_change(state_store: &mut dyn StateStore, change: &Event) -> Result<Option<Answer>> {
     let head = state_store.tenant_store(&change.tenant)?.head();
-    let in_force = if head.own_policy { head.policy.clone() } else { state_store.default_policy()? };
-    let in_force = in_force.unwrap_or_else(|| Digest::of(policy::EMPTY).to_string());
-    match check_expected_policy(change, &in_force) {
+    let name = if is_change_of_baseline(change) {
+        state_store.controls()?.baseline.clone()
+    } else if head.own_policy {
+        head.policy.clone()
+    } else {
+        state_store.default_policy()?
+    };
+    let name = name.unwrap_or_else(|| Digest::of(policy::EMPTY).to_string());
+    let (in_force, _) = policy::baseline::split_name(&name);
+    match check_expected_policy(change, in_force) {
         Ok(()) => Ok(None),
         Err(error) => Ok(Some(Answer::declined(Status::Conflict, error))),
     }
@@ -52,4 +60,10 @@ pub(super) fn retry_later(what: &str, intent: Intent, cause: impl Display) -> An
         format!("{what}; send it again later. The operator finds the cause in the chainer's log")
     };
     Answer::declined(Status::Retry, why)
+}
+
+/// Tells the writer of a message to try again, because the trail could not be searched for its decision.
+pub(super) fn decline_failed_lookup(intent: Intent, cause: &Error) -> Answer {
+    tracing::warn!("the decision that a message names cannot be looked up: {cause}");
+    retry_later("the decision cannot be looked up in the trail", intent, cause)
 }

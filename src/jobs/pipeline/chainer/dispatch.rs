@@ -2,6 +2,7 @@
 
 use super::{
     checks::{decline_conflicting_change, decline_new_tenant, retry_later},
+    controls::is_change_of_baseline,
     decide::Traffic,
     step::{PolicyOwner, Step, final_answer},
 };
@@ -9,8 +10,11 @@ use crate::domain::{
     Error, Result, Tenant,
     decision::MemoryCounterStore,
     digest::RequestKey,
+    event::{Event, LaterKind},
     message::{Answer, Intent, Status, Submission},
-    policy::{self, Policy, tracker::Tracker},
+    policy::{self, Policy, baseline, tracker::Tracker},
+    proposal::message::MessageKind,
+    stop,
     view::Details,
 };
 use crate::jobs::{PolicyCache, query::backfill::Backfill};
@@ -56,6 +60,7 @@ impl Chainer<'_> {
             }
         };
         if matches!(submission.intent, Intent::Activate | Intent::Inherit)
+            && !stop::is_change(&submission.draft)
             && let Some(conflict) = decline_conflicting_change(state_store, &submission.draft)?
         {
             return Ok(conflict);
@@ -70,6 +75,9 @@ impl Chainer<'_> {
             return Ok(decline_new_tenant(&draft.tenant));
         }
         let mut step = Step { key: &self.key, state_store, policy, backfilled, wants_event };
+        let is_stop = stop::is_change(&draft);
+        let is_message = draft.request_hash.is_some() && MessageKind::of(&draft).is_some();
+        let is_token = LaterKind::of(&draft).is_some_and(LaterKind::is_about_token);
         match intent {
             Intent::Refuse => {
                 let answer = Answer::declined(Status::Refused, draft.reason.as_deref().unwrap_or_default());
@@ -78,22 +86,28 @@ impl Chainer<'_> {
                 }
                 Ok(answer)
             }
+            Intent::SetDefault if is_stop => final_answer(step.change_global_stop(draft)),
+            Intent::SetDefault if is_change_of_baseline(&draft) => final_answer(step.set_baseline(draft)),
             Intent::SetDefault => step.set_default(draft),
+            Intent::Record if is_default_chain && is_token => step.append_to_default_chain(draft),
             _ if is_default_chain => {
-                Ok(Answer::declined(Status::Refused, "the chain `_default` holds the default policy and nothing else"))
+                Ok(Answer::declined(Status::Refused, "the chain `_default` holds only what applies to all tenants"))
             }
             _ if is_unknown_tenant => Ok(refuse_unknown_tenant(&draft.tenant)),
+            Intent::Activate if is_stop => final_answer(step.change_tenant_stop(draft)),
             Intent::Activate => step.activate(draft, PolicyOwner::Tenant),
             Intent::Inherit => step.activate(draft, PolicyOwner::Default),
             Intent::Decide => final_answer(step.decide(draft, finding, Traffic::Live)),
+            Intent::Ingest if is_message => final_answer(step.record_message(draft, Traffic::History)),
             Intent::Ingest => final_answer(step.decide(draft, finding, Traffic::History)),
             Intent::Review => final_answer(step.review(draft)),
             Intent::Release => final_answer(step.release(draft, finding)),
+            Intent::Record if is_message => final_answer(step.record_message(draft, Traffic::Live)),
             Intent::Record => step.record_masked(draft),
         }
     }
 
-    /// The policy that will be in force for a submission.
+    /// The policy that will be in force for a submission, joined with the baseline if it is a tenant's.
     ///
     /// The outer error is a failure of the state store. The inner one is a submitted document that does not compile.
     pub(super) fn next_policy(
@@ -102,15 +116,46 @@ impl Chainer<'_> {
         submission: &Submission,
     ) -> Result<Result<Arc<Policy>>> {
         let draft = &submission.draft;
+        let is_for_all_tenants = submission.intent == Intent::SetDefault || draft.tenant.is_defaults();
+        let baseline = match self.next_baseline(state_store, draft)? {
+            Ok(baseline) => baseline,
+            Err(error) => return Ok(Err(error)),
+        };
+        if is_for_all_tenants
+            && is_change_of_baseline(draft)
+            && let Some(baseline) = baseline
+        {
+            return Ok(Ok(baseline));
+        }
+        let own = self.next_own_policy(state_store, submission)?;
+        Ok(if is_for_all_tenants { own } else { own.map(|own| self.compiled.under(own, baseline.as_ref())) })
+    }
+
+    /// The baseline in force, or the one that this draft brings.
+    fn next_baseline(&self, state_store: &mut dyn StateStore, draft: &Event) -> Result<Result<Option<Arc<Policy>>>> {
+        if is_change_of_baseline(draft) {
+            let document = draft.baseline_document().unwrap_or_default();
+            return Ok(self.compiled.of(&document).map(Some));
+        }
+        let Some(hash) = &state_store.controls()?.baseline else { return Ok(Ok(None)) };
+        Ok(Ok(Some(self.compiled.stored(state_store, hash)?)))
+    }
+
+    fn next_own_policy(
+        &self,
+        state_store: &mut dyn StateStore,
+        submission: &Submission,
+    ) -> Result<Result<Arc<Policy>>> {
+        let draft = &submission.draft;
         let head = state_store.tenant_store(&draft.tenant)?.head();
-        if matches!(submission.intent, Intent::Activate | Intent::SetDefault) {
+        if matches!(submission.intent, Intent::Activate | Intent::SetDefault) && !stop::is_change(draft) {
             let document = draft.policy_document().unwrap_or_default();
             return Ok(self.compiled.of(&document));
         }
         let keeps_own_policy = head.own_policy && submission.intent != Intent::Inherit;
-        let hash = if keeps_own_policy { head.policy.clone() } else { state_store.default_policy()? };
-        let policy = match hash {
-            Some(hash) => self.compiled.stored(state_store, &hash)?,
+        let name = if keeps_own_policy { head.policy.clone() } else { state_store.default_policy()? };
+        let policy = match name.as_deref().map(baseline::split_name) {
+            Some((own_hash, _)) => self.compiled.stored(state_store, own_hash)?,
             None => self.compiled.of(policy::EMPTY)?,
         };
         Ok(Ok(policy))
@@ -121,6 +166,9 @@ impl Chainer<'_> {
     /// A backfill is needed when the submission brings a policy into force that has a limit with no counters yet.
     pub fn backfill(&self, state_store: &mut dyn StateStore, submission: &Submission) -> Result<Option<Backfill>> {
         let tenant = &submission.draft.tenant;
+        if stop::is_change(&submission.draft) {
+            return Ok(None);
+        }
         let Ok(next) = self.next_policy(state_store, submission)? else {
             return Ok(None);
         };

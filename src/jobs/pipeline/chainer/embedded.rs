@@ -4,13 +4,22 @@
 //! before the transaction that activates them, which counts only the events that came meanwhile. The count is
 //! stored as it goes, so whoever comes after an interruption goes on with it.
 
-use super::{Chainer, checks::decline_conflicting_change, queue::Backfilled};
+use super::{
+    Chainer,
+    checks::{decline_conflicting_change, decline_failed_lookup},
+    controls::is_change_of_baseline,
+    queue::{Backfilled, Front},
+};
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
-    event::{Event, Kind, Seq},
+    event::{Event, Seq},
     message::{Answer, Intent, Status, Submission},
+    proposal::message,
 };
-use crate::jobs::{Progress, query::backfill::Backfill};
+use crate::jobs::{
+    Progress,
+    query::{audit, backfill::Backfill},
+};
 use crate::storage::{
     log::{StateStore, sqlite::Sqlite},
     now,
@@ -77,20 +86,26 @@ impl EmbeddedChainer<'_> {
             return Ok(answer);
         }
         // An archive that is down must not stand in the way of a rule that is needed now.
-        let counted = self.count_ahead(Intent::Activate, &change.draft);
+        let is_baseline = is_change_of_baseline(&change.draft);
+        let counted =
+            self.count_ahead(if is_baseline { Intent::Record } else { Intent::Activate }, &change.draft, is_baseline);
         let answer = self.submit(vec![change], OnBackfill::Wait)?.remove(0);
         // The chains have grown during the count, so it is brought up to date.
-        let inheritance = Event::draft(Tenant::defaults(), Kind::PolicyActivated.name(), now());
-        if let Err(error) = counted.and_then(|()| self.count_ahead(Intent::Inherit, &inheritance)) {
+        let next_event = Event::draft(Tenant::defaults(), "", now());
+        if let Err(error) = counted.and_then(|()| self.count_ahead(Intent::Record, &next_event, is_baseline)) {
             tracing::warn!("the new limits are not all counted, so each tenant's next call must do that: {error}");
         }
         Ok(answer)
     }
 
-    /// Stores the counters that this activation would need in each long chain that follows the default policy.
-    fn count_ahead(&self, intent: Intent, activation: &Event) -> Result<()> {
-        for tenant in self.log.inheriting_tenants(SHORT_CHAIN_MAX)? {
-            let submission = Submission::new(intent, Event { tenant: tenant.clone(), ..activation.clone() });
+    /// Stores the counters that such a draft would need in each long chain: in those that follow the default policy or,
+    /// for a baseline, in all.
+    fn count_ahead(&self, intent: Intent, draft: &Event, is_baseline: bool) -> Result<()> {
+        for (tenant, head) in self.log.long_chains(SHORT_CHAIN_MAX)? {
+            if head.own_policy && !is_baseline {
+                continue;
+            }
+            let submission = Submission::new(intent, Event { tenant: tenant.clone(), ..draft.clone() });
             match self.run_long_backfill(&submission) {
                 // Only damage is one chain's own. Any other failure would be waited for again with each tenant.
                 Err(error) if error.kind() == ErrorKind::Damaged => {
@@ -109,15 +124,27 @@ impl EmbeddedChainer<'_> {
         let mut last_failure = None;
         // How many backfills have been run for the submission at the front of the queue.
         let mut backfills = 0;
+        let mut front = Front::Fresh;
         while !queue.is_empty() {
             let read_from = if backfills >= BACKFILLS_MAX { ReadFrom::LogOrArchive } else { ReadFrom::LogOnly };
-            let answered = self.run_transaction(&mut queue, last_failure.as_ref(), read_from)?;
+            let answered = self.run_transaction(&mut queue, last_failure.as_ref(), read_from, front)?;
             if !answered.is_empty() {
                 answers.extend(answered);
                 backfills = 0;
+                front = Front::Fresh;
                 continue;
             }
-            // Nothing was answered, so the submission at the front needs a long backfill.
+            if on_backfill == OnBackfill::Wait
+                && front == Front::Fresh
+                && message::unresolved_name(&queue[0].draft).is_some()
+            {
+                match self.look_up_decision(&mut queue[0].draft) {
+                    Ok(()) => front = Front::LookedUp,
+                    Err(error) => answers.extend(decline_front(&mut queue, &error)),
+                }
+                continue;
+            }
+            // Nothing was answered, so the submission at the front needs a long backfill, or a look-up that this caller cannot wait for.
             match on_backfill {
                 OnBackfill::Defer => {
                     queue.pop_front();
@@ -135,6 +162,16 @@ impl EmbeddedChainer<'_> {
         Ok(answers)
     }
 
+    /// Ties a message to the decision that it names, if the trail has that decision.
+    fn look_up_decision(&self, draft: &mut Event) -> Result<()> {
+        let trail = (self.open_trail)(&draft.tenant)?;
+        let name = message::unresolved_name(draft).unwrap_or_default();
+        if let Some(decision) = audit::named_decision(&trail, &draft.tenant, name)? {
+            message::resolve(draft, &decision);
+        }
+        Ok(())
+    }
+
     /// Answers from the front of the queue in one transaction.
     ///
     /// A crash before its commit leaves nothing of it. A crash afterwards leaves its events and the state together,
@@ -144,13 +181,15 @@ impl EmbeddedChainer<'_> {
         queue: &mut VecDeque<Submission>,
         last_failure: Option<&FailedBackfill>,
         read_from: ReadFrom,
+        front: Front,
     ) -> Result<Vec<Answer>> {
         let clocks = self.log.clocks()?;
         let run_backfill = |state_store: &mut dyn StateStore, backfill: &Backfill| match last_failure {
             Some(failure) if failure.tenant == backfill.tenant => Ok(Some(Err(failure.error.clone()))),
             _ => self.count_remainder(state_store, backfill, read_from),
         };
-        self.log.transact(|state_store| self.chainer.answer_queue(state_store, queue, Some(clocks), run_backfill))
+        self.log
+            .transact(|state_store| self.chainer.answer_queue(state_store, queue, Some(clocks), front, run_backfill))
     }
 
     /// Counts the events that no long backfill has counted. Gives `None` if they are too many for a transaction, or
@@ -223,4 +262,11 @@ impl EmbeddedChainer<'_> {
         let policy_in_force = state_store.tenant_store(&submission.draft.tenant)?.head().policy.clone();
         Ok(Some(LongBackfill { backfill, policy_in_force }))
     }
+}
+
+/// Tells the first submission to retry, since its look-up failed. History must come in order, so then all are told to.
+fn decline_front(queue: &mut VecDeque<Submission>, cause: &Error) -> Vec<Answer> {
+    let intent = queue[0].intent;
+    let count = if intent == Intent::Ingest { queue.len() } else { 1 };
+    queue.drain(..count).map(|_| decline_failed_lookup(intent, cause)).collect()
 }

@@ -5,11 +5,14 @@
 
 use crate::domain::{
     Result,
-    approval::{Grant, Hold},
+    approval::{Ballot, Grant},
     decision::count_recorded,
     digest::Key,
     event::{Event, Kind, Row},
     message::Decision,
+    policy::baseline,
+    proposal::message::{MessageKind, retry_key},
+    stop,
     view::Details,
 };
 use crate::encoding::chain::{self, Tip};
@@ -29,11 +32,11 @@ pub(super) fn fold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<
     }
     match kind {
         Some(Kind::PolicyActivated) => {
-            head.policy = event.policy_hash.clone();
+            head.policy = baseline::recorded_name(event);
             head.own_policy = !event.is_inherited();
         }
         Some(Kind::Decided | Kind::Escalation) => {
-            remember_answer(tenant_store, event)?;
+            remember_answer(tenant_store, event, Decision::of)?;
             open_hold(tenant_store, event)?;
         }
         Some(Kind::Granted | Kind::Denied | Kind::Expired | Kind::Released) => {
@@ -41,6 +44,12 @@ pub(super) fn fold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<
             add_release_to_answer(tenant_store, event)?;
         }
         _ => {}
+    }
+    match MessageKind::of(event) {
+        Some(MessageKind::Release) => remember_answer(tenant_store, event, Decision::of_release)?,
+        Some(_) => remember_answer(tenant_store, event, |event| Some(Decision::place_of(event)))?,
+        None if stop::is_change(event) => update_stops(tenant_store, event)?,
+        None => {}
     }
     Ok(())
 }
@@ -71,24 +80,34 @@ fn update_standing_grants(head: &mut Head, kind: Kind, event: &Event) {
     }
 }
 
-/// Remembers a decision under its request id, for retries.
-fn remember_answer(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<()> {
-    if let Some(id) = &event.request_id
+fn update_stops(tenant_store: &mut dyn TenantStore, change: &Event) -> Result<()> {
+    let mut stops = tenant_store.stops()?.to_vec();
+    stop::follow(&mut stops, change);
+    tenant_store.set_stops(stops)
+}
+
+/// Remembers the answer to a request under its id, for retries.
+fn remember_answer(
+    tenant_store: &mut dyn TenantStore,
+    event: &Event,
+    answer: fn(&Event) -> Option<Decision>,
+) -> Result<()> {
+    if let Some(key) = retry_key(event)
         && let Some(request_hash) = &event.request_hash
         && let Ok(request_hash) = request_hash.parse()
-        && let Some(decision) = Decision::of(event)
+        && let Some(decision) = answer(event)
     {
-        tenant_store.remember(Key::of(id), IdempotencyRecord { request_hash, decision })?;
+        tenant_store.remember(key, IdempotencyRecord { request_hash, decision })?;
     }
     Ok(())
 }
 
 fn open_hold(tenant_store: &mut dyn TenantStore, decision: &Event) -> Result<()> {
     // Ingested events describe the past, so they open no hold.
-    if let Some(hold) = Hold::opened_by(decision)
+    if let Some(ballot) = Ballot::opened_by(decision)
         && !decision.is_history()
     {
-        tenant_store.put_hold(hold)?;
+        tenant_store.put_ballot(ballot)?;
     }
     Ok(())
 }
@@ -96,10 +115,10 @@ fn open_hold(tenant_store: &mut dyn TenantStore, decision: &Event) -> Result<()>
 /// Applies a vote, an expiry or a release to the hold that it refers to.
 fn update_hold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<()> {
     if let Some(hold_id) = &event.r#ref
-        && let Some(mut hold) = tenant_store.hold(hold_id)?
+        && let Some(mut ballot) = tenant_store.ballot(hold_id)?
     {
-        hold.follow(event);
-        tenant_store.put_hold(hold)?;
+        ballot.follow(event);
+        tenant_store.put_ballot(ballot)?;
     }
     Ok(())
 }

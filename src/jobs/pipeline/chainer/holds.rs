@@ -1,12 +1,15 @@
 //! The steps that act on a hold: a vote, an expiry notice and a release. Standing grants are checked here too.
 
-use super::step::{EarlyExit, Step, StepResult};
+use super::{
+    messages::exit_if_unresolved,
+    step::{EarlyExit, Step, StepResult},
+};
 use crate::domain::{
     Result,
-    approval::{Grant, Hold, Person},
+    approval::{Ballot, Grant, HoldChange, Person},
     decision::{self, Finding, Outcome, Verdict, Without},
     event::{Event, Kind, Row},
-    message::Answer,
+    message::{Answer, Decision},
     text::quote,
     view::Note,
 };
@@ -17,7 +20,23 @@ impl Step<'_> {
     pub fn review(&mut self, mut draft: Event) -> StepResult<Answer> {
         self.set_time(&mut draft)?;
         self.check_review(&draft)?;
-        Ok(self.record(draft)?)
+        let before = self.ballot_named_by(&draft)?;
+        self.activate_default_if_changed(&draft)?;
+        self.link(&mut draft)?;
+        if let Some(before) = before {
+            self.report_change(&before, &draft);
+        }
+        Ok(self.append(draft)?)
+    }
+
+    /// Reports a vote or an expiry that has changed the status of its hold.
+    fn report_change(&mut self, before: &Ballot, event: &Event) {
+        let mut after = before.clone();
+        after.follow(event);
+        let status = after.status(event.at);
+        if after.hold.closed.is_some() || status != before.status(event.at) {
+            self.state_store.report_hold(HoldChange::new(before, status, event));
+        }
     }
 
     fn check_review(&mut self, draft: &Event) -> StepResult<()> {
@@ -29,21 +48,27 @@ impl Step<'_> {
                 grant.check_withdrawal(draft).map_err(EarlyExit::refused)
             }
             Some(kind @ (Kind::Granted | Kind::Denied)) => {
-                let hold = self.open_hold(draft)?;
+                let ballot = self.open_hold(draft)?;
                 let voter = Person::who_signed(draft);
                 let grants = kind == Kind::Granted;
-                hold.check_vote(&voter, grants, draft.at).map_err(EarlyExit::refused)
+                ballot.check_vote(&voter, grants, draft.at).map_err(EarlyExit::refused)
             }
-            Some(Kind::Expired) if self.open_hold(draft)?.expires_at <= draft.at => Ok(()),
+            Some(Kind::Expired) if self.open_hold(draft)?.hold.expires_at <= draft.at => Ok(()),
             _ => Err(EarlyExit::refused("the approval has not expired yet")),
         }
     }
 
     /// Lets an approved action go ahead, if the draft presents the approved proposal and the policy still permits it.
     pub fn release(&mut self, mut draft: Event, finding: Option<Finding>) -> StepResult<Answer> {
+        exit_if_unresolved(&draft)?;
+        self.exit_if_duplicate(&draft)?;
         self.set_time(&mut draft)?;
-        let hold = self.open_hold(&draft)?;
-        hold.check_release(draft.at).map_err(EarlyExit::refused)?;
+        if let Some(stop) = self.stop_covering(&draft)? {
+            return Err(EarlyExit::refused(format!("{}. An approval stands until it expires", stop.describe_block())));
+        }
+        let ballot = self.open_hold(&draft)?;
+        ballot.check_release(draft.at).map_err(EarlyExit::refused)?;
+        let hold = &ballot.hold;
         if !self.is_same_request(&hold.request_hash, &draft) {
             return Err(EarlyExit::refused(format!(
                 "this is not the proposal that {} approved; present it unchanged. The approval still stands",
@@ -52,16 +77,17 @@ impl Step<'_> {
         }
         let finding = self.current_finding(&mut draft, finding)?;
         self.activate_default_if_changed(&draft)?;
-        self.check_not_blocked(&draft, &finding, &hold)?;
-
-        draft.policy_hash = Some(self.policy.hash.clone());
+        self.check_not_blocked(&draft, &finding, &ballot)?;
+        self.policy.name_in(&mut draft);
         draft.note(Note::ApprovedBy(&hold.granted_by));
         self.count_and_link_release(&mut draft, &finding)?;
-        Ok(self.append(draft)?)
+        let decision = Decision::of_release(&draft);
+        Ok(Answer { decision, ..self.append(draft)? })
     }
 
     /// Refuses a release if the policy in force would block its action now. It counts nothing.
-    fn check_not_blocked(&mut self, release: &Event, finding: &Finding, hold: &Hold) -> StepResult<()> {
+    fn check_not_blocked(&mut self, release: &Event, finding: &Finding, ballot: &Ballot) -> StepResult<()> {
+        let hold = &ballot.hold;
         let policy = &self.policy;
         let counters = self.state_store.tenant_store(&release.tenant)?;
         // The attempt that opened the hold must not count against its own release.
@@ -69,7 +95,15 @@ impl Step<'_> {
         let truths = decision::resolve(policy, finding, release.at, &mut other_actions)?;
         let live_truths = truths.iter().map(|(rule, truth)| (*rule, truth.live()));
         let verdict = Verdict::combine(policy, live_truths);
-        if verdict.outcome != Outcome::Block || !policy.enforced {
+        // A tenant could otherwise hold many actions while a limit of the baseline has room, and approve them all itself.
+        if let Some(required) = verdict.baseline_requirement(policy)
+            && !ballot.implies(&required)
+        {
+            return Err(EarlyExit::refused(
+                "the baseline would now hold this action for other approvers than it had; the agent must propose it again",
+            ));
+        }
+        if verdict.outcome != Outcome::Block || !verdict.is_enforced(policy) {
             return Ok(());
         }
         let by = match verdict.rule {
@@ -83,16 +117,21 @@ impl Step<'_> {
     }
 
     /// The hold that the draft refers to. The draft is refused if there is none.
-    fn open_hold(&mut self, draft: &Event) -> StepResult<Hold> {
+    fn open_hold(&mut self, draft: &Event) -> StepResult<Ballot> {
         let id = draft.r#ref.as_deref().unwrap_or_default();
-        match self.state_store.tenant_store(&draft.tenant)?.hold(id)? {
+        match self.ballot_named_by(draft)? {
             // A store forgets lapsed holds when it likes. Applying the grace here gives one answer on every store.
-            Some(hold) if draft.at < hold.expires_at.plus(HOLD_GRACE) => Ok(hold),
+            Some(ballot) if draft.at < ballot.hold.expires_at.plus(HOLD_GRACE) => Ok(ballot),
             _ => Err(EarlyExit::refused(format!(
                 "{} is no open approval: it was released, denied or has expired",
                 quote(id)
             ))),
         }
+    }
+
+    fn ballot_named_by(&mut self, draft: &Event) -> Result<Option<Ballot>> {
+        let Some(id) = &draft.r#ref else { return Ok(None) };
+        self.state_store.tenant_store(&draft.tenant)?.ballot(id)
     }
 
     /// The standing grant that the draft refers to, if it refers to one.

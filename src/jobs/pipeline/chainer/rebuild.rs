@@ -1,18 +1,23 @@
 //! Rebuilds the chainer's state from the trail alone, as after the loss of a cluster or of a data folder.
 
-use super::fold::fold;
+use super::{controls::is_change_of_baseline, fold::fold};
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     decision::Outcome,
     event::{Column, Event, INPUTS, Kind, Row, Seq},
+    stop,
     time::Time,
+    view::Details,
 };
 use crate::jobs::{PolicyCache, integrity::checkpoints, query::backfill::Backfill};
 use crate::storage::{
-    log::{RETRY_HORIZON, RETRY_MILLIS, StateStore, TenantStore, memory::MemoryStateStore},
+    log::{Controls, RETRY_HORIZON, RETRY_MILLIS, StateStore, TenantStore, memory::MemoryStateStore},
     trail::{Query, Trail},
 };
 use std::collections::BTreeMap;
+
+/// An activation holds its whole policy, so few are read together.
+const DEFAULT_EVENTS_AT_ONCE: usize = 128;
 
 /// Which chains to rebuild.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +30,7 @@ pub(super) enum RebuildScope {
 
 /// Fills an empty state store from the trail. It fails if any chain is damaged.
 pub fn rebuild(state_store: &mut dyn StateStore, trail: &Trail, compiled: &PolicyCache) -> Result<()> {
-    rebuild_default_policy(state_store, trail)?;
+    rebuild_shared_state(state_store, trail)?;
     for (tenant, signed_length) in owned_chains(state_store, trail)? {
         rebuild_chain(state_store, trail, compiled, &tenant, signed_length)?;
     }
@@ -41,7 +46,7 @@ pub(super) fn rebuild_or_halt(
     scope: RebuildScope,
 ) -> Result<()> {
     if scope == RebuildScope::Everything {
-        rebuild_default_policy(state_store, trail)?;
+        rebuild_shared_state(state_store, trail)?;
     }
     let mut chains = owned_chains(state_store, trail)?;
     if scope == RebuildScope::HaltedChains {
@@ -71,17 +76,39 @@ fn owned_chains(state_store: &dyn StateStore, trail: &Trail) -> Result<BTreeMap<
     Ok(chains)
 }
 
-/// The default policy is the one that the last event of the chain `_default` activates.
-fn rebuild_default_policy(state_store: &mut dyn StateStore, trail: &Trail) -> Result<()> {
-    let tenant = Tenant::defaults();
-    let last = trail.length(&tenant)?;
-    if last < 1 {
-        return Ok(());
+/// Takes the default policy, the baseline and the stops for all tenants from the chain `_default`.
+fn rebuild_shared_state(state_store: &mut dyn StateStore, trail: &Trail) -> Result<()> {
+    let mut default_policy = None;
+    let mut controls = Controls::default();
+    each_default_event(trail, |mut event| {
+        if Row::kind(&event) == Some(Kind::PolicyActivated) {
+            default_policy = event.policy_hash;
+        } else if is_change_of_baseline(&event) {
+            controls.baseline = event.baseline_hash().map(String::from);
+        } else if stop::is_change(&event) {
+            // A partition takes such a stop before its event has an id.
+            event.id.clear();
+            stop::follow(&mut controls.stops, &event);
+        }
+    })?;
+    for hash in default_policy.iter().chain(&controls.baseline) {
+        state_store.put_document(hash, &trail.policy(hash)?)?;
     }
-    if let Some(hash) = trail.event(&tenant, last)?.policy_hash {
-        let document = trail.policy(&hash)?;
-        state_store.put_document(&hash, &document)?;
+    if let Some(hash) = default_policy {
         state_store.set_default_policy(&hash)?;
+    }
+    if controls != Controls::default() {
+        state_store.set_controls(controls)?;
+    }
+    Ok(())
+}
+
+/// Gives the events of the chain `_default` in order, each checked against its hashes.
+pub(super) fn each_default_event(trail: &Trail, mut each: impl FnMut(Event)) -> Result<()> {
+    let tenant = Tenant::defaults();
+    let seqs: Vec<Seq> = (1..=trail.length(&tenant)?).collect();
+    for some in seqs.chunks(DEFAULT_EVENTS_AT_ONCE) {
+        trail.events(&tenant, some)?.into_iter().for_each(&mut each);
     }
     Ok(())
 }
@@ -111,12 +138,13 @@ fn rebuild_chain(
     let Some(hash) = &head.policy else {
         return Ok(());
     };
-    let document = trail.policy(hash)?;
-    let policy = compiled.of(&document)?;
+    let policy = compiled.recorded(trail, hash)?;
     let backfill =
         Backfill { tenant: tenant.clone(), trackers: policy.trackers.clone(), clock: head.clock, last: head.tip.seq };
     let counters = backfill.run(trail)?;
-    state_store.put_document(hash, &policy.document)?;
+    for part in policy.each_part() {
+        state_store.put_document(&part.hash, &part.document)?;
+    }
     state_store.tenant_store(tenant)?.retrack(&[], &counters)
 }
 

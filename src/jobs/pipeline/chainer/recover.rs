@@ -2,13 +2,14 @@
 
 use super::{
     fold::fold_recorded,
-    rebuild::{RebuildScope, rebuild_or_halt},
+    rebuild::{RebuildScope, each_default_event, rebuild_or_halt},
 };
-use crate::domain::Result;
+use crate::domain::{Result, Tenant};
 use crate::jobs::PolicyCache;
 use crate::storage::{
     archive::Archive,
     log::{
+        StateStore,
         kafka::{broker::Broker, state::Partition, trail_on},
         memory::MemoryStateStore,
     },
@@ -35,8 +36,14 @@ pub(super) fn recover_state(
         return Ok(state_store);
     }
 
-    let rebuilt =
-        trail_on(broker, archive, None).and_then(|trail| rebuild_or_halt(&mut state_store, &trail, compiled, scope));
+    let rebuilt = trail_on(broker, archive, None).and_then(|trail| {
+        rebuild_or_halt(&mut state_store, &trail, compiled, scope)?;
+        // The tokens are in no state, and the config topic may have been lost along with the snapshot.
+        if scope == RebuildScope::Everything && state_store.owns(&Tenant::defaults()) {
+            each_default_event(&trail, |event| partition.publish_again(&event))?;
+        }
+        Ok(())
+    });
     match rebuilt {
         Ok(()) => {
             partition.check_position()?;

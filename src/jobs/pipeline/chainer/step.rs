@@ -9,7 +9,7 @@ use crate::domain::{
     digest::{Digest, RequestKey},
     event::{Event, Kind},
     message::{Answer, Status},
-    policy::Policy,
+    policy::{Policy, baseline},
     submission,
     view::Note,
 };
@@ -92,18 +92,27 @@ impl Step<'_> {
     /// Brings this step's policy into force for the draft's tenant, and appends the draft as the record of that.
     pub fn activate(&mut self, mut draft: Event, owner: PolicyOwner) -> Result<Answer> {
         let policy = &self.policy;
-        self.state_store.put_document(&policy.hash, &policy.document)?;
+        for part in policy.each_part() {
+            self.state_store.put_document(&part.hash, &part.document)?;
+        }
         let tenant_store = self.state_store.tenant_store(&draft.tenant)?;
         let tracker_ids: Vec<_> = policy.trackers.iter().map(|tracker| tracker.id).collect();
         tenant_store.retrack(&tracker_ids, self.backfilled)?;
-        if let Some(previous) = &tenant_store.head().policy {
-            draft.note(Note::PreviousPolicy(previous));
+        let previous = tenant_store.head().policy.as_deref().map(baseline::split_name);
+        if let Some((previous_hash, _)) = previous {
+            draft.note(Note::PreviousPolicy(previous_hash));
+        }
+        // An export of this chain alone must be enough to replay it, so the chain gets each baseline's document once.
+        if let Some(baseline) = policy.baseline()
+            && previous.and_then(|(_, baseline_hash)| baseline_hash) != Some(&baseline.hash)
+        {
+            draft.note(Note::BaselineDocument(&baseline.document));
         }
         if owner == PolicyOwner::Default {
             draft.note(Note::Inherited);
         }
         draft.note(Note::PolicyDocument(&policy.document));
-        draft.policy_hash = Some(policy.hash.clone());
+        policy.name_in(&mut draft);
         draft.engine = Some(ENGINE);
         self.link_and_append(draft)
     }
@@ -121,14 +130,16 @@ impl Step<'_> {
     }
 
     /// Activates the default policy just before the event `next`, if the tenant follows the default and it has changed.
+    /// A change of the baseline enters every tenant's chain in the same way.
     pub fn activate_default_if_changed(&mut self, next: &Event) -> Result<()> {
         let head = self.state_store.tenant_store(&next.tenant)?.head();
         if head.policy.as_ref() == Some(&self.policy.hash) {
             return Ok(());
         }
+        let owner = if head.own_policy { PolicyOwner::Tenant } else { PolicyOwner::Default };
         let mut activation = Event::draft(next.tenant.clone(), Kind::PolicyActivated.name(), next.recorded_at);
         activation.at = next.at;
-        self.activate(activation, PolicyOwner::Default)?;
+        self.activate(activation, owner)?;
         Ok(())
     }
 
@@ -151,7 +162,7 @@ impl Step<'_> {
     /// The writer's finding is used if it was made under this policy. Otherwise the draft is evaluated again, and ends
     /// up with the masks of both versions.
     pub fn current_finding(&self, draft: &mut Event, writers_finding: Option<Finding>) -> StepResult<Finding> {
-        let is_current = draft.policy_hash.as_ref() == Some(&self.policy.hash) && draft.engine == Some(ENGINE);
+        let is_current = self.policy.is_named_in(&*draft) && draft.engine == Some(ENGINE);
         if let Some(finding) = writers_finding
             && is_current
             && finding.fits(&self.policy)
@@ -199,7 +210,7 @@ impl Step<'_> {
         if self.wants_event { Some(event.clone()) } else { None }
     }
 
-    fn link_and_append(&mut self, mut event: Event) -> Result<Answer> {
+    pub fn link_and_append(&mut self, mut event: Event) -> Result<Answer> {
         self.link(&mut event)?;
         self.append(event)
     }

@@ -4,16 +4,22 @@
 
 use super::{
     Chainer,
-    checks::{decline_wrong_clock, retry_later},
+    checks::{decline_failed_lookup, decline_wrong_clock, retry_later},
+    lookups::{LookedUp, Lookups},
     parked::{ParkedSubmission, ParkedTenant},
     queue::Backfilled,
+    recent::RecentDecisions,
     recover::recover_state,
 };
 use crate::domain::{
     Error, Result, Tenant,
     clock::Clocks,
     decision::MemoryCounterStore,
+    event::Event,
     message::{Answer, Intent, SourceOffset, Status, Submission},
+    proposal::message,
+    stop,
+    view::Details,
 };
 use crate::encoding::avro::Record;
 use crate::jobs::query::backfill::Basis;
@@ -31,7 +37,7 @@ use crate::storage::{
     metrics::{Answered, Asked},
 };
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
     time::{Duration, Instant},
@@ -66,6 +72,12 @@ pub struct Worker<'a> {
     finished_backfills: BTreeMap<Tenant, FinishedBackfill>,
     stalled_history: BTreeMap<Tenant, StalledBatch>,
     topic_checked_at: Instant,
+    number: i32,
+    /// It is made when the first message needs it, so that a fleet which sends none pays nothing for it.
+    recent: Option<RecentDecisions>,
+    lookups: Lookups,
+    /// The offsets of the messages whose search in the trail has ended, until they are answered.
+    looked_up: BTreeSet<i64>,
 }
 
 struct FinishedBackfill {
@@ -115,6 +127,10 @@ impl<'a> Worker<'a> {
             finished_backfills: BTreeMap::new(),
             stalled_history: BTreeMap::new(),
             topic_checked_at: Instant::now(),
+            number,
+            recent: None,
+            lookups: Lookups::default(),
+            looked_up: BTreeSet::new(),
         })
     }
 
@@ -127,7 +143,8 @@ impl<'a> Worker<'a> {
             self.topic_checked_at = Instant::now();
         }
         let has_resumed = self.resume_parked_tenants()?;
-        if records > 0 || has_resumed || self.partition.wants_snapshot() {
+        let has_looked_up = self.finish_lookups()?;
+        if records > 0 || has_resumed || has_looked_up || self.partition.wants_snapshot() {
             self.commit()?;
         } else if self.partition.position.parked.len() >= PARKED_MAX {
             self.broker.wait();
@@ -172,6 +189,7 @@ impl<'a> Worker<'a> {
         for parked in self.parked.values_mut() {
             parked.start_backfill(&self.broker, self.archive);
         }
+        self.lookups.start(&self.broker, self.archive);
         Ok(())
     }
 }
@@ -182,7 +200,8 @@ impl Worker<'_> {
     fn read_batch(&mut self, records_max: usize) -> Result<usize> {
         let mut records = 0;
         let mut bytes = 0;
-        let mut wait = if self.parked.is_empty() { WAIT_WHEN_IDLE } else { WAIT_WHEN_PARKED };
+        let mut wait =
+            if self.parked.is_empty() && self.lookups.is_empty() { WAIT_WHEN_IDLE } else { WAIT_WHEN_PARKED };
         while records < records_max && bytes < BATCH_BYTES_MAX && self.may_park_more() {
             let expected_offset = self.reader.next_offset();
             let Some(record) = self.read_record(wait)? else {
@@ -286,18 +305,25 @@ impl Worker<'_> {
 // Parking the tenants that need a backfill.
 impl Worker<'_> {
     /// Answers a submission, or parks it if its tenant must wait for a backfill.
-    fn answer_or_park(&mut self, offset: i64, submission: Submission) -> Result<()> {
+    fn answer_or_park(&mut self, offset: i64, mut submission: Submission) -> Result<()> {
         let tenant = submission.draft.tenant.clone();
+        // A stop overtakes all that is parked, since a backfill may be waiting for an archive that is down.
+        let is_stop = stop::is_change(&submission.draft);
         if submission.intent == Intent::SetDefault {
-            self.wait_for_parked_tenants(offset)?;
+            if !is_stop {
+                self.wait_for_parked_tenants(offset)?;
+            }
         } else if !self.state_store.owns(&tenant) {
             tracing::error!(offset, %tenant, "passing over a record on the wrong partition of the decisions topic");
             return Ok(());
         }
-        if let Some(parked) = self.parked.get_mut(&tenant) {
+        if !is_stop && let Some(parked) = self.parked.get_mut(&tenant) {
             self.partition.position.parked.insert(offset);
             parked.submissions.push(ParkedSubmission { offset, submission });
             return Ok(());
+        }
+        if !self.looked_up.contains(&offset) && !self.resolve_from_recent(&mut submission.draft)? {
+            return self.park_for_lookup(offset, submission);
         }
         let Some(backfill) = self.chainer.backfill(&mut self.state_store, &submission)? else {
             return self.answer(offset, submission, Ok(&MemoryCounterStore::default()));
@@ -392,6 +418,54 @@ impl Worker<'_> {
     }
 }
 
+// Finding the decisions that messages name.
+impl Worker<'_> {
+    /// Ties a message to the decision that it names. Gives false if that is not among the recent ones.
+    fn resolve_from_recent(&mut self, draft: &mut Event) -> Result<bool> {
+        let Some(name) = message::unresolved_name(draft) else { return Ok(true) };
+        if self.recent.is_none() {
+            let mut recent = RecentDecisions::load(&*self.broker, self.number)?;
+            self.partition.staged_events().for_each(|event| recent.add(&event));
+            self.recent = Some(recent);
+        }
+        let Some(decision) = self.recent.as_ref().and_then(|recent| recent.find(&draft.tenant, name)) else {
+            return Ok(false);
+        };
+        message::resolve(draft, &decision);
+        Ok(true)
+    }
+
+    fn park_for_lookup(&mut self, offset: i64, submission: Submission) -> Result<()> {
+        if !self.lookups.has_room_for(&submission.draft.tenant) {
+            let cause = Error::failed("too many messages wait for that");
+            return self.decline_lookup(offset, submission, &cause);
+        }
+        self.partition.position.parked.insert(offset);
+        self.lookups.add(ParkedSubmission { offset, submission });
+        Ok(())
+    }
+
+    /// Goes on with the messages whose search has ended. Gives whether there were any.
+    fn finish_lookups(&mut self) -> Result<bool> {
+        let finished = self.lookups.take_finished();
+        let has_any = !finished.is_empty();
+        for LookedUp { message: ParkedSubmission { offset, submission }, failure } in finished {
+            if let Some(cause) = failure {
+                self.decline_lookup(offset, submission, &cause)?;
+            } else {
+                self.looked_up.insert(offset);
+                self.answer_or_park(offset, submission)?;
+            }
+        }
+        Ok(has_any)
+    }
+
+    fn decline_lookup(&mut self, offset: i64, submission: Submission, cause: &Error) -> Result<()> {
+        self.partition.position.parked.remove(&offset);
+        self.stage_answer(submission, |_, submission| Ok(decline_failed_lookup(submission.intent, cause)))
+    }
+}
+
 // Answering a submission.
 impl Worker<'_> {
     /// Runs the chainer's step on a submission, unless its chain is halted.
@@ -402,6 +476,7 @@ impl Worker<'_> {
         backfilled: Result<&MemoryCounterStore, &Error>,
     ) -> Result<()> {
         self.partition.position.parked.remove(&offset);
+        self.looked_up.remove(&offset);
         self.stage_answer(submission, |worker, submission| {
             let tenant = &submission.draft.tenant;
             if let Some(why) = worker.state_store.halted().get(tenant) {
@@ -431,7 +506,8 @@ impl Worker<'_> {
             }
         }
         let tenant = submission.draft.tenant.clone();
-        let request_id = submission.draft.request_id.clone();
+        let request_id = message::senders_id(&submission.draft);
+        let traceparent = submission.draft.traceparent().map(String::from);
         let recorded_at = submission.draft.recorded_at;
         let asked = Asked::of(&submission);
         let history_batch = match &origin {
@@ -450,7 +526,13 @@ impl Worker<'_> {
         }
 
         self.answered.add(asked, &answer);
+        if let Some(recent) = &mut self.recent {
+            self.state_store.events.iter().for_each(|event| recent.add(event));
+        }
         if let Some(origin) = origin {
+            if let Some(traceparent) = traceparent {
+                self.partition.stage_traceparent(self.outgoing.len(), traceparent);
+            }
             self.outgoing.push(Outgoing { origin, tenant, request_id, recorded_at, answer });
         }
         self.partition.stage(&mut self.state_store)

@@ -1,13 +1,14 @@
-//! Turns one record of a requests topic into a submission: an evaluated proposal, or a refusal.
+//! Turns one record of a requests topic into a submission: an evaluated proposal, another message, or a refusal.
 
-use super::sources::Sources;
+use super::{registry::SchemaRegistry, sources::Sources};
 use crate::domain::{
     Error, Result, Tenant,
     message::{Origin, Submission},
     proposal::{self, ParseOptions, Proposal},
     submission::{prepare, refusal},
+    trace,
 };
-use crate::encoding::avro::{MAGIC, request_as_json};
+use crate::encoding::avro::{MAGIC, framed::split_frame, request_as_json};
 use crate::jobs::{Stores, decide::gate::Gate};
 use crate::storage::{
     log::kafka::{BorrowedMessage, Kafka, Message, Topic, UnreadableBatch, header},
@@ -26,11 +27,12 @@ pub(super) struct Evaluator<'a> {
     gate: &'a Gate,
     kafka: &'a Kafka,
     sources: Sources<'a>,
+    registry: Option<SchemaRegistry>,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(stores: &'a Stores, gate: &'a Gate, kafka: &'a Kafka) -> Self {
-        Self { stores, gate, kafka, sources: Sources::new(kafka) }
+    pub fn new(stores: &'a Stores, gate: &'a Gate, kafka: &'a Kafka, registry: Option<SchemaRegistry>) -> Self {
+        Self { stores, gate, kafka, sources: Sources::new(kafka), registry }
     }
 
     /// The submission for a request. An invalid request gives a refusal; an error is a failure of the cluster.
@@ -39,10 +41,10 @@ impl<'a> Evaluator<'a> {
         let mut origin = Origin { place: Some(source), correlation: correlation_of(message), record: Vec::new() };
         let payload = message.payload().unwrap_or_default();
         let topic_tenant = self.tenant_of_topic(message.topic());
-        let json = as_json(payload);
-        let submission = match parse(&topic_tenant, &json) {
+        let json = as_json(payload, self.registry.as_mut());
+        let mut submission = match parse(&topic_tenant, &json) {
             Ok(proposal) => {
-                let policy = self.gate.policy(&proposal.0.tenant)?;
+                let policy = self.gate.joined_policy(&proposal.0.tenant)?;
                 let key = self.gate.request_key()?;
                 prepare(&policy, proposal, &key, now())
             }
@@ -56,6 +58,9 @@ impl<'a> Evaluator<'a> {
                 refusal(json.as_deref().unwrap_or_default(), tenant.as_ref(), &cause, now())
             }
         };
+        if let Some(traceparent) = header(message, c"traceparent") {
+            trace::note(&mut submission.draft, traceparent);
+        }
         Ok(self.with_origin(submission, origin))
     }
 
@@ -113,16 +118,20 @@ impl<'a> Evaluator<'a> {
 fn parse(topic_tenant: &Result<Option<Tenant>>, json: &Result<Cow<[u8]>>) -> Result<Proposal> {
     let tenant = topic_tenant.clone()?;
     let json = json.as_ref().map_err(Error::clone)?;
-    Proposal::parse(json, &ParseOptions { tenant, zone: None })
+    Proposal::parse_message(json, &ParseOptions { tenant, zone: None })
 }
 
-fn as_json(payload: &[u8]) -> Result<Cow<'_, [u8]>> {
+fn as_json<'a>(payload: &'a [u8], registry: Option<&mut SchemaRegistry>) -> Result<Cow<'a, [u8]>> {
+    if let Some((schema_id, datum)) = split_frame(payload) {
+        let Some(registry) = registry else {
+            return Err(Error::input(
+                "the record has a schema registry's frame, and the evaluator has no --schema-registry; send JSON, or Avro in the single-object encoding",
+            ));
+        };
+        return Ok(Cow::Owned(registry.decode(schema_id, datum)?.into_bytes()));
+    }
     match payload {
         [] => Err(Error::input("the record is empty; send a proposal as JSON or Avro")),
-        // A schema registry's frame is a zero byte and a four-byte schema id.
-        [0, _, _, _, _, ..] => Err(Error::input(
-            "the record has a schema registry's frame; send JSON, or Avro in the single-object encoding",
-        )),
         _ if payload.starts_with(&MAGIC) => Ok(Cow::Owned(request_as_json(payload)?.into_bytes())),
         _ => Ok(Cow::Borrowed(payload)),
     }

@@ -1,6 +1,6 @@
 //! The evaluator's loop: it reads the requests topics, and writes to the decisions topic.
 
-use super::{requests::Evaluator, throttle::Throttle};
+use super::{registry::SchemaRegistry, requests::Evaluator, throttle::Throttle};
 use crate::domain::{Error, Result, message::Submission};
 use crate::encoding::avro::Record;
 use crate::jobs::{Stores, decide::gate::Gate};
@@ -17,17 +17,35 @@ const FIRST_RECORD_WAIT: Duration = Duration::from_millis(100);
 
 /// Runs until `shutdown` is requested. After a failure it joins its consumer group anew.
 pub fn run(stores: &Stores, kafka: &Kafka, shutdown: &Shutdown) -> Result<()> {
+    run_with_registry(stores, kafka, None, shutdown)
+}
+
+/// As `run`, with the URL of a schema registry for requests in its framing.
+pub(crate) fn run_with_registry(
+    stores: &Stores,
+    kafka: &Kafka,
+    registry_url: Option<&str>,
+    shutdown: &Shutdown,
+) -> Result<()> {
+    let registry = || registry_url.map(SchemaRegistry::new).transpose();
+    registry()?;
     let gate = Gate::new(stores);
     // A cluster that is not set up has no key. That ends the service at once, where later failures only restart it.
     gate.request_key()?;
-    threads::keep_running("the evaluator", shutdown, || run_until_failure(stores, &gate, kafka, shutdown));
+    threads::keep_running("the evaluator", shutdown, || run_until_failure(stores, &gate, kafka, registry()?, shutdown));
     Ok(())
 }
 
-fn run_until_failure(stores: &Stores, gate: &Gate, kafka: &Kafka, shutdown: &Shutdown) -> Result<()> {
+fn run_until_failure(
+    stores: &Stores,
+    gate: &Gate,
+    kafka: &Kafka,
+    registry: Option<SchemaRegistry>,
+    shutdown: &Shutdown,
+) -> Result<()> {
     let member = Member::of_requests(kafka)?;
     let decisions = DecisionsWriter::new(kafka)?;
-    let mut evaluator = Evaluator::new(stores, gate, kafka);
+    let mut evaluator = Evaluator::new(stores, gate, kafka, registry);
     let mut throttle = Throttle::new(kafka);
     while !shutdown.requested() {
         let runs = evaluate_batch(&member, &mut evaluator, &decisions)?;

@@ -1,6 +1,7 @@
 //! Pauses a tenant's own requests topic while the tenant floods the chainer.
 //!
 //! The flood then waits on that topic, where no other tenant is behind it, and not on the shared decisions topic.
+//! The shared requests topic is paused too, but only for a backlog that would delay a stop.
 
 use crate::domain::{Result, Tenant};
 use crate::storage::{
@@ -27,6 +28,11 @@ const PAUSE_ABOVE_BACKLOG: i64 = 10_000;
 /// A paused topic is resumed once the backlog is below this many.
 const RESUME_BELOW_BACKLOG: i64 = 5_000;
 
+/// The shared topic's backlog counts this many times less, since pausing that topic delays every tenant.
+const SHARED_BACKLOG_DIVISOR: i64 = 3;
+/// A chainer that has reported no progress for this long does not pause the shared topic.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
+
 pub(super) struct Throttle<'a> {
     kafka: &'a Kafka,
     /// Measures the chainer's backlog. It is made at the first flood.
@@ -35,13 +41,15 @@ pub(super) struct Throttle<'a> {
     /// How many records each topic has given since the last check.
     records_by_topic: BTreeMap<String, usize>,
     paused: Vec<PausedFlood>,
+    /// How far each partition's chainer had read at the last check, and when that last changed.
+    progress: BTreeMap<i32, (i64, Instant)>,
 }
 
-/// A tenant's own topic that gives many records.
+/// A topic that gives many records.
 struct Flood {
     topic: String,
-    /// The partition of the decisions topic to which its requests go.
-    chainer_partition: i32,
+    /// The partition of the decisions topic to which its requests go. Those of the shared topic may go to any.
+    chainer_partition: Option<i32>,
 }
 
 struct PausedFlood {
@@ -52,7 +60,14 @@ struct PausedFlood {
 impl<'a> Throttle<'a> {
     pub fn new(kafka: &'a Kafka) -> Self {
         metrics::throttled(0);
-        Self { kafka, gauge: None, next_check: Instant::now(), records_by_topic: BTreeMap::new(), paused: Vec::new() }
+        Self {
+            kafka,
+            gauge: None,
+            next_check: Instant::now(),
+            records_by_topic: BTreeMap::new(),
+            paused: Vec::new(),
+            progress: BTreeMap::new(),
+        }
     }
 
     /// Notes that records were read from a topic.
@@ -80,12 +95,13 @@ impl<'a> Throttle<'a> {
             }
         };
 
-        let has_caught_up = |paused: &mut PausedFlood| paused.flood.backlog(&lags) < RESUME_BELOW_BACKLOG;
+        let backlogs = self.backlogs(&lags);
+        let has_caught_up = |paused: &mut PausedFlood| backlogs.of(&paused.flood) < RESUME_BELOW_BACKLOG;
         for paused in self.paused.extract_if(.., has_caught_up) {
             member.resume(&paused.partitions);
         }
         for flood in floods {
-            if flood.backlog(&lags) > PAUSE_ABOVE_BACKLOG {
+            if backlogs.of(&flood) > PAUSE_ABOVE_BACKLOG {
                 let partitions = member.pause(&flood.topic);
                 self.paused.push(PausedFlood { flood, partitions });
             }
@@ -94,19 +110,41 @@ impl<'a> Throttle<'a> {
         metrics::throttled(paused_topics.len());
     }
 
-    /// The floods since the last check. The shared topic is never one, since pausing it would stop every tenant.
+    /// The floods since the last check.
     fn take_floods(&mut self) -> Vec<Flood> {
-        let prefix = format!("{}.", self.kafka.address.topic(Topic::Requests));
+        let shared_topic = self.kafka.address.topic(Topic::Requests);
         let mut floods = Vec::new();
         for (topic, records) in mem::take(&mut self.records_by_topic) {
-            if records >= FLOOD_RECORDS_MIN
-                && let Some(name) = topic.strip_prefix(&prefix)
+            if records < FLOOD_RECORDS_MIN {
+                continue;
+            }
+            if topic == shared_topic {
+                floods.push(Flood { topic, chainer_partition: None });
+            } else if let Some(name) = topic.strip_prefix(&format!("{shared_topic}."))
                 && let Ok(tenant) = Tenant::parse_unreserved(name)
             {
-                floods.push(Flood { topic, chainer_partition: self.kafka.partition_of(&tenant) });
+                floods.push(Flood { topic, chainer_partition: Some(self.kafka.partition_of(&tenant)) });
             }
         }
         floods
+    }
+
+    fn backlogs(&mut self, lags: &[Lag]) -> Backlogs {
+        let mut backlogs = Backlogs::default();
+        for lag in lags {
+            backlogs.by_partition.insert(lag.partition, lag.records());
+            let first_seen = (lag.unread.start, Instant::now());
+            let (offset, moved_at) = self.progress.entry(lag.partition).or_insert(first_seen);
+            if *offset != lag.unread.start {
+                *offset = lag.unread.start;
+                *moved_at = Instant::now();
+            }
+            // A chainer that is down must not stop the tenants of the other partitions.
+            if moved_at.elapsed() < STALLED_AFTER {
+                backlogs.most_of_working = backlogs.most_of_working.max(lag.records());
+            }
+        }
+        backlogs
     }
 
     fn read_lags(&mut self) -> Result<Vec<Lag>> {
@@ -118,10 +156,19 @@ impl<'a> Throttle<'a> {
     }
 }
 
-impl Flood {
-    /// How many records wait for the chainer that this flood goes to.
-    fn backlog(&self, lags: &[Lag]) -> i64 {
-        let lag = lags.iter().find(|lag| lag.partition == self.chainer_partition);
-        lag.map_or(0, Lag::records)
+/// How many records wait for the chainers.
+#[derive(Default)]
+struct Backlogs {
+    by_partition: BTreeMap<i32, i64>,
+    /// The largest backlog of a chainer that is getting on with it.
+    most_of_working: i64,
+}
+
+impl Backlogs {
+    fn of(&self, flood: &Flood) -> i64 {
+        match flood.chainer_partition {
+            Some(partition) => self.by_partition.get(&partition).copied().unwrap_or(0),
+            None => self.most_of_working / SHARED_BACKLOG_DIVISOR,
+        }
     }
 }

@@ -3,6 +3,7 @@
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     event::{Column, Event, Kind, Row, Seq},
+    proposal::message::MessageKind,
     text,
     view::Details,
 };
@@ -174,9 +175,14 @@ impl Search {
     }
 }
 
-/// A release or a refusal repeats the id and the payload hash of a request, but those name the request's decision.
+/// A release or a refusal repeats the id and the payload hash of a request, but those name the request's decision. Any
+/// other message may have the same id as a proposal too.
 fn names_own_event(row: &BatchRow, column: Column) -> bool {
-    matches!(column, Column::Id | Column::Hash) || !matches!(row.kind(), Some(Kind::Released | Kind::Refused))
+    match column {
+        Column::Id | Column::Hash => true,
+        Column::RequestId if MessageKind::of(row).is_some() => false,
+        _ => !matches!(row.kind(), Some(Kind::Released | Kind::Refused)),
+    }
 }
 
 /// The tenant and the `seq` of each event that has this name. A name is an event id, a request id, a hash, the start of
@@ -233,6 +239,21 @@ fn find_one_within(trail: &Trail, only: Option<&Tenant>, name: &str, prefix_even
         return trail.event(tenant, *seq);
     }
     Err(Error::input(format!("{} events go by {}; give an event id, or --tenant", found.len(), text::quote(name))))
+}
+
+/// The decision that a message names: by the id of its event or of an event about it, or else by its request id. If a
+/// request id was used again, the latest use counts.
+pub(crate) fn named_decision(trail: &Trail, tenant: &Tenant, name: &str) -> Result<Option<Event>> {
+    let by_event_id = name.starts_with("evt_").then(|| Search::exact(EVENT_ID, name));
+    for search in by_event_id.into_iter().chain([Search::exact(REQUEST_ID, name)]) {
+        for (_, seq) in search.run(trail, std::slice::from_ref(tenant), None)?.into_iter().rev() {
+            let event = decision_of(trail, trail.event(tenant, seq)?)?;
+            if Row::kind(&event).is_some_and(Kind::is_decision) {
+                return Ok(Some(event));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// The decision that an event refers to. Returns the event itself if it refers to none, or if the trail is an extract

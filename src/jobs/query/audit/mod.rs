@@ -9,7 +9,7 @@ mod window;
 pub use counts::{ValueCount, by_hour, count_by};
 pub(crate) use events::each_or_fault;
 pub use events::{PageCursor, each, fetch, newest};
-pub(crate) use lookup::find_one_for_request;
 pub use lookup::{about, decision_of, find_decision, find_one, locate};
+pub(crate) use lookup::{find_one_for_request, named_decision};
 pub(crate) use sessions::page_of_sessions;
 pub use sessions::{Session, is_session_of_others, sessions};

@@ -13,10 +13,12 @@ use crate::domain::{
     ErrorKind, Result,
     decision::Cause,
     event::{Column, Event, INPUTS, Kind, Row, Seq, SeqRanges},
-    policy::{Policy, TeamDecision},
+    policy::{Policy, TeamDecision, baseline::recorded_name},
+    stop,
     view::Details,
 };
 use crate::encoding::{chain::Fault, event_json};
+use crate::jobs::PolicyCache;
 use crate::storage::{
     now,
     trail::{Query, Trail, tampered},
@@ -33,11 +35,14 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
     let mut recorded = None;
     let mut agrees = None;
     let mut team_decision = None;
-    if is_decision && let Some(hash) = &decision.policy_hash {
-        let document = trail.policy(hash)?;
-        let policy = Policy::from_document(&document)?;
+    let compiled = PolicyCache::default();
+    let mut baseline = None;
+    if is_decision && let Some(name) = recorded_name(&decision) {
+        let policy = compiled.recorded(trail, &name)?;
+        baseline = policy.baseline().cloned();
         let reasoning = decide_again(trail, &policy, &decision)?;
-        if reasoning.approximation.is_none() {
+        // A stop overrules the policy, so the reasoning only shows what would have been decided without it.
+        if reasoning.approximation.is_none() && !stop::was_stopped(&decision) {
             agrees = Some(decision.outcome == Some(reasoning.outcome));
         }
         recorded = Some(reasoning);
@@ -52,6 +57,11 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
     let later = with_standing_grants(trail, &decision, referring)?;
 
     let candidate = match candidate {
+        // A candidate is shown under the baseline that the decision had.
+        Some(policy) if is_decision && baseline.is_some() => {
+            let joined = compiled.under(compiled.of(&policy.document)?, baseline.as_ref());
+            Some(decide_again(trail, &joined, &decision)?)
+        }
         Some(policy) if is_decision => Some(decide_again(trail, policy, &decision)?),
         _ => None,
     };

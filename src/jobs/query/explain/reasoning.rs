@@ -10,7 +10,7 @@ use crate::domain::{
     Result,
     decision::{self, Alternatives, Cause, Score, Tri, Truth, Verdict},
     event::{Event, Kind, Row},
-    policy::{Policy, Rule, field::Reader},
+    policy::{Policy, Rule},
 };
 use crate::storage::trail::Trail;
 
@@ -18,7 +18,7 @@ use crate::storage::trail::Trail;
 type RuleTruths = [(u32, Truth)];
 
 pub(super) fn decide_again(trail: &Trail, policy: &Policy, decision: &Event) -> Result<Reasoning> {
-    let is_candidate = decision.policy_hash.as_ref() != Some(&policy.hash);
+    let is_candidate = !policy.is_named_in(decision);
     let plan = policy.plan(decision.action.as_deref().unwrap_or_default());
     let finding = decision::evaluate_planned(policy, &plan, decision, is_candidate);
     let mut history = History::before(decision, trail, policy, &finding)?;
@@ -39,19 +39,18 @@ pub(super) fn decide_again(trail: &Trail, policy: &Policy, decision: &Event) -> 
     // No rule applies to an escalation, so only a decided action has traces.
     let mut rules = Vec::new();
     if Row::kind(decision) == Some(Kind::Decided) {
-        let reader = Reader::new(decision, finding.score, is_candidate);
-        rules = trace_rules(policy, &truths, decision, &reader, &mut history)?;
+        rules = trace_rules(policy, &truths, decision, is_candidate, &mut history)?;
     }
 
     Ok(Reasoning {
-        policy_hash: policy.hash.clone(),
+        policy_hash: policy.own().hash.clone(),
         outcome: decided.outcome.unwrap_or(verdict.outcome),
         rule: decided.rule,
         reason: decided.reason,
         route: decided.route,
         signals: decided.signals.unwrap_or_default(),
         approximation,
-        risk: risk_of(policy, decision, finding.score),
+        risk: risk_of(policy, decision),
         rules,
     })
 }
@@ -70,12 +69,17 @@ fn trace_rules(
     policy: &Policy,
     truths: &RuleTruths,
     decision: &Event,
-    reader: &Reader,
+    is_candidate: bool,
     history: &mut History,
 ) -> Result<Vec<RuleTrace>> {
+    let (own_reader, baseline_reader) = decision::readers(policy, decision, is_candidate);
     let mut traces = Vec::new();
     for (rule, index) in policy.rules.iter().zip(0..) {
         let truth = truth_of_rule(truths, index);
+        let reader = match &baseline_reader {
+            Some(reader) if policy.is_baseline_rule(index) => reader,
+            _ => &own_reader,
+        };
         let mut checks = stateless_checks(rule, reader, decision.at);
         // A rule that already fails has not had its counters looked up.
         if checks.iter().all(|check| check.holds != Tri::False) {
@@ -99,7 +103,12 @@ fn truth_of_rule(truths: &RuleTruths, index: u32) -> Tri {
     }
 }
 
-fn risk_of(policy: &Policy, decision: &Event, score: Score) -> Risk {
+/// The risk by the part of the policy that gives the higher score, which is the one that is recorded.
+fn risk_of(policy: &Policy, decision: &Event) -> Risk {
+    let is_higher = |part: &&Policy| part.risk.score(decision).least > policy.risk.score(decision).least;
+    let policy = policy.each_part().find(is_higher).unwrap_or(policy);
+    let is_escalation = Row::kind(decision) == Some(Kind::Escalation);
+    let score = if is_escalation { Score::default() } else { policy.risk.score(decision) };
     let (found, _) = policy.risk.find(decision);
     let keywords = found.into_iter().map(|index| policy.risk.keywords[index].clone()).collect();
     Risk { score: score.least, keywords, threshold: policy.risk.threshold }

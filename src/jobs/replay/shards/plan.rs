@@ -30,7 +30,7 @@ const PLAN_FILE: &str = "plan.json";
 
 /// Names this build. Plans and results pass only between processes of one build.
 pub(super) fn build_name() -> String {
-    format!("precedent {}, engine {ENGINE}, shards 2", env!("CARGO_PKG_VERSION"))
+    format!("precedent {}, engine {ENGINE}, shards 3", env!("CARGO_PKG_VERSION"))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -147,8 +147,9 @@ impl Plan {
     }
 
     fn policy(&self, hash: &str, cache: &PolicyCache) -> Result<Arc<Policy>> {
-        let document = self.documents.get(hash).ok_or_else(inconsistent)?;
-        cache.of(document)
+        let policy = cache.named(hash, |hash| self.documents.get(hash).cloned().ok_or_else(inconsistent))?;
+        policy.compile_regexes()?;
+        Ok(policy)
     }
 
     /// Gives an empty builder for each comparison.

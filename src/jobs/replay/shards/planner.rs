@@ -11,7 +11,7 @@ use crate::domain::{
 };
 use crate::encoding::chain::Tip;
 use crate::jobs::replay::{
-    candidate::{Reference, Candidate},
+    candidate::{Candidate, Reference},
     policy_set::PolicySet,
     run::Replay,
     scan_query::scan_query,
@@ -122,18 +122,20 @@ impl Snapshot {
 
 /// Whether one policy made every decision of a chain that the query reaches.
 fn made_every_decision(trail: &Trail, tenant: &Tenant, query: &Query, policy: &Policy) -> Result<bool> {
-    let query = Query { columns: vec![Column::Kind, Column::PolicyHash], ..query.clone() };
+    let query = Query { columns: vec![Column::Kind, Column::PolicyHash, Column::Detail], ..query.clone() };
     // `rows` stops at the first row for which this gives false, and then gives false itself.
     trail.rows(tenant, &query, |row| {
         let is_decision = row.kind().is_some_and(Kind::is_decision);
-        Ok(!is_decision || row.text(Column::PolicyHash) == Some(&policy.hash))
+        Ok(!is_decision || policy.is_named_in(row))
     })
 }
 
 impl Documents {
     /// Keeps the policy's document, and gives its hash.
     fn add(&mut self, policy: &Policy) -> String {
-        self.by_hash.entry(policy.hash.clone()).or_insert_with(|| policy.document.clone());
+        for part in policy.each_part() {
+            self.by_hash.entry(part.hash.clone()).or_insert_with(|| part.document.clone());
+        }
         policy.hash.clone()
     }
 

@@ -9,6 +9,7 @@ use crate::domain::{
     merkle::Tree,
     policy::Policy,
     time::{Span, Time},
+    view::Details,
 };
 use crate::encoding::{
     bundle::{BundledChain, Coverage, Header, Manifest},
@@ -177,7 +178,7 @@ impl<'a> BundlePlanner<'a> {
 
     /// Finds the first and the last event in the selected times, and keeps the policies that such events name.
     fn find_selected(&mut self, tenant: &Tenant, length: Seq) -> Result<Option<RangeInclusive<Seq>>> {
-        let query = self.selection.query(&[Column::PolicyHash]).seqs(1, length);
+        let query = self.selection.query(&[Column::PolicyHash, Column::Detail]).seqs(1, length);
         let mut first = None;
         let mut last = 0;
         self.trail.rows(tenant, &query, |row| {
@@ -207,7 +208,10 @@ impl<'a> BundlePlanner<'a> {
     /// events name.
     fn extend_back(&mut self, tenant: &Tenant, mut first: Seq, lookback_millis: i64) -> Result<Seq> {
         let since = self.selection.since.unwrap_or_default().minus(lookback_millis);
-        let query = Query { since, ..Query::of(&[Column::At, Column::Kind, Column::PolicyHash]).seqs(1, first) };
+        let query = Query {
+            since,
+            ..Query::of(&[Column::At, Column::Kind, Column::PolicyHash, Column::Detail]).seqs(1, first)
+        };
         self.trail.rows(tenant, &query, |row| {
             // Only an event that moves the tenant's clock is sure to be in order of time, so no other can be the start.
             if row.at() > since && (row.seq() >= first || row.kind().is_some_and(Kind::keeps_time)) {
@@ -220,11 +224,11 @@ impl<'a> BundlePlanner<'a> {
     }
 
     fn keep_policy_of(&mut self, row: &impl Row) -> Result<()> {
-        if let Some(hash) = row.text(Column::PolicyHash)
-            && !self.manifest.policies.contains_key(hash)
-        {
-            let document = self.trail.policy(hash)?;
-            self.manifest.policies.insert(hash.to_owned(), document);
+        for hash in row.text(Column::PolicyHash).into_iter().chain(row.baseline_hash().as_deref()) {
+            if !self.manifest.policies.contains_key(hash) {
+                let document = self.trail.policy(hash)?;
+                self.manifest.policies.insert(hash.to_owned(), document);
+            }
         }
         Ok(())
     }

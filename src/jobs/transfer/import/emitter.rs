@@ -59,9 +59,9 @@ impl<'a> Emitter<'a> {
         if index == 0 { id.to_owned() } else { format!("{id}#{}", index + 1) }
     }
 
-    /// Emits a record that is a proposal already.
+    /// Emits a record that is a proposal or another message already.
     pub fn emit_proposal(&mut self, bytes: &[u8]) -> Result<()> {
-        let proposal = Proposal::parse(bytes, &self.parse_options);
+        let proposal = Proposal::parse_message(bytes, &self.parse_options);
         (self.sink)(self.line, proposal.map(Imported::from))
     }
 

@@ -8,6 +8,7 @@ use crate::domain::{
     Error, Result, Tenant,
     digest::{Digest, Key, RequestKey},
     event::{Column, Kind, Row},
+    proposal::message::{MessageKind, retry_id},
 };
 use crate::jobs::Progress;
 use crate::storage::{
@@ -75,17 +76,18 @@ impl RepeatFinder {
         Ok(finder)
     }
 
-    /// Adds the ids of one chain's decisions.
+    /// Adds the ids of one chain's decisions and other messages.
     pub fn add_chain(&mut self, trail: &Trail, tenant: &Tenant, progress: &dyn Progress) -> Result<()> {
         let tenant_key = Key::of(tenant.as_str());
-        let query = Query::of(&[Column::Kind, Column::RequestId, Column::RequestHash]);
+        let query = Query::of(&[Column::Kind, Column::RequestId, Column::RequestHash, Column::Detail]);
         trail.rows(tenant, &query, |row| {
-            if row.kind().is_some_and(Kind::is_decision)
-                && let Some(id) = row.text(Column::RequestId)
+            let is_request = row.kind().is_some_and(Kind::is_decision) || MessageKind::of(row).is_some();
+            if is_request
+                && let Some(id) = retry_id(row)
                 && let Some(hash) = row.text(Column::RequestHash)
             {
                 let entry = IdEntry {
-                    id: id_key(tenant_key, id),
+                    id: id_key(tenant_key, &id),
                     source: Source::Trail,
                     number: row.seq() as u64,
                     request_hash: hash.parse()?,

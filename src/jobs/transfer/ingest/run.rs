@@ -11,7 +11,7 @@ use crate::domain::{
     digest::RequestKey,
     message::{Answer, Intent, Status, Submission},
     policy::{self, Policy},
-    proposal::Proposal,
+    proposal::{Proposal, message::MessageKind},
     submission,
     time::{SECOND, Time},
     view::Note,
@@ -62,6 +62,8 @@ pub struct Ingest<'a> {
     policies: BTreeMap<Tenant, Arc<Policy>>,
     spool: Spool,
     summary: Summary,
+    /// How many messages other than proposals were recorded.
+    messages: u64,
     report: &'a mut dyn FnMut(Line, &Error),
 }
 
@@ -88,6 +90,7 @@ impl<'a> Ingest<'a> {
             policies: BTreeMap::new(),
             spool: Spool::new(request_key),
             summary: Summary::default(),
+            messages: 0,
             report,
         })
     }
@@ -125,17 +128,20 @@ impl<'a> Ingest<'a> {
         let Proposal(draft) = &mut proposal;
         let policy = match self.policies.entry(draft.tenant.clone()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => slot.insert(self.gate.policy(&draft.tenant)?),
+            Entry::Vacant(slot) => slot.insert(self.gate.joined_policy(&draft.tenant)?),
         };
         // A record that brings its own outcome does not need a policy.
-        if draft.outcome.is_none() && policy.document == policy::EMPTY {
+        if MessageKind::of(&*draft).is_none() && draft.outcome.is_none() && policy.document == policy::EMPTY {
             self.summary.without_policy = true;
         }
         draft.note(Note::History);
         let unsealed_hash = if draft.request_id.is_none() { Some(proposal.digest()) } else { None };
 
         let mut submission = submission::prepare(policy, proposal, &self.request_key, started);
-        submission.intent = Intent::Ingest;
+        // A release lets a live hold go ahead now, whenever it was written.
+        if submission.intent != Intent::Release {
+            submission.intent = Intent::Ingest;
+        }
         submission.wants_event = false;
         submission.draft.at = at;
         submission.known_tenant_only = self.stores.settings.refuse_unknown_tenants;
@@ -148,12 +154,18 @@ impl<'a> Ingest<'a> {
     }
 
     /// Hands the records that are new to the chainer, each tenant's in order of time, and archives them.
-    pub fn finish(mut self, progress: &dyn Progress) -> Result<Summary> {
+    pub fn finish(self, progress: &dyn Progress) -> Result<Summary> {
+        let (summary, _messages) = self.finish_counting_messages(progress)?;
+        Ok(summary)
+    }
+
+    /// As `finish`, and it also gives how many messages other than proposals were recorded.
+    pub(crate) fn finish_counting_messages(mut self, progress: &dyn Progress) -> Result<(Summary, u64)> {
         let repeats = self.find_repeats(progress)?;
         self.submit_new(&repeats, progress)?;
         progress.begin("archiving", None);
         Archiver::new(self.stores).archive_even_unsigned(progress)?;
-        Ok(self.summary)
+        Ok((self.summary, self.messages))
     }
 
     fn find_repeats(&mut self, progress: &dyn Progress) -> Result<Repeats> {
@@ -213,6 +225,8 @@ impl<'a> Ingest<'a> {
 
     fn count_answer(&mut self, line: Line, answer: Answer) -> Result<()> {
         match (answer.status, answer.decision) {
+            (Status::Decided, None) => self.messages += 1,
+            (Status::Decided, Some(decision)) if decision.released.is_some() => self.messages += 1,
             (Status::Decided, Some(decision)) => {
                 self.summary.ingested += 1;
                 *self.summary.outcomes.entry(decision.outcome).or_default() += 1;

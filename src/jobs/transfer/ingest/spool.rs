@@ -12,6 +12,7 @@ use crate::domain::{
     Context, Error, Result, Tenant,
     digest::{Digest, Key, RequestKey},
     message::Submission,
+    proposal::message::{MessageKind, id_of_kind, retry_id, set_senders_id},
     time::Time,
 };
 use crate::encoding::avro::Record;
@@ -60,6 +61,8 @@ enum RecordId {
         /// A request hash is sealed only if the policy withholds something. This is the form that the record's hash
         /// does not have, which an earlier ingest under another policy may have used.
         other_hash: [u8; 32],
+        /// `None` for a proposal.
+        kind: Option<MessageKind>,
     },
 }
 
@@ -119,11 +122,11 @@ impl Spool {
         let id = match unsealed_hash {
             Some(unsealed) => {
                 let other_hash = if unsealed == request_hash { self.request_key.seal(&unsealed) } else { unsealed };
-                RecordId::Derived { tenant_key: tenant_key.0, other_hash: other_hash.0 }
+                RecordId::Derived { tenant_key: tenant_key.0, other_hash: other_hash.0, kind: MessageKind::of(draft) }
             }
             None => {
-                let given = draft.request_id.as_deref().unwrap_or_default();
-                RecordId::Given { key: id_key(tenant_key, given).0 }
+                let given = retry_id(draft).unwrap_or_default();
+                RecordId::Given { key: id_key(tenant_key, &given).0 }
             }
         };
         let Line(file, line) = line;
@@ -198,8 +201,11 @@ impl SpooledRecord<'_> {
     pub fn id_keys(&self) -> impl Iterator<Item = Key> {
         let keys = match self.header.id {
             RecordId::Given { key } => [Some(Key(key)), None],
-            RecordId::Derived { tenant_key, other_hash } => {
-                let key_for = |hash: Digest| id_key(Key(tenant_key), &self.derived_id(hash));
+            RecordId::Derived { tenant_key, other_hash, kind } => {
+                let key_for = |hash: Digest| {
+                    let id = self.derived_id(hash);
+                    id_key(Key(tenant_key), &kind.map_or(id.clone(), |kind| id_of_kind(kind, &id)))
+                };
                 [Some(key_for(self.request_hash())), Some(key_for(Digest(other_hash)))]
             }
         };
@@ -210,7 +216,7 @@ impl SpooledRecord<'_> {
     pub fn submission(&self) -> Result<Submission> {
         let mut submission = Submission::decode(self.encoded)?;
         if submission.draft.request_id.is_none() {
-            submission.draft.request_id = Some(self.derived_id(self.request_hash()));
+            set_senders_id(&mut submission.draft, self.derived_id(self.request_hash()));
         }
         Ok(submission)
     }

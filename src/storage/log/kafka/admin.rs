@@ -4,7 +4,8 @@ use super::{
     Address,
     client::{self, Context},
     metadata,
-    topic::Topic,
+    oauth::SignedIn,
+    topic::{NOTICES, Topic},
 };
 use crate::domain::{Context as _, Error, Result};
 use crate::storage::runtime;
@@ -17,6 +18,13 @@ use std::collections::BTreeMap;
 
 /// The number of replicas that stands for the cluster's default.
 pub(super) const DEFAULT_REPLICAS: i32 = -1;
+
+/// The settings that a managed cluster may keep to itself, with those that matter least first. No topic is ever made
+/// without its clean-up policy or its record size, since records would be lost or a stage would stop.
+const OPTIONAL_SETTINGS: [&str; 5] =
+    ["segment.bytes", "segment.ms", "unclean.leader.election.enable", "min.insync.replicas", "message.timestamp.type"];
+/// How many of those each try leaves out.
+const OPTIONAL_SETTING_COUNTS: [usize; 5] = [0, 2, 3, 4, 5];
 
 /// A topic as the cluster has it.
 pub struct TopicState {
@@ -36,21 +44,40 @@ impl Address {
     pub fn create(&self, wanted: &[(String, Topic)], partitions: i32, replicas: i32) -> Result<Vec<(String, bool)>> {
         let admin = self.admin_client()?;
         let options = AdminOptions::new().request_timeout(Some(self.timeout)).operation_timeout(Some(self.timeout));
-        let topics: Vec<_> = wanted.iter().map(|(name, kind)| new_topic(name, *kind, partitions, replicas)).collect();
-        let results = runtime().block_on(admin.create_topics(&topics, &options));
-        let results = results.map_err(|error| admin.inner().context().explain(self, error))?;
-        let mut created = Vec::new();
-        for result in results {
-            match result {
-                Ok(name) => created.push((name, true)),
-                Err((name, RDKafkaErrorCode::TopicAlreadyExists)) => created.push((name, false)),
-                Err((name, code)) => {
-                    return Err(Error::failed(format!("cannot create the topic {name}: {code}"))
-                        .with_hint("check --replicas and this account's rights"));
+        let mut outcomes = BTreeMap::new();
+        let mut refusal = None;
+        for left_out in OPTIONAL_SETTING_COUNTS.map(|count| &OPTIONAL_SETTINGS[..count]) {
+            let missing = wanted.iter().filter(|(name, _)| !outcomes.contains_key(name));
+            let topics: Vec<_> =
+                missing.map(|(name, kind)| new_topic(name, *kind, partitions, replicas, left_out)).collect();
+            let results = runtime().block_on(admin.create_topics(&topics, &options));
+            refusal = None;
+            for result in results.map_err(|error| admin.inner().context().explain(self, error))? {
+                match result {
+                    Ok(name) => {
+                        if !left_out.is_empty() {
+                            tracing::warn!(
+                                "the cluster refused some settings, so {name} was made without {}; `precedent doctor` checks the cluster's own values",
+                                left_out.join(", ")
+                            );
+                        }
+                        outcomes.insert(name, true);
+                    }
+                    Err((name, RDKafkaErrorCode::TopicAlreadyExists)) => drop(outcomes.insert(name, false)),
+                    Err((name, code @ (RDKafkaErrorCode::InvalidConfig | RDKafkaErrorCode::PolicyViolation))) => {
+                        refusal = Some(cannot_create(&name, code))
+                    }
+                    Err((name, code)) => return Err(cannot_create(&name, code)),
                 }
             }
+            if refusal.is_none() {
+                break;
+            }
         }
-        Ok(created)
+        if let Some(refusal) = refusal {
+            return Err(refusal);
+        }
+        Ok(wanted.iter().map(|(name, _)| (name.clone(), outcomes.get(name) == Some(&true))).collect())
     }
 
     /// Every topic under the prefix that this account can see, by name, whether or not the topics fit together.
@@ -75,6 +102,9 @@ impl Address {
     /// The kind of a topic named `<prefix>.<kind>`, or `<prefix>.<kind>.<tenant>` if it is a tenant's own.
     fn kind_of(&self, topic: &str) -> Option<Topic> {
         let rest = topic.strip_prefix(&self.name(""))?;
+        if rest.split('.').next() == Some(NOTICES) {
+            return Some(Topic::Answers);
+        }
         match rest.split_once('.') {
             Some((kind, _tenant)) => Topic::named(kind).filter(|kind| kind.is_agent_facing()),
             None => Topic::named(rest),
@@ -94,23 +124,29 @@ impl Address {
         Ok(resources.into_iter().map(settings_in).collect())
     }
 
-    fn admin_client(&self) -> Result<AdminClient<Context>> {
-        client::base_config(self).create_with_context(Context::default()).or_input("the Kafka settings are invalid")
+    fn admin_client(&self) -> Result<SignedIn<AdminClient<Context>>> {
+        let admin = client::base_config(self)
+            .create_with_context(Context::default())
+            .or_input("the Kafka settings are invalid")?;
+        SignedIn::new(admin, AdminClient::inner, self)
     }
 }
 
-fn new_topic(name: &str, kind: Topic, partitions: i32, replicas: i32) -> NewTopic<'_> {
+fn cannot_create(topic: &str, code: RDKafkaErrorCode) -> Error {
+    Error::failed(format!("cannot create the topic {topic}: {code}"))
+        .with_hint("check --replicas and this account's rights")
+}
+
+fn new_topic<'a>(name: &'a str, kind: Topic, partitions: i32, replicas: i32, left_out: &[&str]) -> NewTopic<'a> {
     let partitions = if kind == Topic::Config { 1 } else { partitions };
-    let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
-    topic = topic.set("unclean.leader.election.enable", "false");
+    let mut settings = vec![("unclean.leader.election.enable", "false")];
     if replicas > 0 {
-        let in_sync = if replicas >= 3 { "2" } else { "1" };
-        topic = topic.set("min.insync.replicas", in_sync);
+        settings.push(("min.insync.replicas", if replicas >= 3 { "2" } else { "1" }));
     }
-    for (setting, value) in kind.settings() {
-        topic = topic.set(setting, value);
-    }
-    topic
+    settings.extend(kind.settings());
+    settings.retain(|(setting, _)| !left_out.contains(setting));
+    let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
+    settings.into_iter().fold(topic, |topic, (setting, value)| topic.set(setting, value))
 }
 
 fn state_without_settings(kind: Topic, partitions: &[MetadataPartition]) -> TopicState {

@@ -9,6 +9,7 @@ use crate::domain::{
     Result, Tenant,
     message::{Answer, Origin, SourceOffset, Status},
     time::Time,
+    trace,
 };
 use crate::encoding::avro::{FleetAnswer, Record, Rejected, Reply};
 use std::{
@@ -83,12 +84,12 @@ impl AnswerRouter {
         Ok(())
     }
 
-    pub fn send(&self, writer: &dyn Producer, outgoing: &Outgoing) -> Result<()> {
+    pub fn send(&self, writer: &dyn Producer, outgoing: &Outgoing, traceparent: Option<&str>) -> Result<()> {
         let Some(request) = &outgoing.origin.place else { return self.send_reply(writer, outgoing) };
         if outgoing.answer.status == Status::Refused {
             self.send_rejection(writer, outgoing, request)?;
         }
-        self.send_answer(writer, outgoing, request)
+        self.send_answer(writer, outgoing, request, traceparent)
     }
 
     /// Answers a command or a server, which handed its submission in directly.
@@ -116,7 +117,13 @@ impl AnswerRouter {
     }
 
     /// Answers an agent, which wrote its request to a requests topic.
-    fn send_answer(&self, writer: &dyn Producer, outgoing: &Outgoing, request: &SourceOffset) -> Result<()> {
+    fn send_answer(
+        &self,
+        writer: &dyn Producer,
+        outgoing: &Outgoing,
+        request: &SourceOffset,
+        traceparent: Option<&str>,
+    ) -> Result<()> {
         let answer = FleetAnswer {
             request: request.clone(),
             id: outgoing.request_id.clone(),
@@ -132,6 +139,9 @@ impl AnswerRouter {
         }
         if !answer.correlation.is_empty() {
             headers.push(("correlation", &answer.correlation));
+        }
+        if let Some(traceparent) = traceparent {
+            headers.push((trace::HEADER, traceparent.as_bytes()));
         }
         let value = answer.encode()?;
         match &self.topics[&request.topic] {

@@ -2,7 +2,7 @@
 //! for Kafka, and the simulation implements them in memory.
 
 use super::{Address, topic::Topic};
-use crate::domain::{Result, time::Time};
+use crate::domain::{Result, Tenant, time::Time};
 use crate::storage::{pool::Pool, trail::Flow};
 use std::{sync::LazyLock, thread, time::Duration};
 
@@ -45,6 +45,11 @@ pub trait Broker: Send + Sync {
     /// Makes an answers topic if it is missing. The outer error is a failure to reach the cluster, and the inner
     /// error is the reason why the topic cannot be made or used.
     fn provide_answers(&self, topic: &str) -> Result<Result<()>>;
+
+    /// Finds or makes the topic for this tenant's notices. With `None`, no notice is sent.
+    fn notices_topic(&self, _tenant: &Tenant) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// Runs slow work in the background, once a thread is free. Work that cannot be started is dropped.
     fn background(&self, work: Box<dyn FnOnce() + Send>) {

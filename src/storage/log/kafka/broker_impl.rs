@@ -9,10 +9,10 @@ use super::{
     native,
     reader::Reader,
     submit::SENT_AT,
-    topic::Topic,
+    topic::{NOTICES, Topic},
     writer::Writer,
 };
-use crate::domain::{Result, time::Time};
+use crate::domain::{Result, Tenant, time::Time};
 use crate::storage::trail::Flow;
 use rdkafka::{Message, Timestamp, consumer::Consumer, message::BorrowedMessage};
 use std::time::Duration;
@@ -50,6 +50,19 @@ impl Broker for Kafka {
     fn transactional(&self, name: &str) -> Result<Box<dyn Producer>> {
         let writer = Writer::transactional(&self.address, name)?;
         Ok(Box::new(writer))
+    }
+
+    /// A tenant that may have a requests topic of its own never gets the shared topic, which other tenants read.
+    fn notices_topic(&self, tenant: &Tenant) -> Result<Option<String>> {
+        let own_requests = format!("{}.{tenant}", self.address.topic(Topic::Requests));
+        let lookup = metadata::find_topic(&self.connection.probe, &self.address, &own_requests)?;
+        let shared = self.address.name(NOTICES);
+        let topic = if matches!(lookup, TopicLookup::Missing) { shared } else { format!("{shared}.{tenant}") };
+        if let Err(error) = self.provide_answers(&topic)? {
+            tracing::error!("votes of {tenant} are recorded, but no notices of them are sent: {error}");
+            return Ok(None);
+        }
+        Ok(Some(topic))
     }
 
     fn provide_answers(&self, topic: &str) -> Result<Result<()>> {

@@ -1,6 +1,9 @@
 //! What every librdkafka client here has in common: its base settings, and how its errors are explained.
 
-use super::Address;
+use super::{
+    Address,
+    oauth::{self, SignedIn},
+};
 use crate::domain::{Context as _, Error, Result};
 use crate::storage::lock;
 use rdkafka::{
@@ -39,8 +42,13 @@ pub(super) struct Context {
 }
 
 impl ClientContext for Context {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!(facility, "{message}");
+        // librdkafka only logs a failed TLS handshake, and raises no error that names it.
+        let mut last_reason = lock(&self.last_reason);
+        if facility == "FAIL" && matches!(level, RDKafkaLogLevel::Error) && last_reason.is_empty() {
+            *last_reason = message.to_owned();
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -85,7 +93,7 @@ pub(super) fn base_config(address: &Address) -> ClientConfig {
     config.set("client.id", "precedent");
     config.set("socket.nagle.disable", "true");
     config.set("reconnect.backoff.max.ms", "1000");
-    config.extend(address.properties.iter().cloned());
+    config.extend(address.properties.iter().filter(|(name, _)| !oauth::takes_property(name)).cloned());
     config.set("bootstrap.servers", &address.brokers);
     config.set("allow.auto.create.topics", "false");
     config
@@ -115,15 +123,18 @@ pub(super) fn consumer_config(address: &Address, group: &str) -> ClientConfig {
     config
 }
 
-pub(super) fn consumer(config: &ClientConfig) -> Result<BaseConsumer<Context>> {
-    config.create_with_context(Context::default()).or_input(BAD_SETTINGS)
+pub(super) type SignedInConsumer = SignedIn<BaseConsumer<Context>>;
+
+pub(super) fn consumer(config: &ClientConfig, address: &Address) -> Result<SignedInConsumer> {
+    let consumer: BaseConsumer<Context> = config.create_with_context(Context::default()).or_input(BAD_SETTINGS)?;
+    SignedIn::new(consumer, Consumer::client, address)
 }
 
 /// A client for questions about the cluster. It sees past open transactions, so its high watermarks are the true ones.
-pub(super) fn probe(address: &Address) -> Result<BaseConsumer<Context>> {
+pub(super) fn probe(address: &Address) -> Result<SignedInConsumer> {
     let mut config = base_config(address);
     config.set("isolation.level", "read_uncommitted");
-    consumer(&config)
+    consumer(&config, address)
 }
 
 /// Empties the queue of errors of a consumer that reads no records. The queue grows until the consumer is polled.
@@ -146,7 +157,7 @@ pub(super) fn is_permanent(error: &KafkaError) -> bool {
 }
 
 /// Closes a consumer on another thread and waits at most `wait`, since closing can hang while the cluster is down.
-pub(super) fn close(consumer: BaseConsumer<Context>, wait: Duration) {
+pub(super) fn close(consumer: SignedInConsumer, wait: Duration) {
     let closing = thread::spawn(move || drop(consumer));
     let deadline = Instant::now() + wait;
     while !closing.is_finished() && Instant::now() < deadline {
@@ -156,12 +167,12 @@ pub(super) fn close(consumer: BaseConsumer<Context>, wait: Duration) {
 
 /// A consumer that is closed by `close` when it is dropped, so that dropping it cannot hang.
 pub(super) struct ConsumerHandle {
-    consumer: Option<BaseConsumer<Context>>,
+    consumer: Option<SignedInConsumer>,
     close_wait: Duration,
 }
 
 impl ConsumerHandle {
-    pub fn new(consumer: BaseConsumer<Context>, close_wait: Duration) -> Self {
+    pub fn new(consumer: SignedInConsumer, close_wait: Duration) -> Self {
         Self { consumer: Some(consumer), close_wait }
     }
 

@@ -1,13 +1,14 @@
-//! The config topic, which holds the policies in force, the request key and the partition count.
+//! The config topic, which holds the policies and stops in force, the tokens, the request key and the partition count.
 
 use super::{client::READER_GROUP, connection::Connection, metadata, reader::Reader, topic::Topic, writer::Writer};
 use crate::domain::{
     Context, Error, Result, Tenant,
     digest::{Digest, RequestKey},
     policy,
+    stop::Stop,
 };
 use crate::encoding::avro::{Record, Setting};
-use crate::storage::{keys, lock, trail::Flow};
+use crate::storage::{keys, lock, log::SharedTokens, trail::Flow};
 use rdkafka::{Message, message::BorrowedMessage};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -18,6 +19,8 @@ use std::{
 
 /// The only partition of the config topic.
 pub(super) const CONFIG_PARTITION: i32 = 0;
+
+const UNREADABLE: &str = "the config topic holds an unreadable record";
 
 /// The settings that are fixed when a cluster is set up. They are stored as JSON under the key `cluster/<random>`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -33,6 +36,12 @@ struct Contents {
     cluster: Option<Cluster>,
     /// Policy documents, stored under the key `policy/<tenant>`.
     policies: BTreeMap<Tenant, Arc<str>>,
+    /// The baseline's document, stored under the key `baseline/_default`.
+    baseline: Option<Arc<str>>,
+    /// Each chain's stops, stored as JSON under the key `stops/<tenant>`.
+    stops: BTreeMap<Tenant, Vec<Stop>>,
+    /// Stored under the key `token/<id>`. A token that was revoked has an empty value.
+    tokens: Arc<SharedTokens>,
 }
 
 impl Contents {
@@ -41,6 +50,9 @@ impl Contents {
         let key = str::from_utf8(message.key().unwrap_or_default()).unwrap_or_default();
         match key.split_once('/') {
             Some(("policy", tenant)) => self.set_policy(tenant.parse()?, setting),
+            Some(("baseline", _)) => self.baseline = setting.map(|setting| setting.value.into()),
+            Some(("stops", tenant)) => self.set_stops(tenant.parse()?, setting)?,
+            Some(("token", id)) => self.set_token(id, setting),
             Some(("cluster", _)) => self.set_cluster(setting)?,
             _ => {}
         }
@@ -55,12 +67,26 @@ impl Contents {
         }
     }
 
+    fn set_stops(&mut self, tenant: Tenant, setting: Option<Setting>) -> Result<()> {
+        if let Some(setting) = setting {
+            let stops = serde_json::from_str(&setting.value).or_damaged(UNREADABLE)?;
+            self.stops.insert(tenant, stops);
+        } else {
+            self.stops.remove(&tenant);
+        }
+        Ok(())
+    }
+
+    fn set_token(&mut self, id: &str, setting: Option<Setting>) {
+        let entry = setting.map(|setting| setting.value).filter(|entry| !entry.is_empty());
+        Arc::make_mut(&mut self.tokens).insert(id.to_owned(), entry);
+    }
+
     fn set_cluster(&mut self, setting: Option<Setting>) -> Result<()> {
         if self.cluster.is_none()
             && let Some(setting) = setting
         {
-            let cluster =
-                serde_json::from_str(&setting.value).or_damaged("the config topic holds an unreadable record")?;
+            let cluster = serde_json::from_str(&setting.value).or_damaged(UNREADABLE)?;
             self.cluster = Some(cluster);
         }
         Ok(())
@@ -132,13 +158,13 @@ impl Config {
 }
 
 /// This process's copy of the config topic. It is loaded on first use.
-pub(super) struct ConfigCache {
+pub(crate) struct ConfigCache {
     connection: Arc<Connection>,
     config: Mutex<Option<Config>>,
 }
 
 impl ConfigCache {
-    pub fn new(connection: Arc<Connection>) -> Self {
+    pub(super) fn new(connection: Arc<Connection>) -> Self {
         Self { connection, config: Mutex::new(None) }
     }
 
@@ -149,16 +175,38 @@ impl ConfigCache {
 
     /// The tenant's own policy document, or else the default one, or else the empty one.
     pub fn policy(&self, tenant: &Tenant) -> Result<Arc<str>> {
-        self.with_config(|config| {
-            config.follower.read_fetched()?;
-            let policies = &config.follower.contents.policies;
+        self.read(|Contents { policies, .. }| {
             let document = policies.get(tenant).or_else(|| policies.get(&Tenant::defaults()));
-            Ok(document.cloned().unwrap_or_else(|| policy::EMPTY.into()))
+            document.cloned().unwrap_or_else(|| policy::EMPTY.into())
         })
     }
 
     pub fn documents(&self) -> Result<Vec<Arc<str>>> {
-        self.with_config(|config| Ok(config.follower.contents.policies.values().cloned().collect()))
+        self.read(|contents| contents.policies.values().chain(&contents.baseline).cloned().collect())
+    }
+
+    /// The baseline, as of the last call that has read from the topic.
+    pub fn baseline(&self) -> Result<Option<Arc<str>>> {
+        self.with_config(|config| Ok(config.follower.contents.baseline.clone()))
+    }
+
+    pub fn stops(&self, only: Option<&Tenant>) -> Result<Vec<Stop>> {
+        self.read(|contents| match only {
+            Some(tenant) => contents.stops.get(tenant).cloned().unwrap_or_default(),
+            None => contents.stops.values().flatten().cloned().collect(),
+        })
+    }
+
+    pub fn tokens(&self) -> Result<Arc<SharedTokens>> {
+        self.read(|contents| contents.tokens.clone())
+    }
+
+    /// Looks at the contents, with every record that has arrived.
+    fn read<T>(&self, look: impl FnOnce(&Contents) -> T) -> Result<T> {
+        self.with_config(|config| {
+            config.follower.read_fetched()?;
+            Ok(look(&config.follower.contents))
+        })
     }
 
     pub fn request_key(&self) -> Result<RequestKey> {

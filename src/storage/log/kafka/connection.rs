@@ -2,7 +2,7 @@
 
 use super::{
     Address,
-    client::{self, Context},
+    client::{self, Context, SignedInConsumer},
     metadata, native,
     reader::Reader,
     topic::Topic,
@@ -23,7 +23,7 @@ const TRY_TIMEOUT_MAX: Duration = Duration::from_secs(5);
 pub(super) struct Connection {
     pub address: Address,
     pub partitions: i32,
-    pub probe: BaseConsumer<Context>,
+    pub probe: SignedInConsumer,
     /// Whether no broker answers. Only the `outage` module sets it.
     pub is_down: AtomicBool,
 }

@@ -126,7 +126,11 @@ impl Kafka {
         self.connection.member_count(stage)
     }
 
-    /// Every policy document now in force.
+    pub(crate) fn config(&self) -> &ConfigCache {
+        &self.config
+    }
+
+    /// Every policy document now in force, with the baseline.
     pub fn documents(&self) -> Result<Vec<Arc<str>>> {
         self.config.documents()
     }

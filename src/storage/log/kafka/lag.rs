@@ -47,7 +47,7 @@ impl Gauge {
         };
         let mut config = client::consumer_config(&kafka.address, group);
         config.set("isolation.level", "read_uncommitted");
-        let consumer = client::consumer(&config)?;
+        let consumer = client::consumer(&config, &kafka.address)?;
         Ok(Self { consumer: ConsumerHandle::new(consumer, Duration::ZERO), kafka: kafka.clone(), topic })
     }
 

@@ -2,12 +2,12 @@
 //!
 //! | Modules | Job |
 //! |---|---|
-//! | `native`, `client`, `reader`, `writer` | wrap librdkafka |
+//! | `native`, `client`, `oauth`, `reader`, `writer` | wrap librdkafka |
 //! | `topic`, `metadata`, `admin`, `setup` | define, find and create the topics |
 //! | `connection`, `outage`, `handle` | connect to a cluster, as `Kafka` |
 //! | `config`, `correlation`, `submit` | serve a process that hands records to the chainer |
 //! | `broker`, `broker_impl` | put the cluster behind traits that the simulation also implements |
-//! | `state`, `position`, `answers` | commit a chainer's output |
+//! | `state`, `position`, `answers`, `notices`, `publish` | commit a chainer's output |
 //! | `snapshots`, `older_ids`, `restore` | save and restore a chainer's state |
 //! | `archive_offset`, `partition_tail`, `tail`, `followed_tails` | read the events that are not archived yet |
 //! | `group`, `oversized`, `lag` | run and measure consumer groups |
@@ -27,11 +27,14 @@ mod handle;
 pub mod lag;
 mod metadata;
 mod native;
+mod notices;
+mod oauth;
 mod older_ids;
 mod outage;
 mod oversized;
 mod partition_tail;
 mod position;
+mod publish;
 mod reader;
 mod restore;
 mod setup;
@@ -55,5 +58,6 @@ pub use rdkafka::{Message, message::BorrowedMessage};
 pub use reader::Reader;
 pub use setup::TopicPlan;
 pub use tail::trail_on;
+pub(crate) use topic::NOTICES;
 pub use topic::Topic;
 pub use writer::Writer;

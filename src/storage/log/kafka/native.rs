@@ -1,7 +1,8 @@
 //! The calls into librdkafka that the safe client lacks. This is the only unsafe code in the crate.
 #![allow(unsafe_code)]
 
-use crate::domain::{Context, Error, Result};
+use crate::domain::{Context, Error, Result, time::Time};
+use crate::storage::lock;
 use rdkafka::{
     ClientContext,
     bindings::{
@@ -19,6 +20,7 @@ use rdkafka::{
 use std::{
     ffi::{CStr, CString},
     ptr, slice,
+    sync::Mutex,
     time::Duration,
 };
 
@@ -44,6 +46,57 @@ pub fn header<'a>(message: &'a BorrowedMessage, name: &CStr) -> Option<&'a [u8]>
 pub fn flush<C: ProducerContext + 'static>(producer: &ThreadedProducer<C>, wait: Duration) -> bool {
     // SAFETY: the client outlives the call, which any thread may make.
     unsafe { rd::rd_kafka_flush(producer.client().native_ptr(), wait.as_millis() as i32) == NO_ERROR }
+}
+
+/// Lets another thread give a client its OAUTHBEARER tokens. The owner must call `close` before it drops the client.
+pub(super) struct TokenSlot {
+    client: Mutex<Option<NativePointer>>,
+}
+
+struct NativePointer(*mut rd::rd_kafka_t);
+
+// SAFETY: librdkafka's calls on a client may be made from any thread.
+unsafe impl Send for NativePointer {}
+
+impl TokenSlot {
+    pub fn of<C: ClientContext>(client: &Client<C>) -> Self {
+        Self { client: Mutex::new(Some(NativePointer(client.native_ptr()))) }
+    }
+
+    /// Once this returns, the client is not used again.
+    pub fn close(&self) {
+        *lock(&self.client) = None;
+    }
+
+    /// `extensions` holds names and values in turn.
+    pub fn set(&self, token: &str, expires_at: Time, extensions: &[String]) -> Result<()> {
+        let c_text = |text: &str| CString::new(text).or_input("a token or an extension holds a zero byte");
+        let token = c_text(token)?;
+        let extensions = extensions.iter().map(|text| c_text(text)).collect::<Result<Vec<_>>>()?;
+        let mut extension_pointers: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
+        let mut reason = [0_u8; 512];
+        let client = lock(&self.client);
+        let Some(NativePointer(client)) = *client else { return Ok(()) };
+        // SAFETY: the lock keeps the client open. Every text outlives the call, which copies them.
+        let code = unsafe {
+            rd::rd_kafka_oauthbearer_set_token(
+                client,
+                token.as_ptr(),
+                expires_at.0,
+                c"precedent".as_ptr(),
+                extension_pointers.as_mut_ptr(),
+                extension_pointers.len(),
+                reason.as_mut_ptr().cast(),
+                reason.len(),
+            )
+        };
+        if code == NO_ERROR {
+            return Ok(());
+        }
+        let reason = CStr::from_bytes_until_nul(&reason).unwrap_or_default().to_string_lossy();
+        Err(Error::input(format!("the token for Kafka cannot be used: {reason}"))
+            .with_hint("set sasl.mechanism=OAUTHBEARER and a security.protocol with SASL"))
+    }
 }
 
 /// What one poll of a consumer gave.

@@ -81,7 +81,7 @@ impl Search<'_> {
         let address = &self.connection.address;
         let mut config = client::consumer_config(address, "evaluator");
         config.set("enable.partition.eof", "true");
-        let consumer = client::consumer(&config)?;
+        let consumer = client::consumer(&config, address)?;
         let explain = |error| consumer.context().explain(address, error);
         let mut assignment = TopicPartitionList::new();
         assignment.add_partition_offset(self.topic, self.partition, Offset::Offset(offset)).map_err(explain)?;

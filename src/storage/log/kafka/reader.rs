@@ -41,7 +41,7 @@ impl Reader {
         let mut config = client::consumer_config(address, group);
         config.set("enable.partition.eof", "true");
         config.set("auto.offset.reset", "earliest");
-        let consumer = client::consumer(&config)?;
+        let consumer = client::consumer(&config, address)?;
         Ok(Self {
             consumer: ConsumerHandle::new(consumer, Duration::ZERO),
             address: address.clone(),

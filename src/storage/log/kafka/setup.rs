@@ -1,6 +1,11 @@
 //! Prepares a cluster for first use: its topics and its request key.
 
-use super::{Address, client, config, connection::Connection, metadata, topic::Topic};
+use super::{
+    Address, client, config,
+    connection::Connection,
+    metadata,
+    topic::{NOTICES, Topic},
+};
 use crate::domain::{Result, Tenant};
 use std::{
     thread,
@@ -15,7 +20,7 @@ pub struct TopicPlan {
     pub partitions: i32,
     /// `None` means three, or as many as there are brokers if that is fewer.
     pub replicas: Option<i32>,
-    /// Tenants that get a requests and an answers topic of their own.
+    /// Tenants that get requests, answers and notices topics of their own.
     pub tenants: Vec<Tenant>,
 }
 
@@ -46,10 +51,12 @@ impl Address {
 
     fn planned_topics(&self, plan: &TopicPlan) -> Vec<(String, Topic)> {
         let mut topics: Vec<_> = Topic::ALL.iter().map(|&kind| (self.topic(kind), kind)).collect();
+        topics.push((self.name(NOTICES), Topic::Answers));
         for tenant in &plan.tenants {
             for kind in [Topic::Requests, Topic::Answers] {
                 topics.push((format!("{}.{tenant}", self.topic(kind)), kind));
             }
+            topics.push((format!("{}.{tenant}", self.name(NOTICES)), Topic::Answers));
         }
         topics
     }

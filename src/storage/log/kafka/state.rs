@@ -1,6 +1,6 @@
 //! Commits and restores the work of one chainer partition.
 //!
-//! One transaction writes the events, the changed policies, the answers, the position and any part of a snapshot that
+//! One transaction writes the events, the changed settings, the answers and notices, the position and any part of a snapshot that
 //! is due. The state is restored from the last snapshot and its tail, which is the events that were written after it.
 
 pub use super::{answers::Outgoing, position::Position};
@@ -8,10 +8,11 @@ pub use super::{answers::Outgoing, position::Position};
 use super::{
     answers::AnswerRouter,
     broker::{Broker, Producer},
-    config::CONFIG_PARTITION,
     handle::Kafka,
+    notices::NoticeRouter,
     older_ids::Pieces,
     position::POSITION_KEY,
+    publish::Unpublished,
     restore::{self, Saved},
     snapshots::{MustSave, Snapshots},
     topic::Topic,
@@ -20,18 +21,25 @@ use crate::domain::{
     Context, Error, Result, Tenant,
     event::{Event, Kind, Row},
 };
-use crate::encoding::avro::{Record, Setting, State};
-use crate::storage::log::{StateStore, memory::MemoryStateStore};
-use std::{collections::BTreeSet, sync::Arc};
+use crate::encoding::avro::{Record, State};
+use crate::storage::{
+    log::{Controls, StateStore, memory::MemoryStateStore},
+    metrics,
+};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// The events of the next commit.
 #[derive(Default)]
 struct Staged {
     records: Vec<AuditRecord>,
-    /// The tenants whose policy must be published on the config topic.
-    changed_policies: BTreeSet<Tenant>,
+    unpublished: Unpublished,
     /// The tenants that have an erasure among the events.
     erasing: BTreeSet<Tenant>,
+    /// The trace contexts that answers repeat, by the answer's index in the commit.
+    traceparents: BTreeMap<usize, String>,
 }
 
 struct AuditRecord {
@@ -39,15 +47,18 @@ struct AuditRecord {
     value: Vec<u8>,
 }
 
+type SharedState = (Option<String>, Arc<Controls>);
+
 pub struct Partition {
     broker: Arc<dyn Broker>,
     number: i32,
     writer: Box<dyn Producer>,
     pub position: Position,
     answers: AnswerRouter,
+    notices: NoticeRouter,
     snapshots: Snapshots,
-    /// The hash of the default policy in the last save.
-    saved_default_policy: Option<String>,
+    /// The hash of the default policy, and the controls, as the last save has them.
+    saved_shared: SharedState,
     staged: Staged,
 }
 
@@ -63,12 +74,13 @@ impl Partition {
         let position = Position::load(&*broker, number)?;
         Ok(Self {
             answers: AnswerRouter::new(broker.clone()),
+            notices: NoticeRouter::new(broker.clone()),
             snapshots: Snapshots::new(broker.clone(), number),
             broker,
             number,
             writer,
             position,
-            saved_default_policy: None,
+            saved_shared: SharedState::default(),
             staged: Staged::default(),
         })
     }
@@ -90,7 +102,7 @@ impl Partition {
             // Retention has deleted a part of the tail, or the position is behind it.
             return Ok(None);
         }
-        self.saved_default_policy = state_store.default_policy()?;
+        self.saved_shared = shared_state(&mut state_store)?;
         self.snapshots.older_ids = older_ids;
         Ok(Some(state_store))
     }
@@ -126,17 +138,27 @@ impl Partition {
         for event in state_store.events.drain(..) {
             let key = format!("{}/{}", event.tenant, event.seq);
             self.staged.records.push(AuditRecord { key, value: event.encode()? });
-            match Row::kind(&event) {
-                Some(Kind::PolicyActivated) => {
-                    self.staged.changed_policies.insert(event.tenant);
-                }
-                Some(Kind::Erased) => {
-                    self.staged.erasing.insert(event.tenant);
-                }
-                _ => {}
+            self.staged.unpublished.add(&event);
+            if Row::kind(&event) == Some(Kind::Erased) {
+                self.staged.erasing.insert(event.tenant);
             }
         }
         Ok(())
+    }
+
+    /// The events of the next commit.
+    pub(crate) fn staged_events(&self) -> impl Iterator<Item = Event> {
+        self.staged.records.iter().filter_map(|record| Event::decode(&record.value).ok())
+    }
+
+    /// Makes the answer at this index of the next commit carry a trace context.
+    pub(crate) fn stage_traceparent(&mut self, index: usize, traceparent: String) {
+        self.staged.traceparents.insert(index, traceparent);
+    }
+
+    /// Makes the next commit publish what an earlier event did, as after the loss of the config topic.
+    pub(crate) fn publish_again(&mut self, event: &Event) {
+        self.staged.unpublished.add(event);
     }
 
     /// Commits the state store's new events with their answers. If the state was just `rebuilt`, the commit also writes
@@ -146,7 +168,7 @@ impl Partition {
         let mut staged = std::mem::take(&mut self.staged);
         if rebuilt {
             for (tenant, _) in state_store.heads() {
-                staged.changed_policies.insert(tenant.clone());
+                staged.unpublished.chains.insert(tenant.clone());
             }
         }
         self.position.tail_events += staged.records.len() as u64;
@@ -154,26 +176,30 @@ impl Partition {
         state_store.measure();
         let must_save = if rebuilt { MustSave::Everything } else { self.must_save(&staged, state_store)? };
         let snapshot_records = self.snapshots.prepare(&*self.writer, &mut self.position, state_store, must_save)?;
-        self.saved_default_policy = state_store.default_policy()?;
+        self.saved_shared = shared_state(state_store)?;
         self.answers.prepare(outgoing)?;
+        let hold_changes = std::mem::take(&mut state_store.hold_changes);
+        self.notices.prepare(&hold_changes)?;
 
         self.writer.transact(&mut || {
             self.send_events(&staged.records)?;
-            for tenant in &staged.changed_policies {
-                self.send_policy(state_store, tenant)?;
-            }
-            for answer in outgoing {
-                self.answers.send(&*self.writer, answer)?;
+            staged.unpublished.send(&*self.writer, self.broker.address(), state_store)?;
+            self.notices.send(&*self.writer, &hold_changes)?;
+            for (index, answer) in outgoing.iter().enumerate() {
+                let traceparent = staged.traceparents.get(&index).map(String::as_str);
+                self.answers.send(&*self.writer, answer, traceparent)?;
             }
             self.snapshots.send(&*self.writer, &snapshot_records)?;
             self.send_position()
-        })
+        })?;
+        hold_changes.iter().for_each(metrics::hold_changed);
+        Ok(())
     }
 
     /// A tenant's tail is folded under one policy and from whole payloads, so it may hold no activation and no erasure.
     fn must_save(&self, staged: &Staged, state_store: &mut MemoryStateStore) -> Result<MustSave> {
-        let tenants = &staged.changed_policies | &staged.erasing;
-        if tenants.is_empty() && state_store.default_policy()? == self.saved_default_policy {
+        let tenants = &staged.unpublished.chains | &staged.erasing;
+        if tenants.is_empty() && shared_state(state_store)? == self.saved_shared {
             return Ok(MustSave::Nothing);
         }
         Ok(MustSave::Tenants(tenants))
@@ -187,17 +213,6 @@ impl Partition {
         Ok(())
     }
 
-    /// Publishes a tenant's own policy on the config topic, or deletes the key if the tenant follows the default.
-    fn send_policy(&self, state_store: &mut MemoryStateStore, tenant: &Tenant) -> Result<()> {
-        let value = match own_policy_document(state_store, tenant)? {
-            Some(document) => Some(Setting { value: document }.encode()?),
-            None => None,
-        };
-        let topic = self.broker.address().topic(Topic::Config);
-        let key = format!("policy/{tenant}");
-        self.writer.send(&topic, Some(CONFIG_PARTITION), &key, value.as_deref(), &[])
-    }
-
     fn send_position(&self) -> Result<()> {
         let json = serde_json::to_vec(&self.position).or_failed("cannot write the position")?;
         let value = State { generation: 0, bytes: json }.encode()?;
@@ -206,11 +221,6 @@ impl Partition {
     }
 }
 
-fn own_policy_document(state_store: &mut MemoryStateStore, tenant: &Tenant) -> Result<Option<String>> {
-    let head = state_store.tenant_store(tenant)?.head();
-    if !head.own_policy {
-        return Ok(None);
-    }
-    let Some(hash) = head.policy.clone() else { return Ok(None) };
-    state_store.document(&hash)
+fn shared_state(state_store: &mut MemoryStateStore) -> Result<SharedState> {
+    Ok((state_store.default_policy()?, state_store.controls()?))
 }

@@ -12,8 +12,9 @@ use super::{
 use crate::domain::{
     Error, Result, Tenant,
     digest::Digest,
-    event::Event,
+    event::{Event, LaterKind},
     message::{Answer, Intent, Origin, Submission, check_expected_policy},
+    policy,
     view::Details,
 };
 use crate::encoding::avro::{Record, Reply};
@@ -177,7 +178,11 @@ impl Submitter {
         let barrier = Submission::new(Intent::Record, Event::draft(Tenant::defaults(), "", now()));
         self.submit(vec![barrier])?;
         self.config.refresh()?;
-        let document = self.config.policy(&Tenant::defaults())?;
+        let document = if LaterKind::of(change) == Some(LaterKind::BaselineActivated) {
+            self.config.baseline()?.unwrap_or_else(|| policy::EMPTY.into())
+        } else {
+            self.config.policy(&Tenant::defaults())?
+        };
         let in_force = Digest::of(&*document);
         check_expected_policy(change, &in_force.to_string())
     }

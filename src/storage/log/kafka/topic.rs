@@ -6,6 +6,8 @@ use crate::domain::named_enum;
 /// The limit on a record's size. A policy of 1 MiB travels with its source, and a decision with its request.
 pub(super) const RECORD_BYTES_MAX: &str = "8388608";
 
+/// The notices topic. `Topic` is a released enum and cannot grow, so this is made and checked as an answers topic.
+pub(crate) const NOTICES: &str = "notices";
 const COMPACTED_SEGMENT_BYTES: &str = "67108864";
 const ONE_HOUR_MILLIS: &str = "3600000";
 

@@ -4,6 +4,7 @@ use super::{
     Address,
     client::{self, BAD_SETTINGS, Context},
     native,
+    oauth::SignedIn,
     topic::RECORD_BYTES_MAX,
 };
 use crate::domain::{Context as _, Error, Result};
@@ -36,7 +37,7 @@ const FLUSH_WAIT: Duration = Duration::from_millis(50);
 
 /// Writes in order, with no repeats, to every in-sync replica.
 pub struct Writer {
-    producer: ThreadedProducer<Context>,
+    producer: SignedIn<ThreadedProducer<Context>>,
     address: Address,
 }
 
@@ -68,7 +69,9 @@ impl Writer {
     }
 
     fn create(address: &Address, config: &ClientConfig) -> Result<Self> {
-        let producer = config.create_with_context(Context::default()).or_input(BAD_SETTINGS)?;
+        let producer: ThreadedProducer<Context> =
+            config.create_with_context(Context::default()).or_input(BAD_SETTINGS)?;
+        let producer = SignedIn::new(producer, Producer::client, address)?;
         Ok(Self { producer, address: address.clone() })
     }
 

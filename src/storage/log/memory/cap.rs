@@ -45,7 +45,7 @@ impl MemoryTenantStore {
     pub(super) fn estimated_bytes(&self) -> usize {
         TENANT_BYTES
             + self.answers.len() * ANSWER_BYTES
-            + self.holds.len() * HOLD_BYTES
+            + (self.holds.len() + self.stops.len()) * HOLD_BYTES
             + self.counters.estimated_bytes()
     }
 

@@ -13,13 +13,16 @@ use crate::domain::{
     Context, Error, Result, Tenant,
     decision::{Sum, SumNumbers},
     digest::Key,
+    policy::baseline,
     time::Time,
 };
+use crate::storage::log::Controls;
 use serde::{Deserialize, Serialize};
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     ops::Bound,
+    sync::Arc,
 };
 
 const UNREADABLE: &str = "the chainer's snapshot is unreadable";
@@ -50,6 +53,8 @@ enum Part<'a> {
         tracker: [u8; 16],
         entries: Vec<CounterEntry>,
     },
+    /// The baseline and the stops for all tenants. It follows `Shared`, unless there are none.
+    Controls(Controls),
 }
 
 /// A key, a time in milliseconds, and what was added then.
@@ -80,7 +85,11 @@ impl MemoryStateStore {
         let mut out = Vec::new();
         let shared = Part::Shared { default_policy: self.default_policy.clone(), halted: self.halted.clone() };
         write_part(&shared, &mut out)?;
+        if *self.controls != Controls::default() {
+            write_part(&Part::Controls(Controls::clone(&self.controls)), &mut out)?;
+        }
         let mut needed_documents = Vec::from_iter(self.default_policy.clone());
+        needed_documents.extend(self.controls.baseline.clone());
         for tenant in tenants {
             if let Some(tenant_store) = self.tenant_stores.get_mut(tenant) {
                 tenant_store.drop_lapsed_holds();
@@ -88,11 +97,11 @@ impl MemoryStateStore {
                 write_tenant(tenant, tenant_store, &mut out)?;
             }
         }
-        for hash in needed_documents {
-            if let Some(text) = self.documents.get(&hash)
-                && saved_documents.insert(hash.clone())
+        for hash in needed_documents.iter().flat_map(|name| baseline::hashes_in(name)) {
+            if let Some(text) = self.documents.get(hash)
+                && saved_documents.insert(hash.to_owned())
             {
-                write_part(&Part::Document { hash: &hash, text }, &mut out)?;
+                write_part(&Part::Document { hash, text }, &mut out)?;
             }
         }
         Ok(out)
@@ -109,7 +118,9 @@ impl MemoryStateStore {
                 Part::Shared { default_policy, halted } => {
                     state_store.default_policy = default_policy;
                     state_store.halted = halted;
+                    state_store.controls = Arc::default();
                 }
+                Part::Controls(controls) => state_store.controls = Arc::new(controls),
                 Part::Document { hash, text } => {
                     state_store.documents.insert(hash.to_owned(), text.to_owned());
                 }

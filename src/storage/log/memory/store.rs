@@ -6,14 +6,18 @@ use super::{
 };
 use crate::domain::{
     Error, Result, Tenant,
+    approval::HoldChange,
     digest::Digest,
     event::{Event, Seq},
-    policy::Policy,
+    policy::{Policy, baseline},
     time::Time,
 };
-use crate::storage::log::{Head, StateStore, TENANTS_MAX, TenantStore};
+use crate::storage::log::{Controls, Head, StateStore, TENANTS_MAX, TenantStore};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 /// The fields that serde writes are a snapshot's JSON section, so their names and order must not change.
 #[derive(Default, Serialize, Deserialize)]
@@ -27,6 +31,11 @@ pub struct MemoryStateStore {
     /// Chains whose state could not be rebuilt, each with the reason. Nothing may be added to them.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) halted: BTreeMap<Tenant, String>,
+    #[serde(skip)]
+    pub(super) controls: Arc<Controls>,
+    /// The changes of holds, until the caller takes them.
+    #[serde(skip)]
+    pub(crate) hold_changes: Vec<HoldChange>,
     /// This store's partition and the number of partitions. With `None`, the store holds every tenant.
     #[serde(skip)]
     pub share: Option<(i32, i32)>,
@@ -64,8 +73,9 @@ impl MemoryStateStore {
     /// Drops the documents that are in force nowhere.
     pub(crate) fn drop_unused_documents(&mut self) {
         let tenant_policies = self.tenant_stores.values().filter_map(|tenant_store| tenant_store.head.policy.as_ref());
-        let in_force: BTreeSet<&String> = tenant_policies.chain(&self.default_policy).collect();
-        self.documents.retain(|hash, _| in_force.contains(hash));
+        let names = tenant_policies.chain(&self.default_policy).chain(&self.controls.baseline);
+        let in_force: BTreeSet<&str> = names.flat_map(|name| baseline::hashes_in(name)).collect();
+        self.documents.retain(|hash, _| in_force.contains(hash.as_str()));
     }
 
     pub fn halted(&self) -> &BTreeMap<Tenant, String> {
@@ -144,6 +154,19 @@ impl StateStore for MemoryStateStore {
     fn set_default_policy(&mut self, hash: &str) -> Result<()> {
         self.default_policy = Some(hash.to_owned());
         Ok(())
+    }
+
+    fn controls(&mut self) -> Result<Arc<Controls>> {
+        Ok(self.controls.clone())
+    }
+
+    fn set_controls(&mut self, controls: Controls) -> Result<()> {
+        self.controls = Arc::new(controls);
+        Ok(())
+    }
+
+    fn report_hold(&mut self, change: HoldChange) {
+        self.hold_changes.push(change);
     }
 
     fn document(&mut self, hash: &str) -> Result<Option<String>> {

@@ -3,12 +3,13 @@
 use super::{answers::Answers, packed_answer::PackedAnswer};
 use crate::domain::{
     Result,
-    approval::Hold,
+    approval::{Ballot, Hold},
     decision::{CounterStore, MemoryCounterStore, Sum},
     digest::Key,
     event::Seq,
     message::Decision,
     policy::tracker::Tracker,
+    stop::Stop,
     time::Time,
 };
 use crate::storage::log::{HOLD_GRACE, Head, IdempotencyRecord, TenantStore};
@@ -24,7 +25,9 @@ const TEMPLATES_TO_SWEEP_MIN: usize = 256;
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct MemoryTenantStore {
     pub head: Head,
-    pub holds: BTreeMap<String, Hold>,
+    pub holds: BTreeMap<String, Ballot>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stops: Vec<Stop>,
     /// The parts that many answers have in common. Each `PackedAnswer` holds an index into this list.
     #[serde(rename = "forms")]
     templates: Vec<Decision>,
@@ -53,7 +56,7 @@ impl MemoryTenantStore {
     /// Drops the holds that are past their grace period.
     pub fn drop_lapsed_holds(&mut self) {
         let clock = self.head.clock;
-        self.holds.retain(|_, hold| hold.expires_at.plus(HOLD_GRACE) > clock);
+        self.holds.retain(|_, ballot| ballot.hold.expires_at.plus(HOLD_GRACE) > clock);
     }
 
     /// Rebuilds the look-up table of templates, which a snapshot leaves out.
@@ -150,15 +153,32 @@ impl TenantStore for MemoryTenantStore {
     }
 
     fn hold(&mut self, id: &str) -> Result<Option<Hold>> {
-        Ok(self.holds.get(id).cloned())
+        Ok(self.ballot(id)?.map(|ballot| ballot.hold))
     }
 
     fn put_hold(&mut self, hold: Hold) -> Result<()> {
-        if hold.closed.is_some() {
-            self.holds.remove(&hold.id);
+        self.put_ballot(hold.into())
+    }
+
+    fn ballot(&mut self, id: &str) -> Result<Option<Ballot>> {
+        Ok(self.holds.get(id).cloned())
+    }
+
+    fn put_ballot(&mut self, ballot: Ballot) -> Result<()> {
+        if ballot.hold.closed.is_some() {
+            self.holds.remove(&ballot.hold.id);
         } else {
-            self.holds.insert(hold.id.clone(), hold);
+            self.holds.insert(ballot.hold.id.clone(), ballot);
         }
+        Ok(())
+    }
+
+    fn stops(&mut self) -> Result<&[Stop]> {
+        Ok(&self.stops)
+    }
+
+    fn set_stops(&mut self, stops: Vec<Stop>) -> Result<()> {
+        self.stops = stops;
         Ok(())
     }
 

@@ -1,12 +1,14 @@
 //! Opens the database file, and defines its tables.
 
-use super::error::SqlContext;
+use super::{error::SqlContext, rows::Rows};
 use crate::domain::{Error, Result};
 use rusqlite::{Connection, OpenFlags};
 use std::{path::Path, thread, time::Duration};
 
 /// The layout of the database, kept in its `user_version`.
 const VERSION: i64 = 1;
+/// The same layout, once it has held a baseline or a stop. The number stays clear of those of later layouts.
+const VERSION_WITH_CONTROLS: i64 = 1001;
 
 const SCHEMA: &str = "
     CREATE TABLE events (tenant TEXT NOT NULL, seq INTEGER NOT NULL, kind TEXT NOT NULL, event TEXT NOT NULL, UNIQUE (tenant, seq));
@@ -54,6 +56,11 @@ pub(super) fn open(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+/// Makes release 0.1 refuse the database. It knows of no baseline and no stop, so it would let actions past them.
+pub(super) fn shut_out_first_release(rows: Rows) -> Result<()> {
+    rows.execute(&format!("PRAGMA user_version = {VERSION_WITH_CONTROLS}"), [])
+}
+
 /// Pauses, and gives whether to try again. SQLite's own handler backs off to 100 ms, and so never gets a turn beside a
 /// process that writes without a pause.
 fn wait_while_busy(tries: i32) -> bool {
@@ -65,7 +72,7 @@ fn check_version(connection: &Connection, path: &Path) -> Result<()> {
     let version: i64 = connection.query_row("PRAGMA user_version", [], |row| row.get(0)).or_sql_error()?;
     let path = path.display();
     match version {
-        VERSION => Ok(()),
+        VERSION | VERSION_WITH_CONTROLS => Ok(()),
         0 => Err(Error::damaged(format!("{path} is not a precedent log")).with_hint("check --data")),
         newer => {
             let message = format!("{path} has format {newer}, and this precedent reads up to format {VERSION}");

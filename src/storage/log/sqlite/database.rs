@@ -3,8 +3,10 @@
 use super::{
     connection,
     error::SqlContext,
+    rows::from_json,
     state_store::{self, SqliteStateStore},
     tail,
+    tenant_store::stops_setting,
 };
 use crate::domain::{
     Context, Error, Result, Tenant,
@@ -13,6 +15,7 @@ use crate::domain::{
     event::Seq,
     message::{Answer, Submission},
     policy,
+    stop::Stop,
     time::Time,
 };
 use crate::encoding::event_json;
@@ -22,7 +25,7 @@ use crate::storage::{
     files,
     keys::Keys,
     lock,
-    log::{Log, Sequencer, StateStore, Tail},
+    log::{Head, Log, Sequencer, StateStore, Tail},
     now,
 };
 use rusqlite::{Connection, OptionalExtension};
@@ -97,11 +100,37 @@ impl Sqlite {
         Ok(Some(event.recorded_at))
     }
 
-    /// The tenants that follow the default policy and have more than this many events.
-    pub(crate) fn inheriting_tenants(&self, longer_than: Seq) -> Result<Vec<Tenant>> {
+    /// The head of each chain that has more than this many events.
+    pub(crate) fn long_chains(&self, longer_than: Seq) -> Result<Vec<(Tenant, Head)>> {
         let heads = self.read(|connection| tail::read_heads(connection, None))?;
-        let wanted = heads.into_iter().filter(|(_, head)| !head.own_policy && head.tip.seq > longer_than);
-        Ok(wanted.map(|(tenant, _)| tenant).collect())
+        Ok(heads.into_iter().filter(|(_, head)| head.tip.seq > longer_than).collect())
+    }
+
+    /// The document of the baseline, if there is one.
+    pub(crate) fn baseline(&self) -> Result<Option<Arc<str>>> {
+        if !self.exists() {
+            return Ok(None);
+        }
+        self.read(|connection| {
+            let mut state_store = SqliteStateStore::new(connection);
+            let Some(hash) = &state_store.controls()?.baseline else { return Ok(None) };
+            Ok(state_store.document(hash)?.map(Arc::from))
+        })
+    }
+
+    /// The stops of one chain, or of all.
+    pub(crate) fn stops(&self, only: Option<&Tenant>) -> Result<Vec<Stop>> {
+        if !self.exists() {
+            return Ok(Vec::new());
+        }
+        // No tenant's name has a character that is special in a glob.
+        let pattern = stops_setting(only.map_or("*", Tenant::as_str));
+        let sql = "SELECT name, value FROM settings WHERE name GLOB ?";
+        let mut stops = Vec::new();
+        for (_, json) in self.read(|connection| tail::query_pairs(connection, sql, [pattern]))? {
+            stops.extend(from_json::<Vec<Stop>>(&json)?);
+        }
+        Ok(stops)
     }
 
     /// The time now by the machine's reference clock, and by this process's clock.
@@ -215,6 +244,7 @@ fn document_in_force(connection: &Connection, tenant: &Tenant) -> Result<Option<
     let mut state_store = SqliteStateStore::new(connection);
     let head = state_store.tenant_store(tenant)?.head();
     let hash = if head.own_policy { head.policy.clone() } else { state_store.default_policy()? };
-    let Some(hash) = hash else { return Ok(None) };
-    state_store.document(&hash)
+    let Some(name) = hash else { return Ok(None) };
+    let (own_hash, _) = policy::baseline::split_name(&name);
+    state_store.document(own_hash)
 }

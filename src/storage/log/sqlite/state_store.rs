@@ -1,14 +1,26 @@
 //! The chainer's state within one transaction. The state is kept as keyed rows, so that no command has to load it all.
 
-use super::{error::SqlContext, rows::Rows, tenant_store::SqliteTenantStore};
+use super::{
+    connection,
+    error::SqlContext,
+    rows::{Rows, to_json},
+    tenant_store::SqliteTenantStore,
+};
 use crate::domain::{
     Result, Tenant,
+    approval::HoldChange,
+    digest::Key,
     event::{Event, Kind, Row},
 };
 use crate::encoding::event_json;
-use crate::storage::log::{StateStore, TENANTS_MAX, TenantStore};
+use crate::storage::{
+    log::{Controls, StateStore, TENANTS_MAX, TenantStore},
+    metrics,
+};
 use rusqlite::{Connection, TransactionBehavior, params};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem, sync::Arc};
+
+const CONTROLS_SETTING: &str = "controls";
 
 pub(super) struct SqliteStateStore<'a> {
     pub rows: Rows<'a>,
@@ -16,6 +28,8 @@ pub(super) struct SqliteStateStore<'a> {
     tenant_stores: BTreeMap<Tenant, SqliteTenantStore<'a>>,
     /// The result of `default_policy`, once it has been read.
     cached_default_policy: Option<Option<String>>,
+    cached_controls: Option<Arc<Controls>>,
+    hold_changes: Vec<HoldChange>,
     /// How many tenants there are, once a new one has asked for room.
     tenant_count: Option<i64>,
 }
@@ -29,8 +43,10 @@ pub(super) fn transact<T>(
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).or_sql_error()?;
     let mut state_store = SqliteStateStore::new(&transaction);
     let result = work(&mut state_store)?;
+    let hold_changes = mem::take(&mut state_store.hold_changes);
     state_store.save_heads()?;
     transaction.commit().or_sql_error()?;
+    hold_changes.iter().for_each(metrics::hold_changed);
     Ok(result)
 }
 
@@ -40,6 +56,8 @@ impl<'a> SqliteStateStore<'a> {
             rows: Rows::new(connection),
             tenant_stores: BTreeMap::new(),
             cached_default_policy: None,
+            cached_controls: None,
+            hold_changes: Vec::new(),
             tenant_count: None,
         }
     }
@@ -90,6 +108,36 @@ impl StateStore for SqliteStateStore<'_> {
     fn set_default_policy(&mut self, hash: &str) -> Result<()> {
         self.cached_default_policy = None;
         self.rows.execute("REPLACE INTO settings VALUES ('default_policy', ?)", [hash])
+    }
+
+    fn controls(&mut self) -> Result<Arc<Controls>> {
+        if let Some(controls) = &self.cached_controls {
+            return Ok(controls.clone());
+        }
+        let controls = Arc::new(self.rows.json_setting(CONTROLS_SETTING)?.unwrap_or_default());
+        Ok(self.cached_controls.insert(controls).clone())
+    }
+
+    fn set_controls(&mut self, controls: Controls) -> Result<()> {
+        connection::shut_out_first_release(self.rows)?;
+        self.cached_controls = None;
+        self.rows.put_setting(CONTROLS_SETTING, &to_json(&controls)?)
+    }
+
+    fn report_hold(&mut self, change: HoldChange) {
+        self.hold_changes.push(change);
+    }
+
+    /// It finds a decision by its request id, for as long as the event is not archived.
+    fn recent_decision(&mut self, tenant: &Tenant, name: &str) -> Result<Option<Event>> {
+        // An event's own id outranks a request id that was chosen to look like one.
+        if name.starts_with("evt_") {
+            return Ok(None);
+        }
+        let Some(answer) = self.tenant_store(tenant)?.recall(Key::of(name))? else { return Ok(None) };
+        let sql = "SELECT event FROM events WHERE tenant = ? AND seq = ?";
+        let line: Option<String> = self.rows.value(sql, params![tenant.as_str(), answer.decision.seq])?;
+        line.as_deref().map(event_json::parse_stored).transpose()
     }
 
     fn document(&mut self, hash: &str) -> Result<Option<String>> {

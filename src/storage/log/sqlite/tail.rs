@@ -24,7 +24,8 @@ struct SqliteTail {
 pub(super) fn open(connection: Connection, only: Option<&Tenant>) -> Result<Tail> {
     connection.execute_batch("BEGIN").or_sql_error()?;
     let mut tail = Tail { tips: read_tips(&connection, only)?, ..Tail::default() };
-    let sql = "SELECT tenant, event FROM events WHERE kind IN ('policy.activated', 'payload.erased')";
+    let sql = "SELECT tenant, event FROM events WHERE kind IN ('policy.activated', 'payload.erased') \
+               UNION ALL SELECT tenant, event FROM events WHERE tenant = '_default' AND kind = 'baseline.activated'";
     for (_, line) in query_pairs(&connection, sql, [])? {
         // An unreadable event is passed over here. The scan that reaches it fails, and can say where it is.
         if let Ok(event) = event_json::parse_stored(&line) {
@@ -49,7 +50,7 @@ pub(super) fn read_heads(connection: &Connection, only: Option<&Tenant>) -> Resu
 }
 
 /// Runs a query that selects two text columns.
-fn query_pairs(connection: &Connection, sql: &str, values: impl Params) -> Result<Vec<(String, String)>> {
+pub(super) fn query_pairs(connection: &Connection, sql: &str, values: impl Params) -> Result<Vec<(String, String)>> {
     let mut statement = connection.prepare_cached(sql).or_sql_error()?;
     let rows = statement.query_map(values, |row| Ok((row.get(0)?, row.get(1)?))).or_sql_error()?;
     rows.collect::<rusqlite::Result<_>>().or_sql_error()

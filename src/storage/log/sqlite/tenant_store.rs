@@ -1,13 +1,17 @@
 //! One tenant's rows: its head, answers, holds and counters.
 
-use super::rows::{Rows, to_json};
+use super::{
+    connection,
+    rows::{Rows, to_json},
+};
 use crate::domain::{
     Result, Tenant,
-    approval::Hold,
+    approval::{Ballot, Hold},
     decision::{CounterStore, MemoryCounterStore, Sum},
     digest::Key,
     event::Seq,
     policy::tracker::Tracker,
+    stop::Stop,
     time::Time,
 };
 use crate::storage::log::{HOLD_GRACE, Head, IdempotencyRecord, TenantStore, is_past_retry_horizon};
@@ -42,6 +46,8 @@ pub(super) struct SqliteTenantStore<'a> {
     windows: BTreeMap<Key, i64>,
     /// Whether the next activation takes over the counters that were written ahead of it.
     keeps_backfill: bool,
+    /// The stops, once they have been read.
+    stops: Option<Vec<Stop>>,
 }
 
 /// Describes the counters that are written ahead of an activation. It is stored as JSON in `settings`.
@@ -72,6 +78,7 @@ impl<'a> SqliteTenantStore<'a> {
             head,
             windows: BTreeMap::new(),
             keeps_backfill: false,
+            stops: None,
         })
     }
 
@@ -205,6 +212,11 @@ impl<'a> SqliteTenantStore<'a> {
     }
 }
 
+/// The name of the setting that holds a chain's stops.
+pub(super) fn stops_setting(tenant: &str) -> String {
+    format!("stops/{tenant}")
+}
+
 impl CounterStore for SqliteTenantStore<'_> {
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         let window_start = at.minus(tracker.window.0);
@@ -239,15 +251,43 @@ impl TenantStore for SqliteTenantStore<'_> {
     }
 
     fn hold(&mut self, id: &str) -> Result<Option<Hold>> {
-        self.rows.json("SELECT hold FROM holds WHERE tenant = ? AND id = ?", [self.tenant.as_str(), id])
+        Ok(self.ballot(id)?.map(|ballot| ballot.hold))
     }
 
     fn put_hold(&mut self, hold: Hold) -> Result<()> {
+        self.put_ballot(hold.into())
+    }
+
+    fn stops(&mut self) -> Result<&[Stop]> {
+        if self.stops.is_none() {
+            let stored = self.rows.json_setting(&stops_setting(self.tenant.as_str()))?;
+            self.stops = Some(stored.unwrap_or_default());
+        }
+        Ok(self.stops.as_deref().unwrap_or_default())
+    }
+
+    fn set_stops(&mut self, stops: Vec<Stop>) -> Result<()> {
+        connection::shut_out_first_release(self.rows)?;
+        self.stops = None;
+        let setting = stops_setting(self.tenant.as_str());
+        if stops.is_empty() {
+            self.rows.delete_setting(&setting)
+        } else {
+            self.rows.put_setting(&setting, &to_json(&stops)?)
+        }
+    }
+
+    fn ballot(&mut self, id: &str) -> Result<Option<Ballot>> {
+        self.rows.json("SELECT hold FROM holds WHERE tenant = ? AND id = ?", [self.tenant.as_str(), id])
+    }
+
+    fn put_ballot(&mut self, ballot: Ballot) -> Result<()> {
+        let hold = &ballot.hold;
         let tenant = self.tenant.as_str();
         if hold.closed.is_some() {
             return self.rows.execute("DELETE FROM holds WHERE tenant = ? AND id = ?", [tenant, &hold.id]);
         }
-        let json = to_json(&hold)?;
+        let json = to_json(&ballot)?;
         self.rows.execute("REPLACE INTO holds VALUES (?, ?, ?, ?)", params![tenant, hold.id, hold.expires_at.0, json])
     }
 

@@ -57,7 +57,7 @@ impl Member {
     /// Joins a stage's group. `topics` is a name or a pattern, and `offset_reset` is Kafka's `auto.offset.reset`.
     pub(super) fn join(kafka: &Kafka, stage: &str, topics: &str, offset_reset: &str) -> Result<Self> {
         let config = member_config(&kafka.address, stage, offset_reset);
-        let consumer = client::consumer(&config)?;
+        let consumer = client::consumer(&config, &kafka.address)?;
         consumer.subscribe(&[topics]).map_err(|error| consumer.context().explain(&kafka.address, error))?;
         Ok(Self {
             consumer: ConsumerHandle::new(consumer, LEAVE_WAIT),

@@ -1,4 +1,6 @@
-# Nothing comes in but scrapes, and nothing goes out but to DNS, Kafka and the bucket. Add a `to` for your own networks.
+{{- with .Values.network }}
+{{- if .enabled }}
+# Nothing comes in but scrapes, and nothing goes out but to DNS and Kafka.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -10,14 +12,14 @@ spec:
   ingress:
     - from:
         - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: monitoring}
+            matchLabels: {kubernetes.io/metadata.name: {{ quote .monitoringNamespace }}}
       ports: [{port: metrics}]
   egress:
     - to:
         - namespaceSelector:
             matchLabels: {kubernetes.io/metadata.name: kube-system}
       ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
-    - ports: [{port: 9093}]
+    - ports: {{ include "precedent.ports" .kafkaPorts }}
 ---
 # The evaluator sees unmasked proposals and needs no bucket.
 apiVersion: networking.k8s.io/v1
@@ -27,10 +29,10 @@ metadata:
 spec:
   podSelector:
     matchExpressions:
-      - {key: app.kubernetes.io/component, operator: In, values: [chainer, archiver, server]}
+      - {key: app.kubernetes.io/component, operator: In, values: [chainer, archiver, server, notifier]}
   policyTypes: [Egress]
   egress:
-    - ports: [{port: 443}]
+    - ports: {{ include "precedent.ports" .bucketPorts }}
 ---
 # Label the namespaces of agents, and of your ingress controller, with precedent-client=true.
 apiVersion: networking.k8s.io/v1
@@ -39,10 +41,23 @@ metadata:
   name: clients
 spec:
   podSelector:
-    matchLabels: {app.kubernetes.io/component: server}
+    matchLabels: {{ include "precedent.labels" "server" }}
   policyTypes: [Ingress]
   ingress:
     - from:
         - namespaceSelector:
             matchLabels: {precedent-client: "true"}
       ports: [{port: https}]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: notifier
+spec:
+  podSelector:
+    matchLabels: {{ include "precedent.labels" "notifier" }}
+  policyTypes: [Egress]
+  egress:
+    - ports: {{ include "precedent.ports" .notifierPorts }}
+{{- end }}
+{{- end }}
