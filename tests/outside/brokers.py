@@ -30,7 +30,7 @@ class Connection(BaseRequestHandler):
 
 
 class Proxy(ThreadingTCPServer):
-    """`replacements` maps bytes in the broker's answers to others of the same length."""
+    """`replacements` maps bytes in the broker's answers to others of the same length, and `spoilt` those in requests."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -41,12 +41,15 @@ class Proxy(ThreadingTCPServer):
         self.broker = (host, int(port))
         self.port = self.server_address[1]
         self.requests = []
+        self.spoilt = {}
         # The broker names itself in its answers, and clients would go there next.
         own_name = {host.encode() + struct.pack(">i", int(port)): host.encode() + struct.pack(">i", self.port)}
         self.replacements = own_name | replacements
 
     def note(self, request):
         self.requests.append(request)
+        for old, new in self.spoilt.items():
+            request = request.replace(old, new)
         return request
 
     def disguise(self, answer):

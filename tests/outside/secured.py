@@ -15,6 +15,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from gate import PATIENCE, ROOT, until
 from kafka_agent import ANSWER
 
+USUAL_PORT = int(os.environ.get("PRECEDENT_STACK_PORT", "19092"))
 # The controller's listener is the broker's own, and has no SASL.
 BROKER = """
 listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
@@ -112,20 +113,28 @@ class Cluster:
 
 
 @contextmanager
-def secured(folder: Path, accounts: list[str]) -> Iterator[Cluster]:
-    """A stack on the ports 50 above those of the tests' usual one. No account but `admin` has any right yet."""
-    users = " ".join(f'user_{account}="{password(account)}"' for account in ["admin", *accounts])
-    (logging := folder / "log4j2.properties").write_text(LOGGING)
+def own_stack(folder: Path, port: int, broker_settings: str, java_options: str) -> Iterator[dict[str, str]]:
+    """Gives the settings of a further stack."""
     environment = os.environ | {
-        "PRECEDENT_STACK_DIR": str(folder / "stack"),
+        "PRECEDENT_STACK_DIR": str(folder),
         "PRECEDENT_STACK_NODES": "1",
-        "PRECEDENT_STACK_PORT": str(int(os.environ.get("PRECEDENT_STACK_PORT", "19092")) + 50),
-        "PRECEDENT_STACK_BROKER_SETTINGS": BROKER.format(password=password("admin"), users=users),
-        "JAVA_TOOL_OPTIONS": f"-Dlog4j2.configurationFile={logging}",
+        "PRECEDENT_STACK_PORT": str(port),
+        "PRECEDENT_STACK_BROKER_SETTINGS": broker_settings,
+        "JAVA_TOOL_OPTIONS": java_options,
     }
     script = ROOT / "deploy/local-stack"
     try:
         printed = subprocess.check_output([script, "up"], env=environment, text=True)
-        yield Cluster(folder / "stack", dict(line.split("=", 1) for line in printed.splitlines()))
+        yield dict(line.split("=", 1) for line in printed.splitlines())
     finally:
         subprocess.run([script, "down"], env=environment, check=True)
+
+
+@contextmanager
+def secured(folder: Path, accounts: list[str]) -> Iterator[Cluster]:
+    """A stack on the ports 50 above those of the tests' usual one. No account but `admin` has any right yet."""
+    users = " ".join(f'user_{account}="{password(account)}"' for account in ["admin", *accounts])
+    (logging := folder / "log4j2.properties").write_text(LOGGING)
+    broker = BROKER.format(password=password("admin"), users=users)
+    with own_stack(folder / "stack", USUAL_PORT + 50, broker, f"-Dlog4j2.configurationFile={logging}") as settings:
+        yield Cluster(folder / "stack", settings)

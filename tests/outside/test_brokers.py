@@ -5,7 +5,7 @@ import struct
 
 from brokers import proxied
 from confluent_kafka import Producer, TopicCollection
-from gate import until
+from gate import Gate, stack_settings, until
 from gating import decisions
 from test_doctor import admin, examine, named
 from test_kafka_agent import records
@@ -33,6 +33,18 @@ def test_doctor_does_not_fail_a_setting_that_the_broker_does_not_have(kafka):
         check = examine(kafka)["topics"]
     assert check["status"] != "failed", check["detail"]
     assert "--add-config" not in (check["fix"] or "")
+
+
+def test_topics_are_made_on_a_broker_that_refuses_some_settings(tmp_path):
+    """The broker refuses a setting whose name the proxy has spoilt, as a managed one refuses those that it keeps."""
+    with Gate(tmp_path, stack_settings()) as gate, proxied(gate) as proxy:
+        proxy.spoilt = {b"cleanup.policy": b"cleanup.p0licy"}
+        assert "cannot create" in gate.run("topics", "create", status=1).stderr
+        proxy.spoilt = {b"segment.": b"s3gment.", b"unclean.leader": b"uncl3an.leader"}
+        assert "without segment.bytes" in gate.run("topics", "create").stderr
+        gate.apply("version: 1\ndefault: allow\n")
+        assert gate.decide(PAY)["outcome"] == "allow"
+        assert examine(gate)["topics"]["status"] != "failed"
 
 
 def test_a_topic_with_no_id_is_refused_before_its_requests_are_taken_for_repeats(kafka):

@@ -1,5 +1,6 @@
 """Buckets that ask for more than the stack's does, and the AWS settings that people have."""
 
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -84,3 +85,22 @@ def test_doctor_warns_of_a_versioned_bucket(embedded_on_s3):
         check = examine(embedded_on_s3)["archive"]
     assert check["status"] == "warning"
     assert "version" in check["detail"]
+
+
+@pytest.mark.parametrize("source", ["keys", "process"])
+def test_a_profile_gives_the_keys_and_the_region(embedded_on_s3, source):
+    gate = embedded_on_s3
+    usual = dict(gate.env)
+    key, secret = gate.env.pop("AWS_ACCESS_KEY_ID"), gate.env.pop("AWS_SECRET_ACCESS_KEY")
+    issued = gate.write("issued.json", json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": secret}))
+    lines = {
+        "keys": f"aws_access_key_id = {key}\naws_secret_access_key = {secret}",
+        "process": f"credential_process = cat {issued}",
+    }
+    # The variable for the metadata service keeps any mistake on loopback.
+    gate.env |= {"AWS_PROFILE": "audit", "HOME": str(gate.folder), "AWS_METADATA_ENDPOINT": gate.env["AWS_ENDPOINT"]}
+    (gate.folder / ".aws").mkdir()
+    gate.write(".aws/config", f"[profile audit]\nregion = {gate.env.pop('AWS_REGION')}\n{lines[source]}\n")
+    fill(gate)
+    gate.env = usual
+    assert len(archived(gate)) == EVENTS
