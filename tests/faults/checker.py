@@ -113,6 +113,33 @@ SELECT format('{} went ahead more often than the trail says', hold)
 FROM releases LEFT JOIN released USING (hold) GROUP BY hold HAVING count(*) > coalesce(max(times), 0)
 """
 
+# A release may be refused, as when another came first. Every other message is valid.
+MESSAGES_RECORDED = """
+WITH kinds (kind, event_kind) AS (
+  VALUES ('prompt', 'prompt.recorded'), ('receipt', 'receipt.recorded'), ('release', 'action.released'),
+    ('session', 'session.ended')
+), recorded AS (
+  SELECT id, tenant, kinds.kind, ref AS about,
+    if(kinds.kind = 'release', detail ->> 'message_id', request_id) AS name
+  FROM trail JOIN kinds ON trail.kind = event_kind
+), counted AS (SELECT name, kind, count(id) AS times FROM messages LEFT JOIN recorded USING (name, kind) GROUP BY ALL)
+SELECT format('{} is in the trail {} times', name, times) FROM counted WHERE times > 1 OR (times = 0 AND kind != 'release')
+UNION ALL
+SELECT format('{} was never sent, or not so', name)
+FROM recorded r ANTI JOIN messages m ON (m.name, m.tenant, m.kind, m.about) IS NOT DISTINCT FROM (r.name, r.tenant, r.kind, r.about)
+WHERE name IS NOT NULL
+UNION ALL
+SELECT format('the trail does not hold the answer {}', a::TEXT)
+FROM message_answers a ANTI JOIN recorded r ON r.name = a.name AND r.id = a.event_id WHERE status IN ('decided', 'duplicate')
+UNION ALL
+SELECT format('a valid message got the answer {}', a::TEXT)
+FROM message_answers a JOIN messages USING (name)
+WHERE status NOT IN ('decided', 'duplicate', 'retry') AND NOT (kind = 'release' AND status = 'refused')
+UNION ALL
+SELECT format('{} was answered as new {} times', name, count(*))
+FROM message_answers WHERE status = 'decided' GROUP BY name HAVING count(*) > 1
+"""
+
 # Whole rows are compared, by their text. Files may overlap, as when a merge was cut short. The topic keeps the inputs
 # that a test has erased, and no file may.
 ARCHIVED = """
@@ -133,6 +160,7 @@ PROMISES = {
     "one chain": CHAINED,
     "within budget": WITHIN_BUDGET,
     "released once": RELEASED_ONCE,
+    "messages recorded once": MESSAGES_RECORDED,
     "archive equals topic": ARCHIVED,
 }
 

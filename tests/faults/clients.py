@@ -16,10 +16,11 @@ from confluent_kafka import Producer
 from evidence import Book
 from gate import until
 from kafka_agent import ANSWER
-from traffic import OWN_TOPICS, TENANTS, Json, proposal
+from traffic import OWN_TOPICS, TENANTS, Json, message, proposal
 
 REQUESTS, ANSWERS = ([name, f"{name}.{OWN_TOPICS}"] for name in ("requests", "answers"))
 RETRY_AFTER = 4
+MESSAGE_SHARE = 0.1
 # A retry waits behind these, and must arrive within the 100,000 events for which a tenant remembers an id.
 OPEN_MAX = 60_000
 
@@ -42,6 +43,7 @@ class KafkaClients:
         # The latest hold with its event's id, and the latest proposal that was decided: for the REST clients.
         self.held: deque[tuple[str, Json]] = deque(maxlen=1)
         self.decided: deque[Json] = deque(maxlen=1)
+        self.holds_by_release: dict[str, str] = {}
 
     def send(self, body: Json, why: str | None = None, partition: int | None = None) -> None:
         """The caller holds the lock."""
@@ -60,9 +62,46 @@ class KafkaClients:
             headers=[("correlation", f"client {self.sent} {body['target']}".encode())],
         )
 
+    def say(self, kind: str, proposal: Json, decision: str) -> None:
+        """Sends a new message about a proposal and its event. The caller holds the lock."""
+        body = message(kind, f"{kind}-{proposal['id']}", proposal)
+        about = decision if "decision" in body else None
+        self.book.add("messages", {"name": body["id"], "tenant": body["tenant"], "kind": kind, "about": about})
+        if kind == "release":
+            self.holds_by_release[body["id"]] = decision
+        # One in five is sent twice at once.
+        for _ in range(self.whims.choice([1, 1, 1, 1, 2])):
+            self.send_message(body)
+
+    def send_message(self, body: Json) -> None:
+        self.sent += 1
+        self.open[self.sent] = body
+        self.producer.produce(
+            self.topics.prefix + REQUESTS[body["tenant"] == OWN_TOPICS],
+            json.dumps(body).encode(),
+            partition=self.whims.randrange(PARTITIONS),
+            headers=[("correlation", f"message {self.sent} {body['id']}".encode())],
+        )
+
+    def receive_for_message(self, answer: Json) -> None:
+        _, number, name = answer["correlation"].decode().split()
+        decision = answer["decision"] or {}
+        event_id = decision.get("released") or decision.get("event_id")
+        self.book.add("message_answers", answer | {"name": name, "event_id": event_id})
+        if answer["status"] == "decided" and name in self.holds_by_release:
+            self.book.add("releases", {"hold": self.holds_by_release[name]})
+            self.book.count("releases")
+        if body := self.open.get(int(number)):
+            if answer["status"] == "retry":
+                self.send_message(body)
+            del self.open[int(number)]
+
     def receive(self, records: list[bytes]) -> None:
         with self.lock:
             for answer in map(ANSWER.decode, records):
+                if answer["correlation"].startswith(b"message "):
+                    self.receive_for_message(answer)
+                    continue
                 place, row = answer["request"], (answer["decision"] or {}) | {"interface": "kafka"}
                 row |= {"status": answer["status"], "error": answer["error"]}
                 row |= {"topic": place["topic"], "part": place["partition"], "position": place["offset"]}
@@ -89,6 +128,9 @@ class KafkaClients:
                 self.held.append((answer["event_id"], body))
             if self.whims.random() < 0.01:
                 self.send(body, "answer ignored")
+            # Clients with no rate of their own send only what a test asks for.
+            if self.rate and answer["outcome"] == "allow" and self.whims.random() < MESSAGE_SHARE:
+                self.say(self.whims.choice(["receipt", "receipt", "prompt", "session"]), body, answer["event_id"])
 
     def run(self, over: threading.Event) -> None:
         start, count = time.monotonic(), 0
@@ -178,7 +220,7 @@ class RestClients:
             over.wait(size / rate)
 
     def follow_up(self, kafka: KafkaClients, over: threading.Event) -> None:
-        """Repeats what was decided over Kafka. Grants its holds, and releases each through both servers at once."""
+        """Repeats what was decided over Kafka. Grants its holds, and releases each in every way at once."""
         rng = Random(f"{self.seed}/approvals")
         with ThreadPoolExecutor() as pool:
             while not over.wait(rng.uniform(2, 6)):
@@ -190,6 +232,10 @@ class RestClients:
                 hold, body = kafka.held.pop()
                 path = f"/v1/approvals/{hold}/{{}}?tenant={body['tenant']}"
                 self.post(rng.choice(self.servers), path.format("grant"), {}, self.approver)
+                with kafka.lock:
+                    kafka.say("release", body, hold)
+                # The release over Kafka sometimes gets a head start.
+                time.sleep(rng.choice([0, 0.5]))
                 for _ in range(2):
                     for release in [pool.submit(self.post, at, path.format("release"), body) for at in self.servers]:
                         if release.result()[0] == "200":

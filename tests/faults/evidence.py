@@ -46,6 +46,9 @@ TABLES = {
     "requests": {"request": NUMBER},
     "hostile": PLACE | {"what": TEXT, "expected": TEXT, "proposal": TEXT},
     "answers": {"interface": TEXT, "request": NUMBER, "name": TEXT, "status": TEXT, "error": TEXT} | PLACE | DECISION,
+    # Each prompt, receipt, release and end of a session, by its id. `about` is the event of the decision that it names.
+    "messages": {"name": TEXT, "tenant": TEXT, "kind": TEXT, "about": TEXT},
+    "message_answers": {"name": TEXT, "status": TEXT, "event_id": TEXT, "error": TEXT},
     # The hold's id, for each release that said to go ahead.
     "releases": {"hold": TEXT},
     # Each proposal whose inputs an operator asked to have erased.

@@ -69,6 +69,14 @@ DOCTORED = {
         (repeat("releases", "true"), "more often"),
         (f"DELETE FROM trail WHERE {RELEASED}", "more often"),
     ],
+    "messages recorded once": [
+        (lose("trail", "kind = 'prompt.recorded'"), "0 times"),
+        (repeat("trail", "kind = 'receipt.recorded'"), "2 times"),
+        (change("trail", "kind = 'receipt.recorded'", "ref = id"), "not so"),
+        (change("message_answers", "status = 'duplicate'", "event_id = name"), "does not hold"),
+        (change("message_answers", "name LIKE 'receipt%'", "status = 'refused'"), "a valid message"),
+        (repeat("message_answers", "status = 'decided'"), "as new 2 times"),
+    ],
     "archive equals topic": [
         ("DELETE FROM archive WHERE tenant = 'acme' AND seq = 2", "not archived"),
         (change("archive", ALLOWED, "args = '{}'"), "differs"),

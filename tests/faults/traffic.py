@@ -58,6 +58,18 @@ def proposal(rng: Random, name: str, with_id: bool = True) -> Json:
     }
 
 
+def message(kind: str, name: str, proposal: Json) -> Json:
+    """A message that follows a proposal. `name` is its id."""
+    session = {"agent": proposal["agent"], "session": proposal["session"]}
+    fields: Json = {
+        "prompt": session | {"text": f"Go on with {name}."},
+        "receipt": {"decision": proposal["id"], "result": {"paid": True}},
+        "release": {"decision": proposal["id"], "proposal": proposal},
+        "session": session | {"outcome": "completed"},
+    }[kind]
+    return {"kind": kind, "id": name, "tenant": proposal["tenant"]} | fields
+
+
 def history(rng: Random, numbers: range) -> Iterator[Json]:
     """Proposals with times, which cross a midnight. `ingest` must derive the ids that are missing."""
     start = datetime(2024, 3, 1, 23, 59, 59, tzinfo=UTC)

@@ -114,6 +114,7 @@ class Trial:
             "outcomes": tally("outcome", "decisions"),
             "answers": tally("interface || ' ' || status", "answers"),
             "retries": {name.removeprefix("retry: "): count for name, count in counts if name.startswith("retry: ")},
+            "messages": tally("split_part(name, '-', 1) || ' ' || status", "message_answers"),
             "hostile records": checker.count(evidence, "hostile"),
             "removed from Kafka": dict(faults.removed),
             "S3": s3,
