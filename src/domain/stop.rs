@@ -57,6 +57,11 @@ impl Stop {
         self.expires_at.is_none_or(|expiry| time < expiry)
     }
 
+    /// Whether the stop can cover any action of this tenant, if it binds that tenant at all.
+    pub(crate) fn concerns(&self, tenant: &Tenant) -> bool {
+        admits_tenant(&self.scope, tenant)
+    }
+
     /// Whether the stop blocks a live proposal or a release.
     ///
     /// The expiry is compared with the writer's clock, which is checked. The draft's `at` can be far ahead of it.
@@ -83,6 +88,11 @@ impl Stop {
 }
 
 /// A field that the action lacks counts as empty, so `*` matches it and a name does not.
+/// Whether the scope's glob for `tenant`, if it has one, matches this tenant.
+pub(crate) fn admits_tenant(scope: &BTreeMap<String, String>, tenant: &Tenant) -> bool {
+    scope.get("tenant").is_none_or(|glob| Glob::new(glob).matches(tenant.as_str()))
+}
+
 fn field_matches(draft: &Event, field: &str, glob: &str) -> bool {
     let value = Column::named(field).and_then(|column| draft.text(column));
     Glob::new(glob).matches(value.unwrap_or_default())

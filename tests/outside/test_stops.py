@@ -3,13 +3,16 @@
 import json
 
 import pytest
+from buckets import stalled
 from gate import free_port, until
 from replays import assert_replays_unchanged
 from served import Served
+from test_kafka_agent import connect
 from trails import POLICY
 
 PAY = {"tenant": "acme", "agent": "billing", "session": "s1", "action": "pay", "args": {"amount": 40}}
 LARGE = PAY | {"args": {"amount": 5000}}
+LIMITED = "version: 1\ndefault: allow\nrules: [{id: pace, limit: {max: 5, window: 24h}, outcome: block}]\n"
 OBSERVE = "version: 1\nmode: observe\ndefault: allow\n"
 
 
@@ -64,6 +67,36 @@ def test_a_stop_refuses_a_release_and_a_retry_that_would_go_ahead(running):
     gate.run("approvals", "release", hold, "-", stdin=json.dumps(LARGE))
 
 
+def test_a_release_whose_answer_was_lost_is_not_given_again_during_a_stop(running):
+    gate = running
+    gate.apply(POLICY)
+    hold = gate.decide(LARGE)["id"]
+    gate.run("approvals", "grant", hold, "--as", "lead", "--group", "finance")
+    release = ["approvals", "release", hold, gate.write("call.json", json.dumps(LARGE)), "--idempotency-key", "k"]
+    gate.run(*release)
+    started = stop(gate, "agent=billing")
+    assert "It runs away." in gate.run(*release, status=1).stderr
+    gate.run("resume", started)
+    gate.run(*release)
+
+
+def test_a_stop_overtakes_any_number_of_proposals_that_wait_for_the_archive(kafka):
+    kafka.apply(POLICY)
+    kafka.decide(PAY)
+    kafka.run("archive")
+    kafka.env["PRECEDENT_NO_STAND_IN"] = "true"
+    with stalled(kafka, r"\.parquet") as stall:
+        kafka.start("run", "chainer")
+        kafka.start("run", "evaluator")
+        kafka.apply(LIMITED)
+        with connect(kafka) as agent:
+            for _ in range(10_500):
+                agent.producer.produce(agent.requests, json.dumps(PAY), "s1")
+            assert agent.ask(json.dumps(PAY).encode(), "s1")["status"] == "retry"
+        assert stall.reached.is_set()
+        stop(kafka, "--tenant", "acme")
+
+
 def test_a_standing_grant_does_not_pass_a_stop(embedded):
     embedded.apply(POLICY)
     embedded.decide(PAY)
@@ -116,6 +149,7 @@ def test_a_tenants_token_stops_and_resumes_only_its_own(running):
         assert not server.post("/v1/decisions", PAY)["goes_ahead"]
         assert server.post("/v1/decisions", PAY | {"tenant": "other"})["goes_ahead"]
         companys = server.post("/v1/stops", {"reason": "All.", "match": {"action": "db.*"}}, status=201)
+        server.post("/v1/stops", {"reason": "Theirs.", "match": {"tenant": "bolt"}}, status=201)
         assert len(server.get("/v1/stops", token=own)["stops"]) == 2
         server.post(f"/v1/stops/{companys['id']}/resume", token=own, status=403)
         server.post(f"/v1/stops/{mine['id']}/resume", token=own)
@@ -130,6 +164,7 @@ def test_a_tenants_token_stops_and_resumes_only_its_own(running):
         (["agent=a", "agent=b", "--reason", "x"], "twice"),
         (["--reason", " "], "reason"),
         (["agent=billing"], "--reason"),
+        (["tenant=bolt", "--tenant", "acme", "--reason", "x"], "stop nothing"),
     ],
 )
 def test_a_stop_that_would_miss_is_refused(embedded, args, advice):

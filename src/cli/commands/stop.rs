@@ -125,7 +125,7 @@ fn listing(stops: &[Stop]) -> String {
     let mut rows = vec![row!["ID", "TENANT", "COVERS", "SINCE", "UNTIL", "BY", "REASON"]];
     for stop in stops {
         let tenant = stop.tenant.as_ref().map_or("(all)", Tenant::as_str);
-        let until = stop.expires_at.map_or("resumed".to_owned(), |expiry| expiry.to_string());
+        let until = stop.expires_at.map_or("(no end)".to_owned(), |expiry| expiry.to_string());
         let covered = describe_scope(&stop.scope);
         rows.push(row![
             stop.id,

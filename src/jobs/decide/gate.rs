@@ -28,7 +28,7 @@ const TRIES_MAX: usize = 4;
 /// A gate is cheap to clone, and may be shared between threads. See the [crate's example](crate).
 #[derive(Clone)]
 pub struct Gate {
-    log: Arc<dyn EventLog>,
+    pub(super) log: Arc<dyn EventLog>,
     archive: Archive,
     compiled: Arc<PolicyCache>,
     pub(super) refuses_unknown_tenants: bool,

@@ -9,7 +9,10 @@ use crate::domain::{
     proposal::Proposal,
     view::{Details, Note},
 };
-use crate::jobs::query::{approvals::Approval, audit};
+use crate::jobs::{
+    policies::stops,
+    query::{approvals::Approval, audit},
+};
 use crate::storage::now;
 use std::slice;
 
@@ -59,6 +62,13 @@ impl Approvals {
             && let Some(key) = key
             && let Some(first_release) = self.earlier_release(&approval.decision, proposal, key)?
         {
+            // The caller has not had the first answer, so it has not acted yet.
+            if let Some(stop) = stops::covering(&*self.gate.log, &first_release)? {
+                return Err(Error::refused(format!(
+                    "{}. Ask again with the same key once it has ended",
+                    stop.describe_block()
+                )));
+            }
             return Ok(first_release);
         }
         result

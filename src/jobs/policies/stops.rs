@@ -11,7 +11,7 @@ use crate::domain::{
     view::Note,
 };
 use crate::jobs::Stores;
-use crate::storage::{keys, now};
+use crate::storage::{keys, log::EventLog, now};
 use std::collections::BTreeMap;
 
 /// What a person asks a new stop to cover.
@@ -35,6 +35,11 @@ impl Stops<'_> {
         if order.span.is_some_and(|Span(millis)| millis <= 0) {
             return Err(Error::input("a stop must last some time; give a span such as 30m, or none"));
         }
+        if let Some(tenant) = order.tenant.as_ref().filter(|tenant| !stop::admits_tenant(&order.scope, tenant)) {
+            return Err(Error::input(format!(
+                "this stop is within `{tenant}` but matches another `tenant`, so it would stop nothing; name the tenant once"
+            )));
+        }
         let name = format!("stop_{:.24}", keys::random()?);
         let mut draft = draft_in(order.tenant, LaterKind::StopStarted, &name);
         draft.request_id = Some(name);
@@ -57,28 +62,20 @@ impl Stops<'_> {
 
     /// The stops in force, oldest first. With a tenant, these are its own and those that cover all tenants.
     pub fn list(&self, tenant: Option<&Tenant>) -> Result<Vec<Stop>> {
-        let mut stops = self.not_ended(tenant)?;
+        let mut stops = not_ended(&*self.stores.event_log, tenant)?;
         let now = now();
-        stops.retain(|stop| stop.is_in_force(now));
+        stops.retain(|stop| stop.is_in_force(now) && tenant.is_none_or(|tenant| stop.concerns(tenant)));
         stops.sort_by_key(|stop| stop.started_at);
         Ok(stops)
     }
 
     /// The stop with this event id or name, among those that bind the tenant.
     pub fn find(&self, id: &str, tenant: Option<&Tenant>) -> Result<Stop> {
-        let found = self.not_ended(tenant)?.into_iter().find(|stop| stop.id == id || stop.name == id);
+        let found =
+            not_ended(&*self.stores.event_log, tenant)?.into_iter().find(|stop| stop.id == id || stop.name == id);
         found.ok_or_else(|| {
             Error::not_found(format!("no stop in force has the id {}; `precedent stop --list` shows them", quote(id)))
         })
-    }
-
-    fn not_ended(&self, tenant: Option<&Tenant>) -> Result<Vec<Stop>> {
-        let log = &self.stores.event_log;
-        let mut stops = log.stops(tenant)?;
-        if tenant.is_some() {
-            stops.extend(log.stops(Some(&Tenant::defaults()))?);
-        }
-        Ok(stops)
     }
 
     /// The intents are those of a change of policy. A chainer of release 0.1 finds no policy in the draft, and so
@@ -90,6 +87,20 @@ impl Stops<'_> {
         submission.known_tenant_only = intent == Intent::Activate && self.stores.settings.refuse_unknown_tenants;
         self.stores.event_log.submit(vec![submission])?.remove(0).into_event()
     }
+}
+
+/// The stop that would block this action now. Only an answer that does not come from the chainer needs to ask.
+pub(crate) fn covering(log: &dyn EventLog, action: &Event) -> Result<Option<Stop>> {
+    let draft = Event { recorded_at: now(), ..action.clone() };
+    Ok(not_ended(log, Some(&draft.tenant))?.into_iter().find(|stop| stop.covers(&draft)))
+}
+
+fn not_ended(log: &dyn EventLog, tenant: Option<&Tenant>) -> Result<Vec<Stop>> {
+    let mut stops = log.stops(tenant)?;
+    if tenant.is_some() {
+        stops.extend(log.stops(Some(&Tenant::defaults()))?);
+    }
+    Ok(stops)
 }
 
 fn draft_in(tenant: Option<Tenant>, kind: LaterKind, name: &str) -> Event {

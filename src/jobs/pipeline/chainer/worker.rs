@@ -45,8 +45,11 @@ use std::{
 
 /// The most bytes of submissions in one transaction.
 const BATCH_BYTES_MAX: usize = 16 << 20;
+/// Once this many submissions are parked, further proposals of the parked tenants are put off. The worker so keeps
+/// reading, and comes to a stop that lies behind them.
+const PARKED_PROPOSALS_MAX: usize = 10_000;
 /// Once this many submissions are parked, the whole partition waits for the backfill.
-const PARKED_MAX: usize = 10_000;
+const PARKED_MAX: usize = 2 * PARKED_PROPOSALS_MAX;
 /// How long a round waits for its first record.
 const WAIT_WHEN_IDLE: Duration = Duration::from_millis(100);
 /// The same while a tenant is parked. It is short, so that the end of the backfill is noticed soon.
@@ -316,6 +319,13 @@ impl Worker<'_> {
         } else if !self.state_store.owns(&tenant) {
             tracing::error!(offset, %tenant, "passing over a record on the wrong partition of the decisions topic");
             return Ok(());
+        }
+        let parked_offsets = &self.partition.position.parked;
+        let has_no_room = parked_offsets.len() >= PARKED_PROPOSALS_MAX && !parked_offsets.contains(&offset);
+        if has_no_room && submission.intent == Intent::Decide && self.parked.contains_key(&tenant) {
+            let declined =
+                Answer::declined(Status::Retry, "the tenant's new limits are still being counted; ask again");
+            return self.stage_answer(submission, |_, _| Ok(declined));
         }
         if !is_stop && let Some(parked) = self.parked.get_mut(&tenant) {
             self.partition.position.parked.insert(offset);
