@@ -113,6 +113,21 @@ def test_a_baseline_with_another_default_is_refused(embedded):
     assert "default" in done.stderr
 
 
+def test_a_baseline_may_not_count_outcomes_that_a_tenant_chooses(embedded):
+    path = embedded.write("b.yaml", BASELINE.replace("window: 24h", "window: 24h, outcomes: [allow, warn]"))
+    assert "`outcomes`" in embedded.run("policy", "apply", "--baseline", path, status=2).stderr
+
+
+def test_a_mask_over_the_other_policys_limit_is_warned_of_and_loosens_nothing(embedded):
+    budget = "version: 1\nrules: [{id: budget, limit: {sum: args.amount, max: 100, window: 24h}, outcome: block}]\n"
+    masking = ALLOW_ALL + "record: {mask: [args.amount]}\n"
+    own = ["policy", "apply", embedded.write("own.yaml", masking), "--tenant", "acme"]
+    assert "withholds" not in embedded.run(*own).stderr
+    assert "in acme" in embedded.run("policy", "apply", "--baseline", embedded.write("b.yaml", budget)).stderr
+    assert "counts by `args.amount`" in embedded.run(*own).stderr
+    assert [result(embedded, call("pay", amount=60))[0] for _ in range(2)] == ["allow", "block"]
+
+
 def test_a_baseline_can_be_rolled_back(embedded):
     embedded.apply(ALLOW_ALL)
     embedded.apply(BASELINE, "--baseline")

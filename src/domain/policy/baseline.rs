@@ -143,12 +143,25 @@ impl Policy {
 
     /// Fails unless this policy can be the baseline.
     pub(crate) fn check_as_baseline(&self) -> Result<()> {
-        match self.default {
-            None | Some(Outcome::Allow) => Ok(()),
-            Some(other) => Err(Error::input(format!(
+        if let Some(other) = self.default.filter(|default| *default != Outcome::Allow) {
+            return Err(Error::input(format!(
                 "a baseline's `default` is `allow`, not `{other}`, since it only tightens what tenants' policies say; remove the line, and write a rule for what it should stop"
-            ))),
+            )));
         }
+        // A tenant chooses whether an action that goes ahead is recorded as allowed, as warned or as an observed block.
+        let mut counted = self.trackers.iter().filter_map(|tracker| tracker.outcomes.as_ref()).flatten();
+        if let Some(outcome) = counted.find(|outcome| matches!(outcome, Outcome::Allow | Outcome::Warn)) {
+            return Err(Error::input(format!(
+                "a baseline cannot have `{outcome}` in `outcomes`, since a tenant's policy could give the same actions another outcome; leave `outcomes` out, to count all that go ahead"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A field that this policy counts by and `other` withholds. Those totals cannot be rebuilt from the trail.
+    pub(crate) fn counted_field_withheld_by(&self, other: &Self) -> Option<&str> {
+        let mut fields = self.trackers.iter().flat_map(|tracker| &tracker.scope.fields);
+        fields.find(|field| other.record.hides(field).is_some()).map(|field| &*field.name)
     }
 
     /// Compiles a baseline's document with the default that it has as a baseline, for tools that examine one policy.

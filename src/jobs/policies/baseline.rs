@@ -52,3 +52,15 @@ pub(crate) fn last_recorded(trail: &Trail, tenant: &Tenant, compiled: &PolicyCac
     })?;
     last.flatten().map(|hash| compiled.recorded(trail, &hash)).transpose()
 }
+
+/// Says what goes wrong if one of these two policies withholds a field that the other counts by.
+pub(crate) fn clash(own: &Policy, baseline: &Policy) -> Option<String> {
+    let (field, counter, withholder) = match own.counted_field_withheld_by(baseline) {
+        Some(field) => (field, "the policy", "the baseline"),
+        None => (baseline.counted_field_withheld_by(own)?, "the baseline", "the policy"),
+    };
+    Some(format!(
+        "{counter} counts by `{field}`, which {withholder} withholds. Whenever those totals must be counted again from \
+         the trail, that rule fires until its window has passed; stop masking the field, or count by another"
+    ))
+}

@@ -179,6 +179,9 @@ fn review(global: &Global, change: &PolicyChange, name: &str, args: &ChangeArgs)
     if !global.json {
         print_report(name, &report)?;
     }
+    if let Err(error) = warn_of_clash(change) {
+        output::warning(format!("the masks were not compared with the baseline's limits: {error}"));
+    }
     if args.dry_run {
         print_dry_run(global, change, &in_force, &report)?;
         return Ok(None);
@@ -193,6 +196,28 @@ fn review(global: &Global, change: &PolicyChange, name: &str, args: &ChangeArgs)
         }
     }
     Ok(Some(Review { report: Some(report), confirmed_against }))
+}
+
+/// Warns of the first tenant whose policy would clash with the baseline after the change.
+fn warn_of_clash(change: &PolicyChange) -> Result<()> {
+    let compiled = &change.stores.compiled;
+    if !change.is_baseline {
+        let trail = change.stores.trail_of(Some(&Tenant::defaults()))?;
+        let baseline = policies::baseline::current(&trail, compiled)?;
+        if let Some(clash) = baseline.and_then(|baseline| policies::baseline::clash(change.policy, &baseline)) {
+            output::warning(clash);
+        }
+        return Ok(());
+    }
+    let trail = change.stores.trail()?;
+    for tenant in [vec![Tenant::defaults()], trail.tenants()?].concat() {
+        let own = policies::current(&trail, &tenant, compiled)?;
+        if let Some(clash) = policies::baseline::clash(own.own(), change.policy) {
+            output::warning(format!("in {tenant}, {clash}"));
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// A replay of recent history under the new policy, and the policy that it would replace.
