@@ -33,6 +33,19 @@ def test_a_shadow_goes_on_from_the_history_and_ends_with_what_a_replay_finds(run
     assert "block" not in json.dumps([event.get("outcome") for event in gate.events()])
 
 
+def test_a_shadow_follows_a_change_of_the_baseline_and_keeps_its_counts(embedded):
+    embedded.apply(ALLOW_ALL)
+    embedded.decide(MAIL)
+    shadow = Watched(embedded, "replay", "--policy", embedded.write("candidate.yaml", CANDIDATE), "--follow")
+    embedded.apply("version: 1\nrules: [{id: no-drop, match: {action: drop}, outcome: block}]\n", "--baseline")
+    for proposal in (MAIL | {"action": "drop"}, MAIL, MAIL):
+        embedded.decide(proposal)
+    shadow.wait_for("precedent_shadow_decisions_total", 3)
+    metrics = shadow.scrape()
+    assert metrics.total("precedent_shadow_changes_total") == 1
+    assert metrics.total("precedent_shadow_changes_total", change="tightened") == 1
+
+
 def test_a_shadow_needs_one_candidate(embedded):
     embedded.apply(ALLOW_ALL)
     assert "--policy" in embedded.run("replay", "--follow", status=2).stderr

@@ -59,6 +59,11 @@ impl PolicySet {
         iter::once(self).chain(self.reference.as_deref())
     }
 
+    /// The hashes of the set's policies, and then of the one that it is compared with.
+    pub fn versions(&self) -> impl Iterator<Item = &str> {
+        self.policies.iter().chain(&self.against).map(|policy| policy.hash.as_str())
+    }
+
     /// Judges a decision under one version. `version` is `None` if none of the set's policies made the decision.
     pub fn judge(
         &self,

@@ -11,14 +11,17 @@ use super::{
     run::{ChainScan, Replay},
     scan_query::scan_query,
 };
-use crate::domain::{Result, Tenant, event::Seq};
+use crate::domain::{
+    Result, Tenant,
+    event::{Kind, Row, Seq},
+};
 use crate::jobs::{
     Progress, Stores,
     query::{follow::Follower, selection::Selection},
 };
 use crate::storage::{metrics, trail::Trail};
 use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet},
     mem, slice,
 };
 
@@ -34,10 +37,16 @@ pub(crate) struct Shadow<'a> {
 }
 
 struct ShadowedChain {
-    /// The policies as they were when the chain was first replayed. Its counters belong to them.
+    /// The counters belong to these policies.
     set: PolicySet,
     state: ChainState,
     replayed_through: Seq,
+}
+
+impl ShadowedChain {
+    fn under(set: PolicySet) -> Self {
+        Self { set, state: ChainState::default(), replayed_through: 0 }
+    }
 }
 
 impl<'a> Shadow<'a> {
@@ -54,7 +63,7 @@ impl<'a> Shadow<'a> {
         let mut shadow = Self { stores, selection, candidate, reference, follower, chains: BTreeMap::new(), builder };
         let trail = stores.trail()?;
         for tenant in (Replay { trail: &trail, selection, every_line: false, progress }).tenants()? {
-            shadow.catch_up(&trail, &tenant, progress, None)?;
+            shadow.catch_up(&trail, &tenant, trail.length(&tenant)?, progress, None)?;
         }
         let history = shadow.take_report();
         Ok((shadow, history))
@@ -64,21 +73,28 @@ impl<'a> Shadow<'a> {
     /// If there is nothing, it pauses briefly.
     pub fn advance(&mut self, sink: &mut dyn FnMut(Line) -> Result<()>) -> Result<()> {
         let mut grown = BTreeSet::new();
+        let mut reactivated = BTreeSet::new();
         for event in self.follower.poll()? {
             let is_selected = self.selection.tenant.as_ref().is_none_or(|tenant| *tenant == event.tenant);
             let is_new = self.chains.get(&event.tenant).is_none_or(|chain| chain.replayed_through < event.seq);
             if is_selected && is_new && !event.tenant.is_defaults() {
+                if Row::kind(&event) == Some(Kind::PolicyActivated) {
+                    reactivated.insert(event.tenant.clone());
+                }
                 grown.insert(event.tenant);
             }
         }
         for tenant in grown {
             let trail = self.stores.trail_with_defaults(Some(&tenant))?;
+            if reactivated.contains(&tenant) {
+                self.reload_policies(&trail, &tenant)?;
+            }
             let decisions_before = self.builder.sums.decision_count();
             let mut count_and_pass_on = |line: Line| {
                 metrics::shadow_changed(&tenant, line.change.map_or("not_replayed", |change| change.name()));
                 sink(line)
             };
-            self.catch_up(&trail, &tenant, &(), Some(&mut count_and_pass_on))?;
+            self.catch_up(&trail, &tenant, trail.length(&tenant)?, &(), Some(&mut count_and_pass_on))?;
             metrics::shadowed(&tenant, self.builder.sums.decision_count() - decisions_before);
         }
         Ok(())
@@ -93,23 +109,41 @@ impl<'a> Shadow<'a> {
         assess_all(vec![builder], 1).remove(0)
     }
 
+    /// A candidate is tried beside the baseline or the policy in force. If that has changed, the chain's history is
+    /// replayed again without a report, to fill the new counters.
+    fn reload_policies(&mut self, trail: &Trail, tenant: &Tenant) -> Result<()> {
+        let set = self.load_policies(trail, tenant)?;
+        let Some(chain) = self.chains.get_mut(tenant) else { return Ok(()) };
+        if set.versions().eq(chain.set.versions()) {
+            return Ok(());
+        }
+        let outdated = mem::replace(chain, ShadowedChain::under(set));
+        let builder = mem::replace(&mut self.builder, ReportBuilder::new(&self.candidate));
+        let result = self.catch_up(trail, tenant, outdated.replayed_through, &(), None);
+        self.builder = builder;
+        result
+    }
+
+    fn load_policies(&self, trail: &Trail, tenant: &Tenant) -> Result<PolicySet> {
+        let replay = Replay { trail, selection: self.selection, every_line: false, progress: &() };
+        Ok(replay.policy_loader(slice::from_ref(&self.candidate), self.reference).load(tenant)?.remove(0))
+    }
+
+    /// Replays a chain up to the event `last`.
     fn catch_up(
         &mut self,
         trail: &Trail,
         tenant: &Tenant,
+        last: Seq,
         progress: &dyn Progress,
         mut sink: Option<&mut dyn FnMut(Line) -> Result<()>>,
     ) -> Result<()> {
         let replay = Replay { trail, selection: self.selection, every_line: false, progress };
-        let chain = match self.chains.entry(tenant.clone()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(slot) => {
-                let set =
-                    replay.policy_loader(slice::from_ref(&self.candidate), self.reference).load(tenant)?.remove(0);
-                slot.insert(ShadowedChain { set, state: ChainState::default(), replayed_through: 0 })
-            }
-        };
-        let last = trail.length(tenant)?;
+        if !self.chains.contains_key(tenant) {
+            let set = self.load_policies(trail, tenant)?;
+            self.chains.insert(tenant.clone(), ShadowedChain::under(set));
+        }
+        let chain = self.chains.get_mut(tenant).expect("it was just added");
         let policy_sets = slice::from_ref(&chain.set);
         let query = scan_query(self.selection, policy_sets).seqs(chain.replayed_through + 1, last);
         let wants_lines = sink.is_some();
