@@ -207,6 +207,25 @@ def test_a_token_is_stored_hashed_and_stops_working_when_revoked(server):
         assert b"data:" not in stream.read()
 
 
+def test_a_wait_ends_with_401_if_its_token_was_revoked_meanwhile(server):
+    token, hold = server.token(READ), server.post("/v1/decisions", OWNED)["id"]
+    name = server.get("/v1/whoami", token=token)["id"]
+    with closing(server.send("GET", f"/v1/approvals/{hold}?wait=60", token=token)) as connection:
+        server.gate.run("token", "revoke", name)
+        server.gate.run("approvals", "deny", hold, "--as", "lead")
+        assert connection.getresponse().status == 401
+
+
+def test_tenants_with_the_same_rules_do_not_see_each_others_comments(server):
+    texts = {tenant: f"# Written by {tenant}.\nversion: 1\ndefault: warn\n" for tenant in ("first", "second")}
+    tokens = {tenant: server.token(POLICIES, tenant=tenant) for tenant in texts}
+    for tenant, text in texts.items():
+        server.post("/v1/policies", {"yml": text}, token=tokens[tenant])
+    for _ in range(2):
+        assert {tenant: server.get("/v1/policies/current", token=tokens[tenant])["yml"] for tenant in texts} == texts
+        server.gate.run("archive")
+
+
 def test_a_token_stops_working_when_it_expires(server):
     server.get("/v1/whoami", token=server.token(READ, expires="1h"))
     token = server.token(READ, expires="1s")

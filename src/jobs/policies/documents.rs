@@ -1,11 +1,13 @@
 //! Finds the stored text of a policy version, in the archive or still only in the log.
 
-use super::file::PolicyFile;
+use super::{file::PolicyFile, versions::activations};
 use crate::domain::{
-    Error, Result,
+    Error, Result, Tenant,
+    event::{Column, Row},
     json::Json,
     policy::{Policy, node::Node},
     text::quote,
+    view::Details,
 };
 use crate::encoding::yaml;
 use crate::storage::trail::Trail;
@@ -16,14 +18,28 @@ const PREFIX_DIGITS_MIN: usize = 4;
 
 /// A version as YAML: as its author wrote it, if that text is kept and compiles to this hash.
 pub fn source(trail: &Trail, policy: &Policy) -> Result<String> {
-    if let Some(written) = written_source(trail, &policy.hash)?
-        && let Ok(file) = PolicyFile::parse("", &written)
-        && file.policy.hash == policy.hash
-    {
-        return Ok(written);
+    Ok(as_yaml(policy, written_source(trail, &policy.hash)?))
+}
+
+/// As `source`, for a reader who is confined to one tenant. Another tenant may have written the same rules with comments
+/// of its own, so the text comes only from this tenant's activations and those of the default policy.
+pub(crate) fn source_within(trail: &Trail, policy: &Policy, tenant: &Tenant) -> Result<String> {
+    for chain in [tenant, &Tenant::defaults()] {
+        let written = trail.pick_last(chain, &activations(), |row| {
+            let is_of_policy = row.text(Column::PolicyHash) == Some(&policy.hash);
+            if is_of_policy { row.policy_source().map(String::from) } else { None }
+        })?;
+        if written.is_some() {
+            return Ok(as_yaml(policy, written));
+        }
     }
-    let document = Node::from_json(Json(&policy.document));
-    Ok(yaml::write(&document))
+    Ok(as_yaml(policy, None))
+}
+
+fn as_yaml(policy: &Policy, written: Option<String>) -> String {
+    let compiles_to_policy =
+        |text: &String| PolicyFile::parse("", text).is_ok_and(|file| file.policy.hash == policy.hash);
+    written.filter(compiles_to_policy).unwrap_or_else(|| yaml::write(&Node::from_json(Json(&policy.document))))
 }
 
 fn written_source(trail: &Trail, hash: &str) -> Result<Option<String>> {

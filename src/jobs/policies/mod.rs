@@ -18,6 +18,7 @@ pub use crate::compat::types::jobs_policies::*;
 pub(crate) use change::Expected;
 pub use change::Policies;
 pub use diagnostic::Diagnostic;
+pub(crate) use documents::source_within;
 pub use documents::{resolve, source};
 pub use file::{PolicyFile, filter, validation};
 pub(crate) use tenants::Tenants;

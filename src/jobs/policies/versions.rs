@@ -59,7 +59,7 @@ pub fn history(trail: &Trail, tenant: &Tenant) -> Result<Vec<Version>> {
     trail.pick(tenant, &activations(), |row| Version::of(tenant, row))
 }
 
-fn activations() -> Query {
+pub(super) fn activations() -> Query {
     Query::of(&VERSION_COLUMNS).of_kind(Kind::PolicyActivated)
 }
 

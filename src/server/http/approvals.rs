@@ -1,6 +1,7 @@
 //! The routes for held actions: listing them, granting or denying them, waiting for them and releasing them.
 
 use super::{
+    admission::authenticate,
     blocking::run_blocking,
     problem::Problem,
     reply::{self, Reply},
@@ -82,6 +83,8 @@ pub(super) async fn wait(request: Request) -> Reply {
         let millis_to_expiry = (approval.hold.expires_at.0 - now().0).clamp(0, WAIT_MILLIS_MAX);
         let expiry = Instant::now() + Duration::from_millis(millis_to_expiry as u64);
         let _ = timeout_at(deadline.min(expiry), next_event_about(&mut subscriber, &approval.hold.id)).await;
+        // A token can expire or be revoked during the wait.
+        authenticate(&request.app, &request.head).await?;
     }
 }
 

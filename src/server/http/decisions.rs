@@ -69,7 +69,8 @@ fn batch_in(body: Json<'_>, takes: Takes) -> Option<Json<'_>> {
 
 async fn decide_batch(request: &Request, batch: Json<'_>, takes: Takes) -> Reply {
     if !(1..=BATCH_MAX).contains(&batch.items().count()) {
-        return Err(Problem::invalid(format!("a batch holds 1 to {BATCH_MAX} proposals")));
+        let items = if takes == Takes::Proposals { "proposals" } else { "messages" };
+        return Err(Problem::invalid(format!("a batch holds 1 to {BATCH_MAX} {items}")));
     }
     let mut texts = Vec::new();
     for proposal in batch.items() {

@@ -75,7 +75,10 @@ pub(super) fn version(request: &Request) -> Reply {
         }
         None => None,
     };
-    let yml = policies::source(&trail, &policy)?;
+    let yml = match request.own_tenant() {
+        Some(own) => policies::source_within(&trail, &policy, own)?,
+        None => policies::source(&trail, &policy)?,
+    };
     reply::json(&json!({"policy_hash": policy.hash, "yml": yml, "diff": diff}))
 }
 

@@ -37,6 +37,8 @@ const KEYS_AGE_MAX: Duration = Duration::from_secs(300);
 const KEYS_AGE_IN_OUTAGE_MAX: Duration = Duration::from_secs(3600);
 /// Anyone can send a token with an unknown key, so the provider is asked no more often than this.
 const FETCH_PAUSE: Duration = Duration::from_secs(1);
+/// After a fetch has failed, known keys are used without another for this long.
+const FETCH_PAUSE_IN_OUTAGE: Duration = Duration::from_secs(30);
 
 pub(crate) struct ProviderSettings {
     pub issuer: String,
@@ -123,10 +125,10 @@ impl Provider {
         if let Some(published) = usable(KEYS_AGE_MAX) {
             return Ok(published);
         }
-        // A caller whom the old copy serves does not wait for another's fetch.
+        // A caller whom the old copy serves does not wait for another's fetch, and in an outage only a few callers try one.
         let fallback = usable(KEYS_AGE_IN_OUTAGE_MAX);
         if let Some(published) = fallback.clone()
-            && self.last_fetch.try_lock().is_err()
+            && self.is_fetching_or_has_just_failed()
         {
             return Ok(published);
         }
@@ -134,6 +136,11 @@ impl Provider {
             Ok(()) => lock(&self.published).clone().ok_or_else(|| Error::failed("the provider's keys are unknown")),
             Err(error) => fallback.ok_or(error),
         }
+    }
+
+    fn is_fetching_or_has_just_failed(&self) -> bool {
+        let Ok(last_fetch) = self.last_fetch.try_lock() else { return true };
+        matches!(&*last_fetch, Some((ended_at, Err(_))) if ended_at.elapsed() < FETCH_PAUSE_IN_OUTAGE)
     }
 
     /// Gives the result of a fetch that ended after this call began. Callers that wait together share one.
