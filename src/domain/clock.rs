@@ -2,6 +2,7 @@
 
 use super::{
     Error, Result,
+    event::LaterKind,
     message::{Intent, Submission},
     stop,
     time::{MINUTE, SECOND, Time},
@@ -25,6 +26,10 @@ impl Clocks {
         let drafted = submission.draft.recorded_at;
         if stop::is_change(&submission.draft) && submission.draft.expires_at.is_some() {
             return self.check_timed_stop(drafted);
+        }
+        // A token must be revocable whatever a clock says, and neither making nor revoking one affects a time window.
+        if matches!(LaterKind::of(&submission.draft), Some(LaterKind::TokenCreated | LaterKind::TokenRevoked)) {
+            return Ok(());
         }
         let uses_windows = match submission.intent {
             // A policy change affects no time window, and an operator may need to make one while a clock is wrong.
