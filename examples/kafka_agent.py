@@ -16,6 +16,7 @@ import sys
 import time
 import uuid
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +115,8 @@ class Agent:
         self.requests = f"{prefix}.requests{suffix}"
         self.producer = Producer({**client, "acks": "all"})
         self.answers = reader_at_end(client, prefix, f"{prefix}.answers{suffix}")
-        self.notices = reader_at_end(client, prefix, f"{prefix}.notices{suffix}")
+        self.open_notices = partial(reader_at_end, client, prefix, f"{prefix}.notices{suffix}")
+        self.notices: Consumer | None = None
 
     def ask(self, request: bytes, key: str | None = None) -> Any:
         """Sends a proposal or a message, as JSON or Avro, and waits for its answer."""
@@ -134,10 +136,16 @@ class Agent:
             time.sleep(0.1)
         return answer
 
+    def watch_notices(self) -> Consumer:
+        """Call this before you propose what may be held. Notices are read from the first call on."""
+        if self.notices is None:
+            self.notices = self.open_notices()
+        return self.notices
+
     def await_notice(self, decision: dict[str, Any]) -> Any:
         """Waits until a held action is approved, denied or expired."""
         seconds_left = decision["expires_at"].timestamp() - time.time()
-        for record in records(self.notices, max(seconds_left, 0) + TIMEOUT):
+        for record in records(self.watch_notices(), max(seconds_left, 0) + TIMEOUT):
             notice = json.loads(record)
             if notice["decision"] == decision["event_id"]:
                 return notice
@@ -145,6 +153,7 @@ class Agent:
 
     def clear(self, proposal: dict[str, Any]) -> Any:
         """The answer that says whether the action may go ahead. The proposal must have an `id`."""
+        self.watch_notices()
         session = proposal.get("session")
         answer = self.say(proposal, session)
         decision = answer["decision"]
@@ -160,7 +169,8 @@ class Agent:
 
     def close(self) -> None:
         self.answers.close()
-        self.notices.close()
+        if self.notices is not None:
+            self.notices.close()
 
 
 def run_tool(proposal: dict[str, Any]) -> dict[str, Any]:

@@ -47,6 +47,7 @@ def test_a_kafka_client_lives_the_whole_lifecycle_and_repeats_change_nothing(ser
 
     release = about(LARGE, "release") | {"proposal": LARGE}
     with connect(services, "fleet") as own:
+        own.watch_notices()
         twice(PROMPT)
         held = twice(LARGE)
         assert not may_go_ahead(held)
@@ -68,6 +69,7 @@ def test_a_kafka_client_lives_the_whole_lifecycle_and_repeats_change_nothing(ser
 
 def test_a_denials_comment_reaches_the_agent(services, agent, tenant):  # noqa: F811
     proposal = LARGE | {"tenant": tenant}
+    agent.watch_notices()
     decision = agent.say(proposal)["decision"]
     vote(services, "deny", decision["event_id"], "--comment", "Use the other account.")
     notice = agent.await_notice(decision)
@@ -80,6 +82,7 @@ def test_a_denials_comment_reaches_the_agent(services, agent, tenant):  # noqa: 
 
 def test_an_expiry_is_noticed(services, agent, tenant):  # noqa: F811
     services.apply(HASTY, "--tenant", tenant)
+    agent.watch_notices()
     assert agent.await_notice(agent.say(CALL | {"tenant": tenant})["decision"])["status"] == "expired"
 
 
