@@ -113,7 +113,7 @@ SELECT format('{} went ahead more often than the trail says', hold)
 FROM releases LEFT JOIN released USING (hold) GROUP BY hold HAVING count(*) > coalesce(max(times), 0)
 """
 
-# A release may be refused, as when another came first. Every other message is valid.
+# A release may be refused, as when another came first. Every other message is valid, and its answer names no event.
 MESSAGES_RECORDED = """
 WITH kinds (kind, event_kind) AS (
   VALUES ('prompt', 'prompt.recorded'), ('receipt', 'receipt.recorded'), ('release', 'action.released'),
@@ -130,7 +130,8 @@ FROM recorded r ANTI JOIN messages m ON (m.name, m.tenant, m.kind, m.about) IS N
 WHERE name IS NOT NULL
 UNION ALL
 SELECT format('the trail does not hold the answer {}', a::TEXT)
-FROM message_answers a ANTI JOIN recorded r ON r.name = a.name AND r.id = a.event_id WHERE status IN ('decided', 'duplicate')
+FROM message_answers a ANTI JOIN recorded r ON r.name = a.name AND a.event_id IS NOT DISTINCT FROM if(r.kind = 'release', r.id, NULL)
+WHERE status IN ('decided', 'duplicate')
 UNION ALL
 SELECT format('a valid message got the answer {}', a::TEXT)
 FROM message_answers a JOIN messages USING (name)

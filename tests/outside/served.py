@@ -20,17 +20,20 @@ class Answer:
 
 
 class Served:
-    """A server on a free loopback port. `tls` is the client's SSL context, where `args` turn TLS on."""
+    """A server on a free loopback port. `tls` is the client's SSL context, where `args` turn TLS on.
 
-    def __init__(self, gate, *args, tls=None):
-        self.gate, self.args, self.tls = gate, args, tls
+    With no `admin` token, one is made, which adds an event to the trail.
+    """
+
+    def __init__(self, gate, *args, tls=None, admin=None):
+        self.gate, self.args, self.tls, self.admin = gate, args, tls, admin
 
     def __enter__(self):
         self.process = self.gate.start("serve", "--listen", "127.0.0.1:0", "--json", *self.args)
         greeting = until(self.greeting, "the server to listen")
         self.url, self.sign_in = greeting["url"], greeting.get("sign_in")
         self.port = urlsplit(self.url).port
-        self.admin = self.token("admin")
+        self.admin = self.admin or self.token("admin")
         return self
 
     def __exit__(self, *_):

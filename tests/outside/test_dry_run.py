@@ -57,6 +57,7 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
         approved = gate.decide(HELD)["id"]
         served.post(f"/v1/approvals/{approved}/grant?tenant=default", {}, token=token)
         job = served.post("/v1/replays", {}, token=token, status=202)["id"]
+        stop = served.post("/v1/stops", {"match": {"agent": "other"}, "reason": "A test."}, status=201)["id"]
         question = {
             "subject": {"type": "agent", "id": "billing"},
             "action": {"name": "pay"},
@@ -71,6 +72,11 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
             "POST /v1/sessions/{id}/outcome": ("s1", {"outcome": "completed"}),
             "POST /v1/sessions/{id}/replay": ("s1", {"yml": OPEN}),
             "POST /v1/verify": (None, {}),
+            "POST /v1/messages": (None, {"kind": "receipt", "decision": approved}),
+            "POST /v1/stops": (None, {"reason": "A test."}),
+            "POST /v1/stops/{id}/resume": (stop, {}),
+            "DELETE /v1/tokens/{id}": (served.get("/v1/whoami")["id"], None),
+            "POST /v1/baseline": (None, {"yml": OPEN}),
             "POST /v1/replays": (None, {}),
             "DELETE /v1/replays/{id}": (job, None),
             "POST /v1/approvals/{id}/grant": (pending, {}),
@@ -85,7 +91,7 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
         described = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
         assert {route for route in described if not route.startswith(("GET", "PARAMETERS"))} <= requests.keys()
         if parameter == "dry_run=true":
-            del requests["POST /v1/policies"], requests["POST /v1/policies/rollback"]
+            del requests["POST /v1/baseline"], requests["POST /v1/policies"], requests["POST /v1/policies/rollback"]
 
         before = gate.events()
         statuses = {}
@@ -99,8 +105,8 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
 @either_change
 @either_place
 def test_a_dry_run_compares_with_the_policy_in_force_and_changes_nothing(changed, change, place):
-    before = changed.gate.events()
     with Served(changed.gate) as served:
+        before = changed.gate.events()
         answer = post_with(served, *changed.request(change), place, {"dry_run": True})
     assert changed.gate.events() == before
     assert (answer["dry_run"], answer["policy_hash"], answer["in_force"]) == (True, changed.old, changed.current)

@@ -38,6 +38,7 @@ def original(tmp_path_factory):
     """Loaded in parts, so that the index has several runs, some of them merged."""
     with Gate(tmp_path_factory.mktemp("indexed")) as gate:
         gate.apply(POLICY)
+        gate.admin = gate.json("token", "create", "--scope", "admin")["token"]
         for first_day, days in [(0, 14), (14, 14), (28, 8), (36, 4)]:
             gate.ingest(history(days, first_day))
             gate.apply(f"{POLICY}description: after day {first_day}\n", "--tenant", "acme")
@@ -49,6 +50,7 @@ def original(tmp_path_factory):
 @pytest.fixture
 def indexed(original, tmp_path):
     with clone(original, tmp_path) as gate:
+        gate.admin = original.admin
         yield gate
 
 
@@ -81,7 +83,7 @@ def pages(served, path, name):
 def answers(gate):
     """What each kind of reader says."""
     event = gate.json("explain", "call-400")["event"]
-    with Served(gate) as served:
+    with Served(gate, admin=gate.admin) as served:
         return {
             "names": [served.get(f"/v1/events/{name}") for name in (event["id"], event["hash"], "call-1", "call-1199")],
             "events": pages(served, "/v1/events?limit=333", "events"),
@@ -207,7 +209,7 @@ def test_an_incremental_check_reads_only_what_is_new_and_says_so(indexed):
     indexed.ingest(history(2, DAYS))
     incremental = ["--checkpoint", "kept", "--incremental"]
     report = indexed.json("audit", "verify", *incremental)
-    assert (report["events"], report["not_read"]) == (2 * A_DAY, {"_default": 1, "acme": size})
+    assert (report["events"], report["not_read"]) == (2 * A_DAY, {"_default": 2, "acme": size})
     assert "Not read again" in indexed.run("audit", "verify", *incremental).stdout
 
     files = sorted(parquet_files(indexed, "acme"), key=lambda path: path.name)
@@ -289,7 +291,7 @@ def test_requests_to_the_store_do_not_grow_with_the_history(tmp_path):
 def test_rest_checks_only_what_is_new(indexed):
     kept = indexed.run("audit", "checkpoint").stdout
     indexed.ingest(history(1, DAYS))
-    with Served(indexed) as served:
+    with Served(indexed, admin=indexed.admin) as served:
         report = served.post("/v1/verify", {"checkpoints": kept, "incremental": True})
         assert (report["intact"], report["events"], sorted(report["not_read"])) == (True, A_DAY, ["_default", "acme"])
         assert served.post("/v1/verify", {"checkpoints": kept})["events"] == len(indexed.events())
@@ -298,7 +300,7 @@ def test_rest_checks_only_what_is_new(indexed):
         )
         assert list(own["not_read"]) == ["acme"]
         served.post("/v1/verify", {"incremental": True}, status=422)
-        served.post("/v1/verify", {"checkpoints": kept.replace("\n1\n", "\n2\n")}, status=422)
+        served.post("/v1/verify", {"checkpoints": kept.replace("\n2\n", "\n3\n")}, status=422)
 
 
 def test_approvals_come_in_pages(gate):

@@ -75,6 +75,7 @@ async def refusal(client, tool, **arguments):
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_the_tools_answer_as_rest_does_and_record_nothing(served, transport, mode):
     async def talk(client):
+        before = served.gate.events()
         assert client.protocol_version == {"auto": "2026-07-28", "legacy": "2025-11-25"}[mode]
         tools = (await client.list_tools()).tools
         assert {tool.name for tool in tools} == {"session", "explain", "search_events", "validate_policy"}
@@ -93,10 +94,9 @@ def test_the_tools_answer_as_rest_does_and_record_nothing(served, transport, mod
         assert await answer(client, "explain", id=event["id"]) == served.get(f"/v1/events/{event['id']}/explain")
         checked = await answer(client, "validate_policy", yml=CANDIDATE)
         assert checked == served.post("/v1/policies/validate", {"yml": CANDIDATE})
+        assert served.gate.events() == before
 
-    before = served.gate.events()
     converse(served, transport, talk, mode=mode)
-    assert served.gate.events() == before
 
 
 def test_replay_on_kafka_answers_as_rest_does(kafka):
