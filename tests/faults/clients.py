@@ -28,8 +28,8 @@ OPEN_MAX = 60_000
 class KafkaClients:
     """They send again when told to. Some also do when an answer is late, and a few when it has come."""
 
-    def __init__(self, topics: Topics, book: Book, seed: int, rate: float) -> None:
-        self.topics, self.book, self.rate = topics, book, rate
+    def __init__(self, topics: Topics, book: Book, seed: int, rate: float, sends_messages: bool = False) -> None:
+        self.topics, self.book, self.rate, self.sends_messages = topics, book, rate, sends_messages
         self.rng, self.whims = Random(f"{seed}/proposals"), Random(f"{seed}/retries")
         # With several requests in flight, librdkafka may take a new epoch after a broker's death, and write a batch again.
         settings = {"enable.idempotence": True, "max.in.flight": 1, "message.timeout.ms": 0, "linger.ms": 20}
@@ -128,8 +128,7 @@ class KafkaClients:
                 self.held.append((answer["event_id"], body))
             if self.whims.random() < 0.01:
                 self.send(body, "answer ignored")
-            # Clients with no rate of their own send only what a test asks for.
-            if self.rate and answer["outcome"] == "allow" and self.whims.random() < MESSAGE_SHARE:
+            if self.sends_messages and answer["outcome"] == "allow" and self.whims.random() < MESSAGE_SHARE:
                 self.say(self.whims.choice(["receipt", "receipt", "prompt", "session"]), body, answer["event_id"])
 
     def run(self, over: threading.Event) -> None:
@@ -232,10 +231,11 @@ class RestClients:
                 hold, body = kafka.held.pop()
                 path = f"/v1/approvals/{hold}/{{}}?tenant={body['tenant']}"
                 self.post(rng.choice(self.servers), path.format("grant"), {}, self.approver)
-                with kafka.lock:
-                    kafka.say("release", body, hold)
-                # The release over Kafka sometimes gets a head start.
-                time.sleep(rng.choice([0, 0.5]))
+                if kafka.sends_messages:
+                    with kafka.lock:
+                        kafka.say("release", body, hold)
+                    # The release over Kafka sometimes gets a head start.
+                    time.sleep(rng.choice([0, 0.5]))
                 for _ in range(2):
                     for release in [pool.submit(self.post, at, path.format("release"), body) for at in self.servers]:
                         if release.result()[0] == "200":

@@ -133,7 +133,7 @@ class Trial:
         fleet.await_takeover("chainer")
         self.gate.apply(policy(rng, plan.rate))
         fleet.servers += [fleet.serve(), fleet.serve()]
-        kafka = KafkaClients(self.topics, self.book, plan.seed, plan.rate * (1 - REST_SHARE))
+        kafka = KafkaClients(self.topics, self.book, plan.seed, plan.rate * (1 - REST_SHARE), sends_messages=True)
         rest = RestClients(fleet.servers, self.book, plan.seed)
         witness = Follower(self.topics, ["audit"], self.book.witnessed)
         return Faults(self.stack, self.topics, store, fleet, self.book, kafka, rest, witness, plan.rate)

@@ -9,7 +9,7 @@ use crate::domain::{
     approval::Person,
     digest::Digest,
     event::{Event, LaterKind},
-    message::{Intent, Submission},
+    message::{Intent, Status, Submission},
     view::Note,
 };
 use crate::jobs::Stores;
@@ -114,8 +114,8 @@ impl TokenRegistry {
         let mut draft = draft_about(&entry.token, LaterKind::TokenCreated, by);
         draft.note(Note::TokenEntry(&without_nulls(&entry)?));
         // The record comes first, so that no token exists without one.
-        self.record(draft)?;
-        self.tolerate_on_cluster(self.file.add(entry.secret_hash, &entry.token))?;
+        let is_in_cluster = self.record(draft)?;
+        tolerate_if(is_in_cluster, self.file.add(entry.secret_hash, &entry.token))?;
         Ok((secret, entry.token))
     }
 
@@ -139,12 +139,15 @@ impl TokenRegistry {
             recorded.clone()?;
             // The caller's own server refuses the token from its answer on.
             self.log.refresh_policies()?;
-            self.read_cluster()?;
+            let is_still_shared = self.read_cluster()?.by_hash.values().any(|shared| shared.id == token.id);
+            if is_still_shared && matches!(recorded, Ok(false)) {
+                return Err(Error::failed("the token is not revoked, since the chainer is too old; upgrade it"));
+            }
         }
         if self.file.list()?.iter().any(|stored| stored.id == token.id) {
-            self.tolerate_on_cluster(self.file.revoke(&token.id).map(drop))?;
+            tolerate_if(matches!(recorded, Ok(true)), self.file.revoke(&token.id).map(drop))?;
         }
-        recorded.map_err(|error| error.at("the token is revoked, but that is not on record"))
+        recorded.map(drop).map_err(|error| error.at("the token is revoked, but that is not on record"))
     }
 
     /// The token with this secret, if it is valid now. It does not wait for Kafka.
@@ -157,17 +160,6 @@ impl TokenRegistry {
             None => self.file.check(secret)?,
         };
         Ok(token.filter(|token| token.is_valid_now() && !cluster.revoked_ids.contains(&token.id)))
-    }
-
-    /// On a cluster the file is only a copy, and a server may have it mounted read-only.
-    fn tolerate_on_cluster(&self, written: Result<()>) -> Result<()> {
-        match written {
-            Err(error) if self.is_shared() => {
-                tracing::warn!("the cluster has the change, but tokens.json does not: {error}");
-                Ok(())
-            }
-            other => other,
-        }
     }
 
     fn entries(&self) -> Result<Stored> {
@@ -189,9 +181,29 @@ impl TokenRegistry {
         Ok(known.get_or_insert_with(|| Arc::new(ClusterTokens::of(source))).clone())
     }
 
-    fn record(&self, draft: Event) -> Result<()> {
-        self.log.submit(vec![Submission::new(Intent::Record, draft)])?.remove(0).accepted()?;
-        Ok(())
+    /// Records a change, and gives whether the cluster's servers will learn of it.
+    fn record(&self, draft: Event) -> Result<bool> {
+        let answer = self.log.submit(vec![Submission::new(Intent::Record, draft)])?.remove(0);
+        // Only a chainer of release 0.1 refuses this. Tokens must go on working from the file during an upgrade.
+        if answer.status == Status::Refused && self.is_shared() {
+            tracing::warn!(
+                "the chainer is too old to record tokens, so this change is only in tokens.json; upgrade it"
+            );
+            return Ok(false);
+        }
+        answer.accepted()?;
+        Ok(self.is_shared())
+    }
+}
+
+/// Once the cluster has a change, the file is only a copy, and a server may have it mounted read-only.
+fn tolerate_if(is_in_cluster: bool, written: Result<()>) -> Result<()> {
+    match written {
+        Err(error) if is_in_cluster => {
+            tracing::warn!("the cluster has the change, but tokens.json does not: {error}");
+            Ok(())
+        }
+        other => other,
     }
 }
 
