@@ -28,7 +28,7 @@ impl Clocks {
             return self.check_timed_stop(drafted);
         }
         // A token must be revocable whatever a clock says, and neither making nor revoking one affects a time window.
-        if matches!(LaterKind::of(&submission.draft), Some(LaterKind::TokenCreated | LaterKind::TokenRevoked)) {
+        if LaterKind::of(&submission.draft).is_some_and(LaterKind::is_about_token) {
             return Ok(());
         }
         let uses_windows = match submission.intent {

@@ -87,12 +87,12 @@ impl Stop {
     }
 }
 
-/// A field that the action lacks counts as empty, so `*` matches it and a name does not.
 /// Whether the scope's glob for `tenant`, if it has one, matches this tenant.
 pub(crate) fn admits_tenant(scope: &BTreeMap<String, String>, tenant: &Tenant) -> bool {
     scope.get("tenant").is_none_or(|glob| Glob::new(glob).matches(tenant.as_str()))
 }
 
+/// A field that the action lacks counts as empty, so `*` matches it and a name does not.
 fn field_matches(draft: &Event, field: &str, glob: &str) -> bool {
     let value = Column::named(field).and_then(|column| draft.text(column));
     Glob::new(glob).matches(value.unwrap_or_default())
@@ -151,6 +151,10 @@ pub(crate) fn check_terms(scope: &BTreeMap<String, String>, reason: &str) -> Res
             )));
         }
     }
+    check_reason(reason)
+}
+
+pub(crate) fn check_reason(reason: &str) -> Result<()> {
     if reason.trim().is_empty() || reason.len() > REASON_BYTES_MAX {
         return Err(Error::input(format!("a stop needs a reason of 1 to {REASON_BYTES_MAX} bytes")));
     }

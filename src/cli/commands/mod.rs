@@ -84,7 +84,11 @@ pub(super) enum Command {
 
 impl Command {
     pub fn is_service(&self) -> bool {
-        matches!(self, Self::Run(_) | Self::Serve(_)) || matches!(self, Self::Replay(args) if args.follow)
+        matches!(self, Self::Run(_) | Self::Serve(_)) || self.follows_trail()
+    }
+
+    fn follows_trail(&self) -> bool {
+        matches!(self, Self::Replay(args) if args.follow)
     }
 
     fn makes_temporary_files(&self) -> bool {
@@ -93,8 +97,7 @@ impl Command {
 
     pub fn run(self, global: &Global) -> Result<Exit> {
         // A replay that follows the trail ends by a signal, and then prints its report.
-        let handles_signals = matches!(&self, Self::Replay(args) if args.follow);
-        if self.makes_temporary_files() && !handles_signals {
+        if self.makes_temporary_files() && !self.follows_trail() {
             temporary::remove_on_signal()?;
         }
         match self {

@@ -44,13 +44,13 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     /// Adds the rule's approvers, and raises the quorum to the rule's.
     fn merge(&mut self, rule: &'a Rule) {
-        self.add(&rule.approvers.iter().map(String::as_str).collect::<Vec<_>>(), rule.quorum);
+        self.add(rule.approvers.iter().map(String::as_str), rule.quorum);
     }
 
-    fn add(&mut self, approvers: &[&'a str], quorum: i64) {
+    fn add(&mut self, approvers: impl IntoIterator<Item = &'a str>, quorum: i64) {
         self.quorum = self.quorum.max(quorum);
         for approver in approvers {
-            if !self.approvers.contains(approver) {
+            if !self.approvers.contains(&approver) {
                 self.approvers.push(approver);
             }
         }
@@ -145,7 +145,7 @@ impl Verdict {
     pub fn terms<'a>(&self, policy: &'a Policy) -> Terms<'a> {
         let mut terms = self.terms_of_deciding_part(policy);
         if let Some(own_terms) = self.terms_of_overruled_hold(policy) {
-            terms.add(&own_terms.approvers, own_terms.quorum);
+            terms.add(own_terms.approvers, own_terms.quorum);
             terms.expires = Span(terms.expires.0.min(own_terms.expires.0));
         }
         terms

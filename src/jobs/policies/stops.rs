@@ -52,7 +52,7 @@ impl Stops<'_> {
     /// Ends a stop, and gives the event that records that.
     pub fn end(&self, stop: &Stop, reason: Option<String>, by: &Person) -> Result<Event> {
         if let Some(reason) = &reason {
-            stop::check_terms(&BTreeMap::new(), reason)?;
+            stop::check_reason(reason)?;
         }
         let mut draft = draft_in(stop.tenant.clone(), LaterKind::StopEnded, &stop.name);
         draft.r#ref = Some(stop.id.clone());
