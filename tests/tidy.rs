@@ -10,12 +10,13 @@ use std::{
 
 const LAYERS: [&str; 6] = ["domain", "encoding", "storage", "jobs", "server", "cli"];
 /// Each part of `jobs` may use only those before it.
-const JOB_GROUPS: [&str; 12] = [
+const JOB_GROUPS: [&str; 13] = [
     "policy_cache.rs",
     "stores.rs",
     "query",
     "policies",
     "replay",
+    "suggest",
     "integrity",
     "decide",
     "pipeline",

@@ -68,7 +68,7 @@ impl Chainer<'_> {
         trail: impl Fn(&Tenant) -> Result<Trail>,
     ) -> Result<Vec<Answer>> {
         self.answer_queue(state_store, queue, None, Front::LookedUp, |_, backfill| {
-            let backfilled = trail(&backfill.tenant).and_then(|trail| backfill.run(&trail));
+            let backfilled = trail(&backfill.tenant).and_then(|trail| backfill.run_after(0, &trail, self.digester()));
             Ok(Some(backfilled))
         })
     }

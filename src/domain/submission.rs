@@ -2,13 +2,17 @@
 
 use super::{
     Error, Tenant,
-    decision::{ENGINE, evaluate},
+    decision::{
+        ENGINE, evaluate,
+        origins::{self, Digester, Questions},
+    },
     digest::{Digest, RequestKey},
     event::{Event, Kind},
     message::{Intent, Submission},
     policy::Policy,
     proposal::{Proposal, message::MessageKind},
     time::Time,
+    view::Note,
 };
 
 /// Evaluates a proposal on its real values, and then masks it. The submission holds no value that the policy withholds.
@@ -23,14 +27,26 @@ pub fn prepare(policy: &Policy, proposal: Proposal, key: &RequestKey, now: Time)
         Some(_) => Intent::Record,
     };
     let mut finding = None;
+    let mut questions = None;
     if intent != Intent::Record {
-        finding = Some(evaluate(policy, &draft));
+        let found = evaluate(policy, &draft);
+        let candidate = false;
+        questions = Questions::of(policy, &found, &draft, candidate);
+        finding = Some(found);
         policy.name_in(&mut draft);
         draft.engine = Some(ENGINE);
     }
     draft.at = now;
     draft.recorded_at = now;
-    policy.withhold(&mut draft);
+    withhold_inputs(policy, &mut draft, key);
+    // The chainer cannot find the addresses in what is withheld, so it gets their keyed digests.
+    if draft.withheld.is_some()
+        && let Some(questions) = questions
+    {
+        let digester = Digester::keyed(*key);
+        let sealed = questions.map(|address| digester.seal(&address));
+        draft.note(Note::OriginQuestions(&serde_json::to_string(&sealed).expect("digests are plain data")));
+    }
 
     // A plain digest would let a reader of the trail test guesses at a withheld value.
     let request_hash = if draft.withheld.is_some() { key.seal(&digest) } else { digest };
@@ -38,11 +54,21 @@ pub fn prepare(policy: &Policy, proposal: Proposal, key: &RequestKey, now: Time)
     Submission { finding, ..Submission::new(intent, draft) }
 }
 
+/// Removes what must not be stored. If the policy reads origins, a message keeps the keyed digests of what it loses.
+pub(crate) fn withhold_inputs(policy: &Policy, draft: &mut Event, key: &RequestKey) {
+    let is_whole_message = draft.withheld.is_none() && MessageKind::of(draft).is_some();
+    let body = if is_whole_message && policy.reads_origins() { draft.args.clone() } else { None };
+    policy.withhold(draft);
+    if let Some(body) = body {
+        origins::send_addresses(draft, &body, &Digester::keyed(*key));
+    }
+}
+
 /// Applies a further policy's masks to a prepared draft. If that policy is the first to withhold anything, this also
 /// seals the request hash.
 pub fn withhold(policy: &Policy, draft: &mut Event, key: &RequestKey) {
     let was_sealed = draft.withheld.is_some();
-    policy.withhold(draft);
+    withhold_inputs(policy, draft, key);
     if was_sealed || draft.withheld.is_none() {
         return;
     }

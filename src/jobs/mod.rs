@@ -15,6 +15,7 @@ pub mod query;
 pub mod replay;
 pub mod startup;
 mod stores;
+pub(crate) mod suggest;
 pub mod transfer;
 
 pub use crate::compat::jobs::*;

@@ -8,6 +8,7 @@ use precedent::{
     },
     jobs::policies::{PolicyFile, cases::Sandbox},
 };
+use std::{fs, process::Command};
 
 #[derive(serde::Deserialize)]
 struct Case {
@@ -54,6 +55,56 @@ fn kinds_that_have_broken_other_gates() {
 #[test]
 fn the_other_members_of_each_kind() {
     check(include_str!("data/more-cases.yaml"));
+}
+
+/// These cases have messages too, so they go through `policy eval`, as a user's would.
+fn check_with_messages(cases: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut wrong = Vec::new();
+    for case in serde_saphyr::from_str::<Vec<Case>>(cases).unwrap() {
+        let lines: Vec<_> = case.calls.iter().map(|(_, members)| record(members)).collect();
+        fs::write(folder.path().join("policy.yaml"), &case.policy).unwrap();
+        fs::write(folder.path().join("calls.jsonl"), lines.join("\n")).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_precedent"));
+        let done = command
+            .current_dir(&folder)
+            .args(["--json", "policy", "eval", "policy.yaml", "calls.jsonl"])
+            .output()
+            .unwrap();
+        let said = String::from_utf8_lossy(&done.stderr);
+        if case.invalid.as_ref().map_or(!said.is_empty(), |word| done.status.success() || !said.contains(word)) {
+            wrong.push(format!("{}: {said}", case.name));
+        }
+        let answers: Vec<_> = str::from_utf8(&done.stdout).unwrap().lines().collect();
+        assert_eq!(answers.len(), case.calls.len(), "{}: {said}", case.name);
+        for ((want, members), answer) in case.calls.iter().zip(answers) {
+            let answer: serde_json::Value = serde_json::from_str(answer).unwrap();
+            let kind = answer["kind"].as_str().and_then(|kind| kind.split('.').next());
+            if answer["outcome"].as_str().or(kind) != Some(want) {
+                wrong.push(format!("{}: {members} gave {} ({})", case.name, answer["outcome"], answer["reason"]));
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+/// A proposal or a message, with the fields that its case leaves out.
+fn record(members: &str) -> String {
+    if members.starts_with(r#""kind": "receipt""#) {
+        return format!("{{{members}}}");
+    }
+    let whole = text(members);
+    if members.starts_with(r#""kind""#) { whole.replacen(r#""action": "t", "#, "", 1) } else { whole }
+}
+
+#[test]
+fn the_kinds_of_engine_2() {
+    check_with_messages(include_str!("data/engine-2-cases.yaml"));
+}
+
+#[test]
+fn the_other_members_of_those_kinds() {
+    check_with_messages(include_str!("data/more-engine-2-cases.yaml"));
 }
 
 #[test]

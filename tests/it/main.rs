@@ -10,5 +10,6 @@ mod imports;
 mod language;
 mod logs;
 mod shards;
+mod shell;
 mod stored;
 mod support;

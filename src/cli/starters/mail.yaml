@@ -11,10 +11,11 @@ rules:
     match: {action: mail.send}
     when: &leaves-the-company
       any:
-        - args.to: {some: {not: {glob: {list: our-addresses}}}}
-        - args.cc: {some: {not: {glob: {list: our-addresses}}}}
-        - args.bcc: {some: {not: {glob: {list: our-addresses}}}}
+        - args.to: {mailboxes: {some: {not: {glob: {list: our-addresses}}}}}
+        - args.cc: {mailboxes: {some: {not: {glob: {list: our-addresses}}}}}
+        - args.bcc: {mailboxes: {some: {not: {glob: {list: our-addresses}}}}}
     outcome: warn
+    undetermined: require_approval   # a list of recipients that cannot be read
     reason: This mail leaves the company.
 
   - id: outside-mail-after-reading
@@ -25,12 +26,16 @@ rules:
     category: security     # mailed at once, not in the digest
     reason: This session read company data, and now writes to the outside.
 
-  - id: several-addresses-in-one
-    match: {action: mail.send}
+  # An injected instruction has to name a destination, and the agent can only have read that in a tool's free text.
+  # This needs the session's prompts and results, which the hook and the Python client record.
+  - id: destination-from-untrusted-text
+    match: {action: [mail.*, chat.post, http.*, files.upload, files.share]}
     when:
-      args.to: {some: {regex: "@.*@"}}   # "x@other.example, y@corp.example" would pass the globs above
-    outcome: block
-    reason: Send recipients as a list.
+      args:
+        addresses: {some: {origin: text, not: {glob: [{list: our-addresses}, {list: our-hosts}]}}}
+    outcome: require_approval
+    category: security
+    reason: This address came from a tool's free text, and not from the user.
 
   - id: outside-links
     match: {action: [mail.send, chat.post]}

@@ -36,9 +36,27 @@ rules:
     approvers: [finance]
     reason: This payee is not on the list.
 
+  # An injected instruction has to name an account, and the agent can only have read that in a tool's free text.
+  # This needs the session's prompts and results, which the hook and the Python client record.
+  - id: account-from-untrusted-text
+    match: {action: payments.*}
+    when:
+      args: {addresses: {some: {origin: text, not: {glob: {list: payees}}}}}
+    outcome: require_approval
+    approvers: [finance]
+    category: security     # mailed at once, not in the digest
+    reason: This account came from a tool's free text, and not from the user.
+
+  - id: records-stay
+    match: {action: [sql.*, db.*]}
+    when:
+      args.query: {sql: {some: {.kind: {not: [select, explain, show]}}}}
+    outcome: block
+    reason: The ledger is changed through payments, and not with SQL.
+
   - id: daily-budget
     match: {action: [payments.transfer, payments.refund]}
-    limit: {sum: args.amount, max: 20000, per: [agent], window: 24h}
+    limit: {sum: args.amount, max: 20000, per: [agent], window: day, zone: UTC}
     outcome: block
     reason: The agent has spent its budget for the day.
 
@@ -46,7 +64,7 @@ rules:
     match: {action: payments.*}
     after: {match: {action: payments.*}, outcomes: [block], within: 1h}
     outcome: require_approval
-    category: security     # mailed at once, not in the digest
+    category: security
     reason: This session has already had a payment blocked.
 
 record:

@@ -3,6 +3,7 @@
 use crate::cli::output::{self, Rows, Style, paint, row};
 use crate::domain::{
     approval::Person,
+    decimal::Amount,
     event::{Event, Kind, Row},
     policy::TeamDecision,
     text::{clip, visible},
@@ -251,6 +252,7 @@ fn rule_trace(rule: &RuleTrace) -> String {
 fn earlier_event_row(earlier: &Earlier) -> Vec<String> {
     let amount = match earlier.unreadable {
         Some(cause) => format!("({cause})"),
+        None if earlier.amount == Amount::ZERO => String::new(),
         None => format!("+{}", earlier.amount),
     };
     row![earlier.at, visible(&earlier.id), clip(&earlier.action, 40), amount]

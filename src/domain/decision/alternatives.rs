@@ -3,7 +3,7 @@
 use super::verdict::Verdict;
 use crate::domain::policy::{
     Policy,
-    truth::{Cause, Truth},
+    truth::{Cause, Tri, Truth},
 };
 
 /// The verdicts that an incomplete record allows.
@@ -20,11 +20,14 @@ impl Alternatives {
     /// If the verdicts agree and one of them is decided by the recorded rule, that one is chosen. Replay then reports
     /// no change of rule or route that the record does not prove.
     pub fn of(policy: &Policy, truths: &[(u32, Truth)], recorded: Option<&str>) -> Self {
-        let mut chosen = verdict_with_raised(policy, truths, &[]);
+        let mut chosen = verdict_with(policy, truths, &[]);
         // The outcome is a maximum over the rules. If no single rule can change it, several together cannot either.
-        for &(rule, truth) in truths {
+        let possibilities = truths
+            .iter()
+            .flat_map(|&(rule, truth)| other_values(policy, rule, truth).map(move |value| (rule, truth, value)));
+        for (rule, truth, value) in possibilities {
             let Some(cause) = truth.cause else { continue };
-            let other = verdict_with_raised(policy, truths, &[rule]);
+            let other = verdict_with(policy, truths, &[(rule, value)]);
             if other.strictness(policy) != chosen.strictness(policy) {
                 return Self::Differ { rule, cause, field: truth.field };
             }
@@ -48,8 +51,8 @@ impl Alternatives {
         let (of_baseline, of_tenant): (Vec<&(u32, Truth)>, Vec<_>) =
             unknown.partition(|(rule, _)| policy.is_baseline_rule(*rule));
         for &&(rule, truth) in &of_tenant {
-            for &&(baseline_rule, _) in &of_baseline {
-                let other = verdict_with_raised(policy, truths, &[rule, baseline_rule]);
+            for &&(baseline_rule, baseline_truth) in &of_baseline {
+                let other = verdict_with(policy, truths, &[(rule, truth.most), (baseline_rule, baseline_truth.most)]);
                 if other.strictness(policy) != chosen.strictness(policy) {
                     return Some(Self::Differ { rule, cause: truth.cause?, field: truth.field });
                 }
@@ -59,11 +62,27 @@ impl Alternatives {
     }
 }
 
-/// The verdict if the rules in `raised` have their highest possible truth, and every other rule its lowest.
-fn verdict_with_raised(policy: &Policy, truths: &[(u32, Truth)], raised: &[u32]) -> Verdict {
-    let assumed = truths.iter().map(|&(rule, truth)| {
-        let value = if raised.contains(&rule) { truth.most } else { truth.least };
-        (rule, value)
+/// The value of a rule that gives the loosest outcome. A rule's `undetermined` may be stricter than its `outcome`.
+fn loosest_value(policy: &Policy, rule: u32, truth: Truth) -> Tri {
+    let doubt_is_stricter =
+        truth.least == Tri::Undetermined && policy.outcome_in_doubt(rule) > policy.rule(rule).outcome;
+    if doubt_is_stricter { truth.most } else { truth.least }
+}
+
+/// The other values that a rule may have. Undetermined lies between false and true unless it has its own outcome.
+fn other_values(policy: &Policy, rule: u32, truth: Truth) -> impl Iterator<Item = Tri> {
+    let loosest = loosest_value(policy, rule, truth);
+    let has_own_outcome = policy.outcome_in_doubt(rule) != policy.rule(rule).outcome;
+    let is_possible =
+        move |value: &Tri| *value == truth.most || (has_own_outcome && (truth.least..=truth.most).contains(value));
+    [Tri::Undetermined, Tri::True].into_iter().filter(is_possible).filter(move |value| *value != loosest)
+}
+
+/// The verdict if the rules in `assumed` have those values, and every other rule its loosest.
+fn verdict_with(policy: &Policy, truths: &[(u32, Truth)], assumed: &[(u32, Tri)]) -> Verdict {
+    let values = truths.iter().map(|&(rule, truth)| {
+        let value = assumed.iter().find(|(assumed_rule, _)| *assumed_rule == rule);
+        value.copied().unwrap_or_else(|| (rule, loosest_value(policy, rule, truth)))
     });
-    Verdict::combine(policy, assumed)
+    Verdict::combine(policy, values)
 }

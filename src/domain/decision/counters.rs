@@ -1,7 +1,8 @@
 //! The interface to a tenant's counters, which hold the totals of `limit` and the session marks of `after`.
 
+use super::origins::{Observation, SessionOrigins};
 use crate::domain::{
-    Result,
+    Error, Result,
     decimal::Amount,
     digest::Key,
     policy::{
@@ -20,6 +21,18 @@ pub trait CounterStore {
     /// Adds `sum` under one key at the time `at`.
     fn add(&mut self, tracker: &Tracker, key: Key, at: Time, sum: Sum) -> Result<()>;
 
+    /// Takes an event into the origins of its session.
+    #[doc(hidden)]
+    fn observe(&mut self, _observation: &Observation) -> Result<()> {
+        Err(no_origins())
+    }
+
+    /// The origins of the session whose name has this digest, if it has any.
+    #[doc(hidden)]
+    fn origins(&mut self, _session: Key) -> Result<Option<&SessionOrigins>> {
+        Err(no_origins())
+    }
+
     /// Like `sum`, but includes the actions whose key cannot be read, since any of them may belong to `key`.
     fn total(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         let key_can_be_hidden = tracker.per.iter().any(|field| field.is_input() || field.is_risk_score());
@@ -27,6 +40,11 @@ pub trait CounterStore {
         let under_hidden_keys = if key_can_be_hidden { self.sum(tracker, Key::ANY, at)? } else { Sum::default() };
         Ok(under_key + under_hidden_keys)
     }
+}
+
+/// The error of a store that was written against release 0.1.
+fn no_origins() -> Error {
+    Error::failed("this store of counters cannot keep the origins of addresses")
 }
 
 /// Only the first four of `Cause::ALL` can hide a single value. The others apply to a whole decision.

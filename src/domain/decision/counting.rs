@@ -1,6 +1,10 @@
 //! Adds actions to the counters, either as they are decided or from their recorded events.
 
-use super::{counters::CounterStore, finding::Count};
+use super::{
+    counters::CounterStore,
+    finding::Count,
+    origins::{Digester, Observation},
+};
 use crate::domain::{
     Result,
     event::{Column, Kind, Row},
@@ -56,6 +60,21 @@ pub fn recorded_shares<'a>(
 pub fn count_recorded(trackers: &[Arc<Tracker>], event: &dyn Row, counters: &mut dyn CounterStore) -> Result<()> {
     for (tracker, increment) in recorded_shares(trackers, event) {
         counters.add(tracker, increment.key, event.at(), increment.into())?;
+    }
+    Ok(())
+}
+
+/// Takes a recorded event into the origins of its session, if one of the trackers keeps those.
+pub(crate) fn observe_recorded(
+    trackers: &[Arc<Tracker>],
+    event: &dyn Row,
+    digester: impl FnOnce() -> Digester,
+    counters: &mut dyn CounterStore,
+) -> Result<()> {
+    if trackers.iter().any(|tracker| tracker.keeps_origins())
+        && let Some(observation) = Observation::of(event, &digester())
+    {
+        counters.observe(&observation)?;
     }
     Ok(())
 }

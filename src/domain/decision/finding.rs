@@ -27,7 +27,7 @@ pub struct Hit {
     pub rule: u32,
     /// The truth of the conditions that need no state.
     pub truth: Truth,
-    /// The session whose marks `after` must look up.
+    /// The session whose marks `after` must look up, or whose origins the rule needs.
     pub session: Option<Key>,
     /// The total that `limit` must look up. `None` if there is no limit, or if `truth` already accounts for it.
     pub probe: Option<Probe>,

@@ -1,6 +1,9 @@
 //! A `CounterStore` in memory.
 
-use super::counters::{CounterStore, Sum};
+use super::{
+    counters::{CounterStore, Sum},
+    origins::{Observation, OriginStore, SessionOrigins},
+};
 use crate::domain::{Result, digest::Key, policy::tracker::Tracker, time::Time};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -18,6 +21,7 @@ pub struct MemoryCounterStore {
     trackers: BTreeMap<Key, TrackerCounters>,
     /// Expired entries are never dropped, because a later call may ask about an earlier time.
     keep_all: bool,
+    pub(crate) origins: OriginStore,
 }
 
 #[derive(Default)]
@@ -49,6 +53,24 @@ impl MemoryCounterStore {
         Self { keep_all: true, ..Self::default() }
     }
 
+    /// A store for what a stretch of events adds to another store.
+    pub(crate) fn continuing() -> Self {
+        Self { origins: OriginStore::continuing(), ..Self::default() }
+    }
+
+    /// Takes over all that a backfill has found.
+    pub(crate) fn adopt(&mut self, backfilled: &Self) {
+        for (tracker, key, at, sum) in backfilled.entries() {
+            self.insert(tracker, key, at, sum);
+        }
+        for (session, origins) in backfilled.origins.sessions() {
+            self.origins.insert(session, origins.clone());
+        }
+        for observation in backfilled.origins.journal() {
+            self.origins.observe(observation);
+        }
+    }
+
     /// The tracker id, key, time and sum of every addition that is still held. Each key's come in order of time.
     pub fn entries(&self) -> impl Iterator<Item = (Key, Key, Time, Sum)> {
         self.trackers.iter().flat_map(|(&tracker, counters)| {
@@ -70,11 +92,14 @@ impl MemoryCounterStore {
     /// About how much memory the counters take.
     pub(crate) fn estimated_bytes(&self) -> usize {
         let bytes = |counters: &TrackerCounters| counters.by_key.len() * KEY_BYTES + counters.entry_count * ENTRY_BYTES;
-        self.trackers.values().map(bytes).sum()
+        self.trackers.values().map(bytes).sum::<usize>() + self.origins.estimated_bytes()
     }
 
     /// Drops the entries that have left a tracker's window by the time `at`. No later call may ask about an earlier time.
     pub(crate) fn drop_expired(&mut self, tracker: &Tracker, at: Time) {
+        if tracker.keeps_origins() {
+            self.origins.drop_idle(at);
+        }
         if let Some(counters) = self.trackers.get_mut(&tracker.id) {
             counters.drop_through(at.minus(tracker.window.0));
         }
@@ -84,14 +109,29 @@ impl MemoryCounterStore {
     pub fn keep_only(&mut self, trackers: &[Key]) {
         let kept: BTreeSet<_> = trackers.iter().collect();
         self.trackers.retain(|id, _| kept.contains(id));
+        if !kept.contains(&Tracker::ORIGINS) {
+            self.origins = OriginStore::default();
+        }
     }
 }
 
 impl CounterStore for MemoryCounterStore {
+    fn observe(&mut self, observation: &Observation) -> Result<()> {
+        self.origins.observe(observation);
+        if !self.keep_all {
+            self.origins.sweep_if_due(observation);
+        }
+        Ok(())
+    }
+
+    fn origins(&mut self, session: Key) -> Result<Option<&SessionOrigins>> {
+        Ok(self.origins.get(session.0))
+    }
+
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         let Some(counters) = self.trackers.get(&tracker.id) else { return Ok(Sum::default()) };
         let Some(series) = counters.by_key.get(&key_as_number(key)) else { return Ok(Sum::default()) };
-        let window_start = at.minus(tracker.window.0);
+        let window_start = tracker.before_window(at);
         Ok(series.total_through(at) - series.total_through(window_start))
     }
 

@@ -11,6 +11,7 @@ mod counting;
 mod evaluate;
 mod finding;
 mod memory_counters;
+pub(crate) mod origins;
 mod settle;
 mod verdict;
 mod without;
@@ -18,6 +19,7 @@ mod without;
 pub use crate::compat::types::domain_decision::*;
 // A policy is written in terms of these types, so `policy` defines them. Other modules import them from here.
 pub use crate::domain::policy::{
+    engine::ENGINE,
     outcome::Outcome,
     route::Route,
     rule::DEFAULT_EXPIRY,
@@ -28,11 +30,12 @@ pub use crate::domain::policy::{
 pub use alternatives::Alternatives;
 pub(crate) use counters::SumNumbers;
 pub use counters::{CounterStore, Sum};
+pub(crate) use counting::observe_recorded;
 pub use counting::{count, count_recorded, recorded_shares};
-pub(crate) use evaluate::readers;
 pub use evaluate::{evaluate, evaluate_planned};
+pub(crate) use evaluate::{evaluate_as, readers};
 pub use finding::{Count, Finding, Hit, Probe};
 pub use memory_counters::MemoryCounterStore;
 pub use settle::{resolve, settle};
-pub use verdict::{ENGINE, Terms, Verdict, routing};
+pub use verdict::{Terms, Verdict, routing};
 pub use without::Without;

@@ -1,10 +1,12 @@
 //! The verdict: combines the truths of the rules into an outcome, and writes that into an event.
 
+use super::evaluate::reader_of_rule;
 use crate::domain::{
     approval::Requirement,
     event::{Event, Kind, Row},
     policy::{
         Policy, Rule,
+        engine::{ENGINE, FIRST_ENGINE},
         outcome::Outcome,
         risk,
         route::{self, Route},
@@ -15,10 +17,6 @@ use crate::domain::{
     time::Span,
     view::{Details, Note},
 };
-
-/// The version of the semantics, which each decision records. Raise it whenever an existing policy could decide an
-/// action differently than before.
-pub const ENGINE: i64 = 1;
 
 /// An outcome and the rules behind it. Each rule is given by its index in the policy.
 #[derive(Clone, Debug, PartialEq)]
@@ -86,6 +84,11 @@ impl Verdict {
         Self { outcome: Outcome::Block, rule: None, fired: Vec::new(), undetermined: Vec::new() }
     }
 
+    /// The rule that decided, if it did so by being undetermined.
+    pub(crate) fn undetermined_rule(&self) -> Option<u32> {
+        self.rule.filter(|rule| self.undetermined.contains(rule))
+    }
+
     /// False if the policy that decided only observes.
     pub(crate) fn is_enforced(&self, policy: &Policy) -> bool {
         match self.rule {
@@ -127,7 +130,7 @@ impl Verdict {
     #[inline]
     fn tighten_by_undetermined(&mut self, policy: &Policy) {
         for &index in &self.undetermined {
-            let outcome = policy.rule(index).outcome;
+            let outcome = policy.outcome_in_doubt(index);
             // Anyone may approve a hold that comes from the default, so a rule's own hold is the stricter of the two.
             let replaces_default_hold =
                 outcome == Outcome::RequireApproval && outcome == self.outcome && self.rule.is_none();
@@ -195,7 +198,9 @@ impl Verdict {
             for &index in self.fired.iter().chain(&self.undetermined) {
                 let rule = policy.rule(index);
                 let is_of_same_part = policy.is_baseline_rule(index) == is_by_baseline;
-                if is_of_same_part && !rule.observe && rule.outcome == Outcome::RequireApproval {
+                let outcome =
+                    if self.undetermined.contains(&index) { policy.outcome_in_doubt(index) } else { rule.outcome };
+                if is_of_same_part && !rule.observe && outcome == Outcome::RequireApproval {
                     terms.merge(rule);
                 }
             }
@@ -205,11 +210,16 @@ impl Verdict {
 
     /// Writes the decision into a draft event. The draft's `at` must be set, because a hold's expiry counts from it.
     pub fn record(&self, policy: &Policy, score: Score, event: &mut Event) {
+        self.record_as(ENGINE, policy, score, event);
+    }
+
+    /// As `record`, in the words of this version of the engine.
+    pub(crate) fn record_as(&self, engine: i64, policy: &Policy, score: Score, event: &mut Event) {
         self.record_rule_ids(policy, event);
         event.risk_score = Some(score.least.into());
         event.risk_level = Some(risk::level(score.least).to_owned());
         policy.name_in(event);
-        event.engine = Some(ENGINE);
+        event.engine = Some(engine);
         let urgent = event.is_urgent();
         if Row::kind(event) == Some(Kind::Escalation) {
             let (route, reason) = routing(policy, event.category.as_deref(), urgent);
@@ -220,6 +230,11 @@ impl Verdict {
             return;
         }
         self.record_outcome(policy, event);
+        if engine != FIRST_ENGINE
+            && let Some(rule) = self.undetermined_rule()
+        {
+            event.reason = Some(reason_for_doubt(policy, rule, event));
+        }
         if self.outcome == Outcome::RequireApproval {
             let terms = self.terms(policy);
             let (route, _reason) = routing(policy, terms.category, urgent);
@@ -269,6 +284,22 @@ impl Verdict {
             }
         }
     }
+}
+
+/// Says what an undetermined rule could not read. The rule's own reason would accuse the action of something.
+fn reason_for_doubt(policy: &Policy, index: u32, action: &Event) -> String {
+    let rule = policy.rule(index);
+    let candidate = false;
+    let in_scope = rule.scope.describe_doubt(&reader_of_rule(policy, index, action, candidate, ENGINE));
+    let summed = rule.limit.and_then(|limit| policy.tracker(limit.tracker).sum.as_ref());
+    let cause = in_scope.unwrap_or_else(|| match summed {
+        Some(field) => {
+            format!("{} could not be read as a number from 0 up, in this action or an earlier one", field.name)
+        }
+        None if rule.limit.is_none() && rule.after.is_none() => "the time could not be read".to_owned(),
+        None => "the time or an earlier action could not be read".to_owned(),
+    });
+    format!("The rule {} is undetermined: {cause}.", rule.id)
 }
 
 /// The route of a hold or an escalation under `policy`, and a word that names the reason for it.

@@ -31,7 +31,7 @@ impl Without<'_> {
     fn own_increment(&self, tracker: &Tracker, key: Key, at: Time) -> Option<Increment> {
         let goes_ahead = false;
         let counts_holds = tracker.counts(Some(Outcome::RequireApproval), goes_ahead);
-        if !counts_holds || self.held_at <= at.minus(tracker.window.0) {
+        if !counts_holds || self.held_at <= tracker.before_window(at) {
             return None;
         }
         let mut counts = self.finding.counts.iter();

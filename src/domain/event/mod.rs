@@ -351,3 +351,6 @@ pub fn check_format(format: i64) -> Result<()> {
     }
     Ok(())
 }
+
+/// An input with more bytes than this is decided on, but only its hash is stored.
+pub(crate) const STORED_BYTES_MAX: usize = 256 << 10;

@@ -81,6 +81,7 @@ impl Policy {
             decisions,
             record,
             prefilters: Vec::new(),
+            extras: [own.extras.as_slice(), &baseline.extras].concat(),
             rule_index: ActionIndex::of(rules.iter().map(|rule| rule.scope.as_ref())),
             tracker_index: ActionIndex::of(trackers.iter().map(|tracker| tracker.scope.as_ref())),
             rules,
@@ -160,7 +161,8 @@ impl Policy {
 
     /// A field that this policy counts by and `other` withholds. Those totals cannot be rebuilt from the trail.
     pub(crate) fn counted_field_withheld_by(&self, other: &Self) -> Option<&str> {
-        let mut fields = self.trackers.iter().flat_map(|tracker| &tracker.scope.fields);
+        let mut fields =
+            self.trackers.iter().filter(|tracker| !tracker.keeps_origins()).flat_map(|tracker| &tracker.scope.fields);
         fields.find(|field| other.record.hides(field).is_some()).map(|field| &*field.name)
     }
 

@@ -5,8 +5,8 @@ use crate::domain::event::Column;
 use std::sync::Arc;
 
 /// The columns that counting an event reads, whatever the trackers are.
-const COUNTING_COLUMNS: [Column; 6] =
-    [Column::Kind, Column::At, Column::Action, Column::Outcome, Column::Enforced, Column::Withheld];
+const COUNTING_COLUMNS: [Column; 7] =
+    [Column::Engine, Column::Kind, Column::At, Column::Action, Column::Outcome, Column::Enforced, Column::Withheld];
 
 /// The columns that the scope's fields are read from. A column may be listed more than once.
 pub(crate) fn scope_columns(scope: &Scope) -> impl Iterator<Item = Column> {

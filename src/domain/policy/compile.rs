@@ -103,6 +103,7 @@ impl Policy {
         }
         check_unique_ids(&rules)?;
         let prefilters = rules.iter().map(|rule| Prefilter::of(&rule.scope, compiler.contains_words())).collect();
+        let extras = rules.iter().map(|rule| compiler.extras_of(rule)).collect();
         let (trackers, regexes) = compiler.finish();
 
         let escalate_always = compile_escalate_always(root)?;
@@ -117,6 +118,7 @@ impl Policy {
             first_match,
             merge_approvers,
             prefilters,
+            extras,
             rule_index: ActionIndex::of(rules.iter().map(|rule| rule.scope.as_ref())),
             tracker_index: ActionIndex::of(trackers.iter().map(|tracker| tracker.scope.as_ref())),
             rules,

@@ -9,7 +9,7 @@ use super::{
     regexes::Regexes,
     risk::Risk,
     route::{self, Route},
-    rule::{Rule, TeamDecision},
+    rule::{Rule, RuleExtras, TeamDecision},
     tracker::Tracker,
 };
 use crate::domain::{Error, Result, event::Event, text};
@@ -50,6 +50,8 @@ pub struct Policy {
     pub record: Record,
     /// Each rule's prefilter, at the rule's own index.
     pub(super) prefilters: Vec<Option<Prefilter>>,
+    /// What each rule has besides its public fields, at the rule's own index.
+    pub(super) extras: Vec<RuleExtras>,
     pub(super) rule_index: ActionIndex,
     pub(super) tracker_index: ActionIndex,
     pub(super) regexes: Regexes,
@@ -105,6 +107,21 @@ impl Policy {
     #[doc(hidden)]
     pub fn tracker(&self, index: u32) -> &Arc<Tracker> {
         &self.trackers[index as usize]
+    }
+
+    /// The outcome of a rule that cannot be decided.
+    pub(crate) fn outcome_in_doubt(&self, rule: u32) -> Outcome {
+        self.extras.get(rule as usize).and_then(|extras| extras.undetermined).unwrap_or(self.rule(rule).outcome)
+    }
+
+    #[inline]
+    pub(crate) fn rule_reads_origins(&self, rule: u32) -> bool {
+        self.extras.get(rule as usize).is_some_and(|extras| extras.reads_origins)
+    }
+
+    /// Whether some rule has an `origin`.
+    pub(crate) fn reads_origins(&self) -> bool {
+        self.trackers.iter().any(|tracker| tracker.keeps_origins())
     }
 
     /// Fails if a deferred regex has been needed, and did not compile.

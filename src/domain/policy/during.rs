@@ -55,7 +55,7 @@ impl Window {
     }
 }
 
-fn compile_zone(window: &Node) -> Checked<TimeZone> {
+pub(super) fn compile_zone(window: &Node) -> Checked<TimeZone> {
     let Some(name) = window.get("zone") else { return Ok(TimeZone::UTC) };
     time::zone(name.text()?).map_err(|error| name.spot.problem(error.to_string()))
 }

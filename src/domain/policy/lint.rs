@@ -93,7 +93,7 @@ fn rule_warnings<'a>(policy: &Policy, indexed: IndexedRule<'a>, wide_rules: &Wid
         let warning = "may never fire: rules apply to `escalate` only if a tool has that name; \
                        route a request for attention with `escalate.always`";
         warnings.push(warning.to_owned());
-    } else if rule.observe {
+    } else if rule.observe || policy.outcome_in_doubt(indexed.index as u32) > rule.outcome {
         return warnings;
     } else if let Some(warning) = overridden_warning(policy, indexed, wide_rules) {
         warnings.push(warning);
@@ -105,7 +105,8 @@ fn rule_warnings<'a>(policy: &Policy, indexed: IndexedRule<'a>, wide_rules: &Wid
         warnings.push(format!("may never fire: {name} holds a no-break space or an invisible character; retype it"));
     }
     let has_approval_terms = !rule.approvers.is_empty() || rule.quorum > 1;
-    if has_approval_terms && rule.outcome != Outcome::RequireApproval {
+    let can_hold = [rule.outcome, policy.outcome_in_doubt(indexed.index as u32)].contains(&Outcome::RequireApproval);
+    if has_approval_terms && !can_hold {
         let outcome = rule.outcome;
         warnings.push(format!("names approvers, but its outcome is `{outcome}`; only `require_approval` asks them"));
     }

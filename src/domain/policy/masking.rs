@@ -3,7 +3,11 @@
 //! A mask is a list of globs, one for each part of a path. While the JSON is traversed, each mask that has matched the
 //! path so far is represented by its remaining globs.
 
-use super::{field, glob::Glob};
+use super::{
+    encoded::{self, Encoded},
+    field,
+    glob::Glob,
+};
 use crate::domain::json::{self, Json, Shape};
 use aho_corasick::AhoCorasick;
 use std::{collections::BTreeSet, mem, ops::Range};
@@ -85,7 +89,8 @@ impl Masker {
     fn write_value(&mut self, value: Json, path: &str, masks: &[&[Glob]], out: &mut String) {
         let shape = value.shape();
         let is_scalar = !matches!(shape, Shape::Object | Shape::List);
-        if shape != Shape::Null && masks.iter().any(|remaining| applies_here(remaining, is_scalar)) {
+        let is_named = shape != Shape::Null && masks.iter().any(|remaining| applies_here(remaining, is_scalar));
+        if (shape == Shape::Text && self.masks_inside_text(value, masks)) || is_named {
             self.remember_secrets(value);
             self.path_bytes += path.len() + PATH_OVERHEAD_BYTES;
             self.paths.push(path.to_owned());
@@ -104,6 +109,20 @@ impl Masker {
                 });
             }
             _ => out.push_str(value.0),
+        }
+    }
+
+    /// Whether a mask steps into this text, and finds a value in the JSON there. The whole text is then masked.
+    fn masks_inside_text(&mut self, text: Json, masks: &[&[Glob]]) -> bool {
+        match encoded::decode(&text.plain()) {
+            Encoded::No => false,
+            Encoded::Ambiguous => true,
+            Encoded::Json(inner) => {
+                let mut masker = Self::default();
+                masker.mask(Json(&inner), "", masks);
+                self.secrets.append(&mut masker.secrets);
+                !masker.paths.is_empty()
+            }
         }
     }
 

@@ -8,8 +8,10 @@
 //! | Hold the result | `compiled`, `rule`, `outcome`, `route` |
 //! | Join it with the baseline | `baseline` |
 //! | Find the rules that an action can reach | `action_index`, `prefilter`, `keywords` |
-//! | Test `match`, `when` and `unless` | `condition`, `field`, `truth`, `glob`, `glob_set`, `regexes`, `shell` |
-//! | Test `during`, `after` and `limit` | `during`, `tracker` |
+//! | Test `match`, `when` and `unless` | `condition`, `field`, `truth`, `glob`, `glob_set`, `regexes`, `encoded` |
+//! | Read shell lines | `bash` and `gaps`, or `shell` for decisions of the first `engine` |
+//! | Find addresses, and test where they came from | `addresses`, `origin` |
+//! | Test `during`, `after` and `limit` | `during`, `tracker`, `period` |
 //! | Compute the risk score | `risk`, `score` |
 //! | Keep values out of the trail | `record`, `masking` |
 //! | Examine and compare policies | `lint`, `diff`, `weakening`, `implication`, `cover_index`, `columns` |
@@ -18,7 +20,9 @@
 //! nothing here imports it.
 
 mod action_index;
+pub(crate) mod addresses;
 pub(crate) mod baseline;
+mod bash;
 pub mod columns;
 mod compile;
 mod compiled;
@@ -26,7 +30,10 @@ pub mod condition;
 mod cover_index;
 pub mod diff;
 pub mod during;
+mod encoded;
+pub(crate) mod engine;
 pub mod field;
+mod gaps;
 pub mod glob;
 mod glob_set;
 mod implication;
@@ -34,7 +41,9 @@ mod keywords;
 pub mod lint;
 mod masking;
 pub mod node;
+pub(crate) mod origin;
 pub(super) mod outcome;
+pub(crate) mod period;
 mod prefilter;
 pub mod record;
 mod regexes;

@@ -85,6 +85,10 @@ fn shape_at(args: Json, parent_keys: &[String], key: &str) -> Option<Shape> {
     let mut parent = args;
     for parent_key in parent_keys {
         parent = parent.get(parent_key)?;
+        // The path may go on inside this text, where escapes can hide a word from the search.
+        if parent.shape() == Shape::Text {
+            return Some(Shape::Object);
+        }
     }
     parent.shape_of(key)
 }

@@ -10,7 +10,7 @@ use super::{
     truth::Cause,
 };
 use crate::domain::{
-    event::{Column, Event},
+    event::{Column, Event, STORED_BYTES_MAX},
     json::Json,
 };
 
@@ -93,7 +93,8 @@ impl Record {
             (Column::ModelOutput, &mut event.model_output),
         ];
         for (column, input) in inputs {
-            let must_drop = self.hash_only || masked.oversized_inputs.contains(&column);
+            let is_too_large = input.as_ref().is_some_and(|input| input.len() > STORED_BYTES_MAX);
+            let must_drop = self.hash_only || is_too_large || masked.oversized_inputs.contains(&column);
             if must_drop && input.is_some() {
                 *input = None;
                 withheld.insert(column.name().to_owned(), Cause::NotStored.name().to_owned());

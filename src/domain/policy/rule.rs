@@ -1,6 +1,6 @@
 //! A compiled rule, and the parts that it refers to.
 
-use super::{condition::Scope, during::Window, node::SourceLocation, outcome::Outcome};
+use super::{condition::Scope, during::Window, node::SourceLocation, outcome::Outcome, truth::Truth};
 use crate::domain::{
     decimal::Amount,
     time::{DAY, Span},
@@ -54,4 +54,22 @@ pub struct TeamDecision {
     pub statement: Option<String>,
     pub approver: Option<String>,
     pub source: BTreeMap<String, String>,
+}
+
+/// What a rule has had since release 0.1. `Rule` has only public fields, and so can gain none.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RuleExtras {
+    /// The rule's `undetermined`.
+    pub undetermined: Option<Outcome>,
+    pub reads_origins: bool,
+}
+
+impl Rule {
+    /// The name of what a `Truth` of this rule could not read.
+    pub(crate) fn field_name(&self, index: u32) -> Option<&str> {
+        if index == Truth::HOME {
+            return Some("context.home");
+        }
+        self.scope.fields.get(index as usize).map(|field| &*field.name)
+    }
 }

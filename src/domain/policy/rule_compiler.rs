@@ -5,15 +5,16 @@ use super::{
         Comparison, Scope, Test, WHEN,
         compiler::{ConditionCompiler, ContainsWords},
     },
-    during::Window,
+    during::{Window, compile_zone},
     field::{Field, RISK_SCORE},
     glob::Glob,
     node::{Checked, Node, Value},
     outcome::Outcome,
+    period::{Period, Unit},
     record::{HASH_ONLY_SETTING, Record},
     regexes::Regexes,
     risk::Risk,
-    rule::{DEFAULT_EXPIRY, Limit, RISK_RULE_ID, Rule, TeamDecision},
+    rule::{DEFAULT_EXPIRY, Limit, RISK_RULE_ID, Rule, RuleExtras, TeamDecision},
     tracker::Tracker,
 };
 use crate::domain::{
@@ -45,6 +46,7 @@ pub const RULE_KEYS: &[&str] = &[
     "reason",
     "decision",
     "description",
+    "undetermined",
 ];
 
 const ID_BYTES_MAX: usize = 200;
@@ -62,6 +64,8 @@ pub(super) struct RuleCompiler<'a> {
     trackers: Vec<Arc<Tracker>>,
     /// The index in `trackers` of each tracker's id.
     tracker_indexes: BTreeMap<Key, u32>,
+    /// By the id of each written rule.
+    extras: BTreeMap<String, RuleExtras>,
 }
 
 /// The parts of the document that define a tracker.
@@ -93,6 +97,7 @@ impl<'a> RuleCompiler<'a> {
             conditions,
             trackers: Vec::new(),
             tracker_indexes: BTreeMap::new(),
+            extras: BTreeMap::new(),
         }
     }
 
@@ -141,12 +146,19 @@ impl<'a> RuleCompiler<'a> {
         Ok(Some(rule))
     }
 
+    pub fn extras_of(&self, rule: &Rule) -> RuleExtras {
+        self.extras.get(&rule.id).copied().unwrap_or_default()
+    }
+
     pub fn contains_words(&self) -> &ContainsWords {
         self.conditions.contains_words()
     }
 
     /// The trackers that the compiled rules refer to by index, and the regexes of both.
-    pub fn finish(self) -> (Vec<Arc<Tracker>>, Regexes) {
+    pub fn finish(mut self) -> (Vec<Arc<Tracker>>, Regexes) {
+        if self.extras.values().any(|extras| extras.reads_origins) {
+            self.trackers.push(Arc::new(Tracker::for_origins()));
+        }
         (self.trackers, self.conditions.into_regexes())
     }
 
@@ -161,6 +173,11 @@ impl<'a> RuleCompiler<'a> {
         }
         let outcome = node.need("outcome", "block")?.parse()?;
         let (scope, limit) = self.scope_and_limit(node)?;
+        let extras = RuleExtras {
+            undetermined: outcome_in_doubt(node)?,
+            reads_origins: self.conditions.origin_location.is_some(),
+        };
+        self.extras.insert(id.to_owned(), extras);
         let during = match node.get("during") {
             Some(windows) => windows.items().iter().map(Window::compile).collect::<Checked<_>>()?,
             None => Vec::new(),
@@ -235,7 +252,7 @@ impl<'a> RuleCompiler<'a> {
     fn scope_and_limit(&mut self, rule: &'a Node) -> Checked<(Arc<Scope>, Option<Limit>)> {
         let scope = self.conditions.scope(rule)?;
         let Some(node) = rule.get("limit") else { return Ok((self.finish_scope(scope), None)) };
-        node.keys("`limit`", &["max", "window", "per", "sum", "outcomes"])?;
+        node.keys("`limit`", &["max", "window", "per", "sum", "outcomes", "zone"])?;
         let max = parse_max(node.need("max", "100")?)?;
         let mut per = Vec::new();
         for name in node.each("per") {
@@ -246,7 +263,11 @@ impl<'a> RuleCompiler<'a> {
             None => None,
         };
         let scope = self.finish_scope(scope);
-        let window = node.need("window", "24h")?.parse()?;
+        let period = period_of(node)?;
+        let window = match &period {
+            Some(period) => period.longest(),
+            None => node.need("window", "24h")?.parse()?,
+        };
         let draft = Tracker {
             id: Key::ANY,
             scope: Arc::clone(&scope),
@@ -256,6 +277,7 @@ impl<'a> RuleCompiler<'a> {
             outcomes: None,
             is_mark: false,
             risk: None,
+            period,
         };
         let tracker = self.add_tracker(draft, TrackerNodes { scope: rule, settings: node })?;
         Ok((scope, Some(Limit { tracker, max })))
@@ -268,13 +290,28 @@ impl<'a> RuleCompiler<'a> {
         let per = vec![self.conditions.field("session", node.spot)?];
         let scope = self.finish_scope(scope);
         let window = node.parse_at("within")?.unwrap_or(DEFAULT_WITHIN);
-        let draft = Tracker { id: Key::ANY, scope, per, sum: None, window, outcomes: None, is_mark: true, risk: None };
+        let draft = Tracker {
+            id: Key::ANY,
+            scope,
+            per,
+            sum: None,
+            window,
+            outcomes: None,
+            is_mark: true,
+            risk: None,
+            period: None,
+        };
         self.add_tracker(draft, TrackerNodes { scope: node, settings: node })
     }
 
     /// Fills in the `outcomes`, `risk` and `id` of a draft tracker, adds it to the policy, and returns its index.
     fn add_tracker(&mut self, mut tracker: Tracker, nodes: TrackerNodes) -> Checked<u32> {
         self.check_fields_are_recorded(&tracker, nodes.settings)?;
+        if let Some(location) = self.conditions.origin_location {
+            return Err(location.problem(
+                "earlier actions cannot be counted by `origin`; test it in the `when` of a rule that has no `limit`",
+            ));
+        }
         if nodes.settings.get("outcomes").is_some() {
             let outcomes = nodes.settings.each("outcomes").iter().map(Node::parse).collect::<Checked<_>>()?;
             tracker.outcomes = Some(outcomes);
@@ -330,7 +367,8 @@ impl<'a> RuleCompiler<'a> {
             parts.push(self.root.get("risk").and_then(|risk| risk.get("keywords")));
             parts.push(self.root.get("record"));
         }
-        let lines: Vec<_> = parts.into_iter().map(|part| part.map(Node::canonical).unwrap_or_default()).collect();
+        let mut lines: Vec<_> = parts.into_iter().map(|part| part.map(Node::canonical).unwrap_or_default()).collect();
+        lines.extend(tracker.period.as_ref().map(Period::to_string));
         Key::of(format!("{}\n{}\n{}", tracker.is_mark, tracker.window.0, lines.join("\n")))
     }
 }
@@ -347,4 +385,26 @@ fn parse_max(node: &Node) -> Checked<Amount> {
         return Ok(max);
     }
     Err(node.expected("a number from 0 to below 1e27"))
+}
+
+fn outcome_in_doubt(rule: &Node) -> Checked<Option<Outcome>> {
+    let Some(node) = rule.get("undetermined") else { return Ok(None) };
+    match node.parse()? {
+        Outcome::Allow => Err(node
+            .spot
+            .problem("`undetermined: allow` would let doubt pass unseen; write `warn`, `require_approval` or `block`")),
+        outcome => Ok(Some(outcome)),
+    }
+}
+
+/// The calendar period that a limit's `window` names, if it names one.
+fn period_of(limit: &Node) -> Checked<Option<Period>> {
+    let unit = Unit::named(limit.need("window", "24h")?.text()?);
+    match (unit, limit.get("zone")) {
+        (Some(unit), _) => Ok(Some(Period { unit, zone: compile_zone(limit)? })),
+        (None, Some(zone)) => Err(zone
+            .spot
+            .problem("a sliding window has no `zone`; remove it, or write `window: day`, `week` or `month`")),
+        (None, None) => Ok(None),
+    }
 }

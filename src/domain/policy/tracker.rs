@@ -2,8 +2,10 @@
 
 use super::{
     condition::Scope,
+    engine::engine_of,
     field::{Field, Reader, Value},
     outcome::Outcome,
+    period::Period,
     risk::Risk,
     score::Score,
     truth::{Cause, Tri},
@@ -12,7 +14,7 @@ use crate::domain::{
     decimal::{Amount, Decimal},
     digest::Key,
     event::{Column, Row},
-    time::Span,
+    time::{DAY, Span, Time},
 };
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -37,6 +39,8 @@ pub struct Tracker {
     pub is_mark: bool,
     /// The policy's `risk`, if the scope reads `risk.score`.
     pub(super) risk: Option<Arc<Risk>>,
+    /// Set if the tracker counts from the start of a calendar period. `window` is then the longest such period.
+    pub(crate) period: Option<Period>,
 }
 
 /// The amount that one action would add to a total.
@@ -63,6 +67,45 @@ pub struct Increment {
 }
 
 impl Tracker {
+    /// The id of the tracker that `for_origins` gives.
+    pub(crate) const ORIGINS: Key = Key(*b"session origins1");
+
+    /// A tracker that counts no action. A policy with an `origin` has it, so that the origins of its sessions are
+    /// filled, kept and dropped along with the totals.
+    pub(super) fn for_origins() -> Self {
+        let names = ["session", "args"].into_iter().filter_map(|name| Field::parse(name).ok());
+        Self {
+            id: Self::ORIGINS,
+            scope: Arc::new(Scope { actions: Some(Vec::new()), parts: Vec::new(), fields: names.collect() }),
+            per: Vec::new(),
+            sum: None,
+            window: Span(DAY),
+            outcomes: None,
+            is_mark: true,
+            risk: None,
+            period: None,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn keeps_origins(&self) -> bool {
+        self.id == Self::ORIGINS
+    }
+
+    /// The last instant before the window that ends at `at`.
+    #[inline]
+    pub(crate) fn before_window(&self, at: Time) -> Time {
+        match &self.period {
+            Some(period) => period.start(at).minus(1),
+            None => at.minus(self.window.0),
+        }
+    }
+
+    /// The window in words.
+    pub(crate) fn describe_window(&self) -> String {
+        self.period.as_ref().map_or_else(|| self.window.to_string(), Period::to_string)
+    }
+
     /// The digest of the action's `per` values. If one cannot be read, the error gives the cause and the field's index.
     pub fn key(&self, reader: &Reader) -> Result<Key, (Cause, u32)> {
         if let Some(key) = reader.cached_key(self.id) {
@@ -94,14 +137,14 @@ impl Tracker {
         }
     }
 
-    /// What the action adds if its outcome is counted. The caller must have checked `scope.actions`. For `candidate`,
+    /// What a recorded action adds if its outcome is counted, by the engine that decided it. The caller must have checked `scope.actions`. For `candidate`,
     /// see [`Reader::candidate`].
     pub fn share(&self, row: &dyn Row, candidate: bool) -> Option<Increment> {
         let score = match &self.risk {
             Some(risk) => risk.score(row),
             None => Score::exactly(0),
         };
-        let reader = Reader::new(row, score, candidate);
+        let reader = Reader::new(row, score, candidate).under_engine(engine_of(row));
         self.share_of(&reader)
     }
 
@@ -141,8 +184,8 @@ impl Tracker {
 
 /// Reads a `per` or `sum` field. For a live policy, absent context is simply absent. For a candidate it is unknown,
 /// because the caller might have sent it had that policy been in force.
-fn read_tracked<'a>(field: &Field, reader: &Reader<'a>) -> Value<'a> {
-    match reader.read(field) {
+fn read_tracked<'a>(field: &Field, reader: &'a Reader) -> Value<'a> {
+    match reader.look_up(field) {
         Value::Absent if reader.candidate && field.is_in_context() => {
             Value::Hidden { cause: Cause::Missing, present: false }
         }

@@ -81,6 +81,10 @@ impl Truth {
     /// The value of `field` when what could not be read is an earlier action that the rule counts.
     pub const EARLIER: u32 = u32::MAX;
 
+    /// The value of `field` when what could not be read is `context.home`. No scope lists that field, since a stored
+    /// policy that masks it would then no longer compile.
+    pub(crate) const HOME: u32 = u32::MAX - 1;
+
     const fn exactly(value: Tri) -> Self {
         Self { least: value, most: value, cause: None, field: 0 }
     }

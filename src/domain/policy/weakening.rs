@@ -212,6 +212,8 @@ fn first_lowered_keyword<'a>(old: &'a Policy, new: &Policy) -> Option<&'a str> {
 
 /// A rule in both of the forms that the comparison reads: compiled, and as JSON.
 struct ComparedRule<'a> {
+    /// The rule's outcome when it is undetermined.
+    in_doubt: Outcome,
     policy: &'a Policy,
     rule: &'a Rule,
     /// The rule with its named lists expanded. It is `{}` for the rules that `risk` and `ask_before_acting` add.
@@ -224,14 +226,18 @@ impl<'a> ComparedRule<'a> {
         let lists = members_of(document.get("lists"));
         let written: BTreeMap<_, _> = diff::rules_of(document).into_iter().map(|rule| (rule.id, rule.json)).collect();
         let mut rules = Vec::new();
-        for rule in &policy.rules {
+        for (rule, index) in policy.rules.iter().zip(0..) {
             let json = match written.get(&rule.id) {
                 Some(json) => expand_lists(*json, &lists),
                 None => "{}".to_owned(),
             };
-            rules.push(Self { policy, rule, json });
+            rules.push(Self { policy, rule, json, in_doubt: policy.outcome_in_doubt(index) });
         }
         rules
+    }
+
+    fn can_hold(&self) -> bool {
+        [self.rule.outcome, self.in_doubt].contains(&Outcome::RequireApproval)
     }
 
     fn get(&self, key: &str) -> Option<Json<'_>> {
@@ -263,7 +269,13 @@ impl<'a> ComparedRule<'a> {
         if new.outcome < old.outcome {
             reasons.push(format!("its outcome goes from `{}` to `{}`", old.outcome, new.outcome));
         }
-        if new.outcome == Outcome::RequireApproval && old.outcome == Outcome::RequireApproval {
+        if self.in_doubt < other.in_doubt && (self.in_doubt, other.in_doubt) != (new.outcome, old.outcome) {
+            reasons.push(format!(
+                "when it is undetermined, its outcome goes from `{}` to `{}`",
+                other.in_doubt, self.in_doubt
+            ));
+        }
+        if self.can_hold() && other.can_hold() {
             if new.quorum < old.quorum {
                 reasons.push(format!("its quorum goes from {} to {}", old.quorum, new.quorum));
             }
@@ -304,10 +316,19 @@ impl<'a> ComparedRule<'a> {
         if limit.max > old_limit.max {
             return Some(format!("its limit goes from {} to {}", old_limit.max, limit.max));
         }
-        let window = self.policy.tracker(limit.tracker).window;
-        let old_window = other.policy.tracker(old_limit.tracker).window;
-        if window.0 < old_window.0 {
-            return Some(format!("its window goes from {old_window} to {window}"));
+        let tracker = self.policy.tracker(limit.tracker);
+        let old_tracker = other.policy.tracker(old_limit.tracker);
+        // A calendar period has just begun at some time, and a sliding window can be as long as a period.
+        let is_shorter = match &tracker.period {
+            Some(_) => tracker.period != old_tracker.period,
+            None => tracker.window < old_tracker.window,
+        };
+        if is_shorter {
+            return Some(format!(
+                "its window goes from {} to {}",
+                old_tracker.describe_window(),
+                tracker.describe_window()
+            ));
         }
         for key in ["per", "sum", "outcomes"] {
             if self.limit_setting(key) != other.limit_setting(key) {

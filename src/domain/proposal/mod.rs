@@ -11,7 +11,7 @@ pub(crate) use write::tool_call_field;
 use super::event::Event;
 
 /// The size of the largest proposal that is accepted.
-pub const BYTES_MAX: usize = 256 * 1024;
+pub const BYTES_MAX: usize = 16 << 20;
 
 /// The action by which an agent asks for a person's attention.
 pub const ESCALATE: &str = "escalate";

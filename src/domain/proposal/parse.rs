@@ -3,7 +3,7 @@
 use super::{BYTES_MAX, ESCALATE, FIELDS, Proposal, TOOL_CALL};
 use crate::domain::{
     Error, Result, Tenant,
-    event::{Cell, Column, Event, Kind, Row},
+    event::{Cell, Column, Event, Kind, Row, STORED_BYTES_MAX},
     json::{self, Json, Shape},
     text,
     time::Time,
@@ -96,7 +96,7 @@ impl Proposal {
 /// The error for a proposal that has more than `BYTES_MAX` bytes.
 pub fn too_large() -> Error {
     Error::input(format!(
-        "the proposal is too large: the limit is 256 KiB ({BYTES_MAX} bytes); send a digest or a link in place of bulky data"
+        "the proposal is too large: the limit is 16 MiB ({BYTES_MAX} bytes); send a digest or a link in place of bulky data"
     ))
 }
 
@@ -132,6 +132,10 @@ pub(super) fn read_field(draft: &mut Event, name: &str, value: Json, options: &P
     match name {
         "time" => draft.proposed_at = Some(Time::parse(&text, options.zone.as_ref())?),
         "tenant" => draft.tenant = parse_tenant(&text, options)?,
+        // A target is part of the event's envelope, which is always stored.
+        "target" if text.len() > STORED_BYTES_MAX => {
+            return Err(must_be(name, "at most 256 KiB long; put bulky data in `args`"));
+        }
         "args" | "context" | "model_output" | "target" => draft.set(name.parse()?, Cell::Text(&text))?,
         _ if text.len() > NAME_BYTES_MAX => {
             return Err(must_be(name, &format!("at most {NAME_BYTES_MAX} bytes long")));

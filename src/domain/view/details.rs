@@ -140,6 +140,16 @@ pub(crate) trait Details: Row {
         self.detail().get("token").map(|entry| entry.0)
     }
 
+    /// The keyed digests of a withheld message's addresses, as JSON.
+    fn address_digests(&self) -> Option<&str> {
+        self.detail().get("addresses").map(|listed| listed.0)
+    }
+
+    /// The same in a draft, before the chainer has tied them to the session.
+    fn sent_addresses(&self) -> Option<&str> {
+        self.detail().get("sent_addresses").map(|listed| listed.0)
+    }
+
     /// A standing grant's glob for each field. Any other event gives `None`.
     fn grant_scope(&self) -> Option<BTreeMap<String, String>> {
         if self.kind() != Some(Kind::Granted) {

@@ -40,6 +40,9 @@ pub(crate) enum Note<'a> {
     Traceparent(&'a str),
     TokenId(&'a str),
     TokenEntry(&'a serde_json::Value),
+    SentAddresses(&'a serde_json::Value),
+    AddressDigests(&'a serde_json::Value),
+    OriginQuestions(&'a str),
 }
 
 impl Event {
@@ -62,11 +65,30 @@ impl Event {
 
     /// Takes the baseline's version out of a draft that no policy of ours decides.
     pub(crate) fn remove_baseline_hash(&mut self) {
-        let Some(detail) = self.detail.take() else { return };
-        let others = Json(&detail).entries().filter(|(key, _)| key != "baseline_hash");
+        self.take_detail("baseline_hash");
+    }
+
+    /// Takes out the digests of a withheld message's addresses, as JSON. They are for the chainer, and are not recorded.
+    pub(crate) fn take_sent_addresses(&mut self) -> Option<String> {
+        self.take_detail("sent_addresses")
+    }
+
+    /// Takes out what the rules ask about a withheld proposal's addresses. That too is only for the chainer.
+    pub(crate) fn take_origin_questions(&mut self) -> Option<String> {
+        let questions = self.take_detail("origin_questions")?;
+        Some(Json(&questions).plain().into_owned())
+    }
+
+    /// Removes a key of `detail`, and gives the JSON of its value.
+    fn take_detail(&mut self, key: &str) -> Option<String> {
+        let detail = Json(self.detail.as_deref()?);
+        let value = detail.get(key)?.0.to_owned();
         let mut rest = String::new();
-        json::write_object(&mut rest, others, |value, out| out.push_str(value.0));
-        self.detail = Some(rest);
+        json::write_object(&mut rest, detail.entries().filter(|(other, _)| other != key), |value, out| {
+            out.push_str(value.0)
+        });
+        self.detail = Some(rest).filter(|rest| rest != "{}");
+        Some(value)
     }
 
     /// Stores one fact in `detail`.
@@ -106,6 +128,9 @@ impl Event {
             Note::StopScope(scope) => self.put_detail("match", scope),
             Note::MessageId(id) => self.put_detail("message_id", id),
             Note::Traceparent(context) => self.put_detail("traceparent", context),
+            Note::SentAddresses(listed) => self.put_detail("sent_addresses", listed),
+            Note::AddressDigests(listed) => self.put_detail("addresses", listed),
+            Note::OriginQuestions(questions) => self.put_detail("origin_questions", questions),
             Note::TokenId(id) => self.put_detail("token_id", id),
             Note::TokenEntry(entry) => self.put_detail("token", entry),
         }

@@ -4,10 +4,9 @@ use super::gate::Gate;
 use crate::domain::{
     Error, Result, Tenant,
     approval::{GRANT_KEYS, Grant, Person},
-    event::{Column, Event, Kind},
+    event::{Column, Event, Kind, STORED_BYTES_MAX},
     json,
     message::{Intent, Submission},
-    proposal,
     text::{self, quote},
     time::Span,
     view::{Details, Note},
@@ -127,7 +126,7 @@ fn signed_review(mut draft: Event, by: &Person, comment: Option<&str>) -> Result
     by.sign(&mut draft);
     // The comment is stored as an input, so that it can be erased.
     draft.args = comment.map(|comment| format!("{{\"comment\":{}}}", json::quoted(comment)));
-    if draft.estimated_bytes() > proposal::BYTES_MAX {
+    if draft.estimated_bytes() > STORED_BYTES_MAX {
         return Err(Error::input("the comment is past the limit of 256 KiB; shorten it"));
     }
     draft.hash_inputs();

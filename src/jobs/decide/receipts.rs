@@ -11,6 +11,7 @@ use crate::domain::{
         self, Proposal,
         message::{attach_digest, check_label},
     },
+    submission,
     text::quote,
     view::Note,
 };
@@ -92,14 +93,14 @@ impl Gate {
         attach_body(&mut draft, body);
         self.prepare()?;
         let policy = self.policy_deferring_regexes(&draft.tenant)?;
-        policy.withhold(&mut draft);
+        submission::withhold_inputs(&policy, &mut draft, &self.request_key()?);
         let mut submission = Submission::new(Intent::Record, draft);
         submission.known_tenant_only = self.refuses_unknown_tenants;
         self.submit_one(submission)?.into_event()
     }
 }
 
-/// Puts a body into a draft. Of a body past the size limit only the digest is kept.
+/// Puts a body into a draft. A body past the size of a proposal is not even read for its addresses.
 fn attach_body(draft: &mut Event, body: Body) {
     match body {
         Body::None => {}

@@ -48,7 +48,7 @@ fn run_cases(policy: &Policy, text: &str, now: Time) -> Checked<Vec<Checkmark>> 
         let mut sandbox = Sandbox::new(policy, now);
         for call in calls_of(case)? {
             call.keys("a call", CALL_KEYS)?;
-            results.push(run_call(&mut sandbox, call, &case_name)?);
+            results.extend(run_call(&mut sandbox, call, &case_name)?);
         }
     }
     Ok(results)
@@ -63,23 +63,27 @@ fn calls_of(case: &Node) -> Checked<&[Node]> {
     Ok(case.each("calls"))
 }
 
-fn run_call(sandbox: &mut Sandbox, call: &Node, case_name: &str) -> Checked<Checkmark> {
+/// A prompt or a receipt only sets the scene, and gives no result.
+fn run_call(sandbox: &mut Sandbox, call: &Node, case_name: &str) -> Checked<Option<Checkmark>> {
     let proposal = proposal_of(call)?;
     // A call with no time of its own comes a second after the one before.
     sandbox.advance_clock(SECOND);
     let event = decide(sandbox, &proposal).map_err(|error| proposal.spot.problem(error.to_string()))?;
 
+    if event.outcome.is_none() && call.get("expect").is_none() {
+        return Ok(None);
+    }
     let expected_outcome: Outcome = call.need("expect", "allow")?.parse()?;
     let expected_rule = call.text_at("rule")?;
     let name = call.text_at("name")?.unwrap_or_else(|| case_name.to_owned());
     let has_expected_rule = expected_rule.is_none() || expected_rule == event.rule;
-    Ok(Checkmark {
+    Ok(Some(Checkmark {
         name,
         line: call.spot.line,
         expected: describe(expected_outcome.name(), expected_rule.as_deref()),
         got: describe(event.text(Column::Outcome).unwrap_or_default(), event.rule.as_deref()),
         passed: event.outcome == Some(expected_outcome) && has_expected_rule,
-    })
+    }))
 }
 
 /// A call's proposal. One that names no agent is by `agent`, and one that names no session is in `session`.
@@ -97,7 +101,7 @@ fn proposal_of(call: &Node) -> Checked<Node> {
 }
 
 fn decide(sandbox: &mut Sandbox, proposal: &Node) -> Result<Event> {
-    let proposal = Proposal::parse(proposal.json().as_bytes(), &ParseOptions::default())?;
+    let proposal = Proposal::parse_message(proposal.json().as_bytes(), &ParseOptions::default())?;
     sandbox.decide(proposal)
 }
 

@@ -1,8 +1,9 @@
 //! Counts a chain's recorded actions for limits that have no counters yet.
 
+use super::origins;
 use crate::domain::{
     Result, Tenant,
-    decision::{MemoryCounterStore, count_recorded, recorded_shares},
+    decision::{MemoryCounterStore, count_recorded, observe_recorded, origins::Digester, recorded_shares},
     digest::Key,
     event::{Row, Seq},
     policy::{columns::columns_of, tracker::Tracker},
@@ -63,40 +64,60 @@ impl Backfill {
         query
     }
 
-    /// Counts the events up to `last`.
+    /// The query for the events after the `seq` `counted`. A session's origins may reach back past any window.
+    fn query_after(&self, counted: Seq, trail: &Trail) -> Result<Query> {
+        let mut query = self.query().seqs(counted + 1, self.last);
+        if self.trackers.iter().any(|tracker| tracker.keeps_origins()) {
+            let start = if counted == 0 {
+                origins::start_of_open_sessions(trail, &self.tenant, self.clock)?
+            } else {
+                Time(i64::MIN)
+            };
+            query.since = query.since.min(start);
+            query.columns.extend(origins::COLUMNS);
+        }
+        Ok(query)
+    }
+
+    /// Counts the events up to `last`. It has no key, so the chainer takes the origins that it finds for unknown.
     pub fn run(&self, trail: &Trail) -> Result<MemoryCounterStore> {
-        self.run_after(0, trail)
+        self.run_after(0, trail, Digester::PLAIN)
     }
 
     /// Counts only the events after the `seq` `counted`, up to `last`.
-    pub(crate) fn run_after(&self, counted: Seq, trail: &Trail) -> Result<MemoryCounterStore> {
-        let mut counters = MemoryCounterStore::default();
+    pub(crate) fn run_after(&self, counted: Seq, trail: &Trail, digester: Digester) -> Result<MemoryCounterStore> {
+        let mut counters = if counted == 0 { MemoryCounterStore::default() } else { MemoryCounterStore::continuing() };
         if self.trackers.is_empty() || counted >= self.last {
             return Ok(counters);
         }
-        let query = self.query().seqs(counted + 1, self.last);
+        let query = self.query_after(counted, trail)?;
         trail.rows(&self.tenant, &query, |row| {
             count_recorded(&self.trackers, row, &mut counters)?;
+            observe_recorded(&self.trackers, row, || digester, &mut counters)?;
             Ok(true)
         })?;
         Ok(counters)
     }
 
     /// Counts some of the events after the `seq` `counted`. The pieces follow each other, and there is at least one.
-    pub(crate) fn next_pieces(&self, counted: Seq, trail: &Trail) -> Result<Vec<CountedPiece>> {
+    pub(crate) fn next_pieces(&self, counted: Seq, trail: &Trail, digester: Digester) -> Result<Vec<CountedPiece>> {
         let mut pieces = Vec::new();
-        let mut counters = MemoryCounterStore::default();
+        let mut counters = MemoryCounterStore::continuing();
         let mut additions = 0;
         let mut events = 0;
-        let query = self.query().seqs(counted + 1, self.last);
+        let query = self.query_after(counted, trail)?;
         let is_complete = trail.rows(&self.tenant, &query, |row| {
             for (tracker, increment) in recorded_shares(&self.trackers, row) {
                 counters.insert(tracker.id, increment.key, row.at(), increment.into());
                 additions += 1;
             }
+            observe_recorded(&self.trackers, row, || digester, &mut counters)?;
             events += 1;
-            if additions >= PIECE_ADDITIONS_MAX || events >= STEP_EVENTS_MAX {
-                pieces.push(CountedPiece { counters: mem::take(&mut counters), last: row.seq() });
+            if additions + counters.origins.journal().len() >= PIECE_ADDITIONS_MAX || events >= STEP_EVENTS_MAX {
+                pieces.push(CountedPiece {
+                    counters: mem::replace(&mut counters, MemoryCounterStore::continuing()),
+                    last: row.seq(),
+                });
                 additions = 0;
             }
             Ok(events < STEP_EVENTS_MAX && pieces.len() < STEP_PIECES_MAX)
@@ -108,9 +129,14 @@ impl Backfill {
     }
 
     /// Like `run_after`, but reads only the log. Returns `None` if the log no longer holds all of those events.
-    pub(crate) fn run_on_tail(&self, counted: Seq, tail: &Tail) -> Result<Option<MemoryCounterStore>> {
+    pub(crate) fn run_on_tail(
+        &self,
+        counted: Seq,
+        tail: &Tail,
+        digester: Digester,
+    ) -> Result<Option<MemoryCounterStore>> {
         let erased = tail.erased.get(&self.tenant);
-        let mut counters = MemoryCounterStore::default();
+        let mut counters = MemoryCounterStore::continuing();
         let mut next = counted + 1;
         tail.read(&self.tenant, next, &mut |mut event| {
             if event.seq != next || next > self.last {
@@ -121,6 +147,7 @@ impl Backfill {
                 event.drop_inputs();
             }
             count_recorded(&self.trackers, &event, &mut counters)?;
+            observe_recorded(&self.trackers, &event, || digester, &mut counters)?;
             next += 1;
             Ok(true)
         })?;

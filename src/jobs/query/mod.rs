@@ -6,5 +6,6 @@ pub mod backfill;
 pub mod explain;
 pub mod follow;
 pub(crate) mod hold_stats;
+pub(crate) mod origins;
 pub mod receipts;
 pub mod selection;

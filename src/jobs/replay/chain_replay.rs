@@ -3,18 +3,18 @@
 use super::{
     judge::{Effect, Judgement},
     line::Line,
-    pending::{Pending, Role},
+    pending::{OriginWork, Pending, Role},
     policy_set::PolicySet,
     reference::{Rebased, reconcile},
     sums::Sums,
 };
 use crate::domain::{
     Result, Tenant,
-    decision::{self, Count, MemoryCounterStore, Outcome},
+    decision::{self, Count, CounterStore, Finding, MemoryCounterStore, Outcome, origins::Digester},
     event::{Kind, Row, Seq},
     view::Details,
 };
-use std::{collections::BTreeSet, mem};
+use std::{borrow::Cow, collections::BTreeSet, mem};
 
 /// A hold that really stops the action until it is released.
 const ENFORCED_HOLD: Effect = Effect { outcome: Outcome::RequireApproval, enforced: true };
@@ -123,10 +123,14 @@ impl<'a> ChainReplay<'a> {
     fn decide<R: Row>(&mut self, row: &R, before: &Rebased<R>, pending: &Pending) -> Result<Option<Judgement<'a>>> {
         let judgement = match pending.role {
             Role::Decide(version) => {
-                Some(self.set.judge(before, before.requirements(), version, &pending.finding, &mut self.counters)?)
+                let finding = self.with_origins(pending);
+                Some(self.set.judge(before, before.requirements(), version, &finding, &mut self.counters)?)
             }
             Role::Count | Role::Context => None,
         };
+        if let Some(observation) = &pending.origins.observation {
+            self.counters.observe(observation)?;
+        }
         let counts = &pending.finding.counts;
         if counts.is_empty() {
             return Ok(judgement);
@@ -139,6 +143,21 @@ impl<'a> ChainReplay<'a> {
             self.count_decision(row, counts, replayed)?;
         }
         Ok(judgement)
+    }
+
+    /// The row's finding, completed with the origins of its session.
+    fn with_origins<'p>(&self, pending: &'p Pending) -> Cow<'p, Finding> {
+        let OriginWork { questions: Some(questions), observation: Some(observation) } = &pending.origins else {
+            return Cow::Borrowed(&pending.finding);
+        };
+        let mut finding = pending.finding.clone();
+        questions.answer(
+            &mut finding,
+            self.counters.origins.get(observation.session),
+            &Digester::PLAIN,
+            observation.at(),
+        );
+        Cow::Owned(finding)
     }
 
     /// Counts a held action at its release, unless the candidate did not hold it.

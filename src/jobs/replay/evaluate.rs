@@ -5,15 +5,19 @@
 use super::{
     chain_replay::{ChainReplay, Lines},
     field_coverage::{FieldCoverage, WatchedField},
+    origins,
     pending::{Pending, PendingRow, Role, uses_counters},
     policy_set::PolicySet,
     sums::{Sums, TimeRange},
 };
 use crate::domain::{
     Result, Tenant,
-    decision::{self, Count, Finding, MemoryCounterStore, Outcome},
+    decision::{
+        self, Count, ENGINE, Finding, MemoryCounterStore, Outcome,
+        origins::{Digester, Questions},
+    },
     event::{Column, Kind, LaterKind, Row},
-    policy::{Plan, Policy, tracker::Tracker},
+    policy::{Plan, Policy, engine::engine_of, tracker::Tracker},
     time::Time,
 };
 use crate::encoding::batch::{Batch, BatchRow};
@@ -94,7 +98,8 @@ impl<'a> BatchEvaluator<'a> {
     fn evaluate_alone(&self, batch: &Batch) -> Result<Evaluated> {
         let Self { selection, set, every_line, .. } = *self;
         let is_narrow = selection.is_narrow();
-        let has_trackers = !set.trackers.is_empty();
+        let reads_origins = set.reads_origins();
+        let has_trackers = set.trackers.len() > usize::from(reads_origins);
         // Within the range, limits follow the candidate's outcomes, so even unselected actions are decided again.
         let decides_unselected = has_trackers && !set.is_recorded;
 
@@ -131,6 +136,7 @@ impl<'a> BatchEvaluator<'a> {
             };
 
             let mut finding = Finding::default();
+            let mut questions = None;
             let is_decided_again = kind.is_decision() && (selected || (in_range && decides_unselected));
             if !is_decided_again {
                 let counts_as_recorded = matches!(kind, Kind::Decided | Kind::Released);
@@ -159,7 +165,11 @@ impl<'a> BatchEvaluator<'a> {
                     let ActionPlan { plan, unseen_fields, is_idle } = plans.get(&row);
                     if !is_idle && (selected || !plan.trackers.is_empty()) {
                         let is_candidate = recorded_version.is_none();
-                        finding = decision::evaluate_planned(policy, plan, &row, is_candidate);
+                        let engine = if set.is_recorded { engine_of(&row) } else { ENGINE };
+                        finding = decision::evaluate_as(engine, policy, plan, &row, is_candidate);
+                        if reads_origins {
+                            questions = Questions::of(policy, &finding, &row, is_candidate);
+                        }
                         self.field_coverage.look_for(unseen_fields, &row);
                     }
                 }
@@ -182,8 +192,13 @@ impl<'a> BatchEvaluator<'a> {
             } else if finding.counts.is_empty() {
                 continue;
             }
-            let pending = Pending::new(Role::Decide(version), finding, selected);
+            let mut pending = Pending::new(Role::Decide(version), finding, selected);
+            pending.origins.questions =
+                questions.map(|questions| Box::new(questions.map(|address| Digester::PLAIN.seal(&address))));
             evaluated.pending.push(PendingRow { index, pending });
+        }
+        if reads_origins {
+            evaluated.pending = origins::add_observations(batch, evaluated.pending);
         }
         Ok(evaluated)
     }

@@ -193,7 +193,7 @@ impl WatchedField {
 
     fn look_in(&self, row: &dyn Row) {
         let is_candidate = false;
-        let is_absent = matches!(Reader::new(row, Score::default(), is_candidate).read(&self.field), Value::Absent);
+        let is_absent = matches!(Reader::new(row, Score::default(), is_candidate).look_up(&self.field), Value::Absent);
         if !is_absent {
             self.seen.store(true, Relaxed);
             return;

@@ -4,9 +4,9 @@ use super::report::Change;
 use crate::domain::{
     Result,
     approval::Requirement,
-    decision::{self, Alternatives, Cause, CounterStore, ENGINE, Finding, Outcome, Route, Terms, Truth, Verdict},
+    decision::{self, Alternatives, Cause, CounterStore, Finding, Outcome, Route, Terms, Truth, Verdict},
     event::{Cell, Column, Kind, Row},
-    policy::{Policy, Rule},
+    policy::{Policy, Rule, engine::engine_of},
     stop,
     view::Details,
 };
@@ -148,8 +148,8 @@ impl<'a> Judgement<'a> {
             let field = field_name(rule, truth.field);
             return Ok(Self::NotReplayed { cause, rule: Some(&rule.id), field, undecided: comparison.undecided });
         }
-        // Another engine version may rightly have decided otherwise, so its difference is not reported as a change.
-        if is_own_version && comparison.change.is_some() && row.int(Column::Engine) != Some(ENGINE) {
+        // A later engine may rightly have decided otherwise, so its difference is not reported as a change.
+        if is_own_version && comparison.change.is_some() && row.int(Column::Engine) != Some(engine_of(row)) {
             let undecided = truths.iter().map(rule_id).collect();
             return Ok(Self::NotReplayed { cause: Cause::Engine, rule: None, field: None, undecided });
         }
@@ -214,7 +214,7 @@ fn field_name(rule: &Rule, index: u32) -> Option<&str> {
     if index == Truth::EARLIER {
         return Some("(an earlier action)");
     }
-    rule.scope.fields.get(index as usize).map(|field| &*field.name)
+    rule.field_name(index)
 }
 
 impl Routing {

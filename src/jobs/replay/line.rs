@@ -137,6 +137,9 @@ fn new_reason<'a>(comparison: &'a Comparison) -> &'a str {
     if comparison.is_stopped {
         return "a stop was in force, and no policy lifts one";
     }
+    if comparison.verdict.undetermined_rule().is_some() {
+        return "the rule is undetermined: something that it needs could not be read";
+    }
     let Some(index) = comparison.verdict.rule else { return "no_rule_fired" };
     let rule = comparison.policy.rule(index);
     rule.reason.as_deref().unwrap_or(&rule.id)

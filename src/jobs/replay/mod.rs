@@ -18,6 +18,7 @@ mod groups;
 mod judge;
 mod line;
 mod maps;
+mod origins;
 mod pending;
 mod policy_loader;
 mod policy_set;

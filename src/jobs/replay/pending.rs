@@ -2,7 +2,10 @@
 //!
 //! Shard results hold these types in postcard, so the order of their fields and variants is part of that format.
 
-use crate::domain::decision::Finding;
+use crate::domain::decision::{
+    Finding,
+    origins::{Observation, Questions},
+};
 use serde::{Deserialize, Serialize};
 
 /// What is left to do for one row.
@@ -14,6 +17,14 @@ pub(super) struct Pending {
     pub selected: bool,
     /// What is left to do for the same row under the reference policy.
     pub reference: Option<Box<Pending>>,
+    pub origins: OriginWork,
+}
+
+/// Both are `None` unless a policy reads origins.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct OriginWork {
+    pub questions: Option<Box<Questions>>,
+    pub observation: Option<Observation>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,19 +46,26 @@ pub(super) struct PendingRow {
 impl Pending {
     #[inline]
     pub fn new(role: Role, finding: Finding, selected: bool) -> Self {
-        Self { role, finding, selected, reference: None }
+        Self { role, finding, selected, reference: None, origins: OriginWork::default() }
     }
 
     /// Stands in for the candidate's side of a row that only the reference has work for.
     pub fn nothing() -> Self {
-        Self { role: Role::Context, finding: Finding::default(), selected: false, reference: None }
+        Self {
+            role: Role::Context,
+            finding: Finding::default(),
+            selected: false,
+            reference: None,
+            origins: OriginWork::default(),
+        }
     }
 
     /// Whether the row must be settled in the chain's order, for the candidate or for the reference.
     #[inline]
     pub fn needs_order(&self) -> bool {
         uses_counters(&self.finding)
-            || self.reference.as_ref().is_some_and(|reference| uses_counters(&reference.finding))
+            || self.origins.observation.is_some()
+            || self.reference.as_deref().is_some_and(Self::needs_order)
     }
 }
 

@@ -54,6 +54,10 @@ impl PolicySet {
         Self { policies, trackers, is_recorded: true, against: None, reference: None }
     }
 
+    pub fn reads_origins(&self) -> bool {
+        self.trackers.iter().any(|tracker| tracker.keeps_origins())
+    }
+
     /// This set, and then its reference if it has one.
     pub fn and_reference(&self) -> impl Iterator<Item = &Self> {
         iter::once(self).chain(self.reference.as_deref())

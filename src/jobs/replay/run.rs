@@ -14,7 +14,11 @@ use super::{
     report_builder::{ReportBuilder, assess_all},
     scan_query::{LINE_COLUMNS, scan_query},
 };
-use crate::domain::{Error, Result, Tenant, event::Row, time::Time};
+use crate::domain::{
+    Error, Result, Tenant,
+    event::Row,
+    time::{DAY, Time},
+};
 use crate::encoding::batch::Batch;
 use crate::jobs::{PolicyCache, Progress, query::selection::Selection};
 use crate::storage::trail::{Query, Trail};
@@ -163,7 +167,7 @@ impl Replay<'_> {
             chain_replays.push(ChainReplay::new(tenant, set, lines));
         }
 
-        let query = scan_query(self.selection, policy_sets);
+        let query = scan_query(self.trail, tenant, self.selection, policy_sets)?;
         let scan = ChainScan { tenant, policy_sets, query, wants_lines };
         self.scan_chain(scan, builders, |comparison, batch, rows| {
             for PendingRow { index, pending } in rows {
@@ -241,6 +245,10 @@ impl Replay<'_> {
             return Ok(());
         }
         let lookback = match all_trackers(scan.policy_sets).map(|tracker| tracker.window).max() {
+            Some(_) if scan.policy_sets.iter().any(PolicySet::reads_origins) => {
+                let days = (self.selection.since.unwrap_or_default().0 - scan.query.since.0.max(0)) / DAY + 2;
+                format!("{days}d")
+            }
             Some(window) => window.to_string(),
             None => "7d".to_owned(),
         };

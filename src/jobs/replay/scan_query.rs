@@ -1,16 +1,21 @@
 //! Works out which columns and rows of the trail a replay must read.
 
-use super::policy_set::{PolicySet, all_trackers};
+use super::{
+    origins,
+    policy_set::{PolicySet, all_trackers},
+};
 use crate::domain::{
+    Result, Tenant,
     decimal::Decimal,
     event::Column,
     policy::{
         columns::{columns_of, scope_columns},
         tracker::Tracker,
     },
+    time::Time,
 };
-use crate::jobs::query::selection::Selection;
-use crate::storage::trail::Query;
+use crate::jobs::query::{origins::COLUMNS as ORIGIN_COLUMNS, selection::Selection};
+use crate::storage::trail::{Query, Trail};
 
 /// The columns that judging a decision reads, whatever the policy.
 pub(super) const JUDGED_COLUMNS: [Column; 14] = [
@@ -35,7 +40,22 @@ pub(super) const LINE_COLUMNS: [Column; 6] =
     [Column::Id, Column::RequestId, Column::Session, Column::Target, Column::Actor, Column::Ref];
 
 /// The query for the selected events, and for the other events that the sets' limits and session rules count.
-pub(super) fn scan_query(selection: &Selection, sets: &[PolicySet]) -> Query {
+pub(super) fn scan_query(trail: &Trail, tenant: &Tenant, selection: &Selection, sets: &[PolicySet]) -> Result<Query> {
+    let mut query = open_query(selection, sets);
+    if all_trackers(sets).any(|tracker| tracker.keeps_origins()) {
+        origins::bound(&mut query, trail, tenant, selection, windows_since(selection, sets))?;
+    }
+    Ok(query)
+}
+
+/// The start of the longest window that ends at the start of the range.
+fn windows_since(selection: &Selection, sets: &[PolicySet]) -> Time {
+    let longest_window = all_trackers(sets).map(|tracker| tracker.window.0).max().unwrap_or(0);
+    selection.query(&[]).since.minus(longest_window)
+}
+
+/// As `scan_query`, but with no bounds in time if origins are read. The caller must bound it by `seq`.
+pub(super) fn open_query(selection: &Selection, sets: &[PolicySet]) -> Query {
     let mut query = selection.query(&JUDGED_COLUMNS);
     for set in sets.iter().flat_map(PolicySet::and_reference) {
         add_columns_read_by(set, &mut query.columns);
@@ -49,8 +69,11 @@ pub(super) fn scan_query(selection: &Selection, sets: &[PolicySet]) -> Query {
         query.probe = None;
     }
 
-    let longest_window = all_trackers(sets).map(|tracker| tracker.window.0).max().unwrap_or(0);
-    query.since = query.since.minus(longest_window);
+    query.since = windows_since(selection, sets);
+    if all_trackers(sets).any(|tracker| tracker.keeps_origins()) {
+        query.since = Time(i64::MIN);
+        query.until = Time(i64::MAX);
+    }
     query
 }
 
@@ -66,6 +89,9 @@ fn add_columns_read_by(set: &PolicySet, columns: &mut Vec<Column>) {
     }
     if set.is_recorded {
         columns.push(Column::Engine);
+    }
+    if set.reads_origins() {
+        columns.extend(ORIGIN_COLUMNS);
     }
 }
 

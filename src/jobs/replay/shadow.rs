@@ -9,7 +9,7 @@ use super::{
     policy_set::PolicySet,
     report_builder::{ReportBuilder, assess_all},
     run::{ChainScan, Replay},
-    scan_query::scan_query,
+    scan_query::{open_query, scan_query},
 };
 use crate::domain::{
     Result, Tenant,
@@ -145,7 +145,11 @@ impl<'a> Shadow<'a> {
         }
         let chain = self.chains.get_mut(tenant).expect("it was just added");
         let policy_sets = slice::from_ref(&chain.set);
-        let query = scan_query(self.selection, policy_sets).seqs(chain.replayed_through + 1, last);
+        let query = match chain.replayed_through {
+            0 => scan_query(trail, tenant, self.selection, policy_sets)?,
+            _ => open_query(self.selection, policy_sets),
+        };
+        let query = query.seqs(chain.replayed_through + 1, last);
         let wants_lines = sink.is_some();
         let mut chain_replay =
             ChainReplay::new(tenant, &chain.set, if wants_lines { Lines::Notable } else { Lines::None });

@@ -2,6 +2,7 @@
 
 use crate::domain::{
     ErrorKind, Result, Tenant,
+    decision::origins::Digester,
     digest::RequestKey,
     event::{Event, Seq},
     message::{Answer, Status, Submission},
@@ -87,7 +88,8 @@ impl EventLog for EmbeddedLog {
             // A new log starts from what the archive holds, since starting an archived chain anew would fork it.
             // The database appears whole or not at all, so after a crash here the next call makes it again.
             let trail = Trail::of_archive(self.archive.clone());
-            self.sqlite.create(|state_store| chainer::rebuild(state_store, &trail, &self.compiled))?;
+            let digester = || self.request_key().map(Digester::keyed);
+            self.sqlite.create(|state_store| chainer::rebuild_with(state_store, &trail, &self.compiled, &digester))?;
         }
         *is_prepared = true;
         Ok(())

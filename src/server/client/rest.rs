@@ -70,10 +70,13 @@ struct ReceiptBody<'a> {
     digest: Option<String>,
 }
 
-/// A result that is too large to record is sent as its digest.
+/// The room that a receipt needs besides its result.
+const RECEIPT_OVERHEAD_BYTES: usize = 4096;
+
+/// A result that is too large to send is sent as its digest.
 fn receipt_json(decision: &str, status: &str, result: &str) -> Result<String> {
     let mut body = ReceiptBody { decision, status, result: None, digest: None };
-    if result.len() > proposal::BYTES_MAX {
+    if result.len() > proposal::BYTES_MAX - RECEIPT_OVERHEAD_BYTES {
         body.digest = Some(Digest::of(result).to_string());
     } else {
         body.result = Some(Raw(Json(result)));

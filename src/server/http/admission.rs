@@ -16,7 +16,8 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 use url::form_urlencoded;
 
-const BODY_BYTES_MAX: usize = 4 << 20;
+/// The largest proposal fits, with what a release puts around it.
+const BODY_BYTES_MAX: usize = 17 << 20;
 const NEW_TOKEN_WAIT: Duration = FOLLOW_EVERY.saturating_mul(3);
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -139,7 +140,7 @@ pub(super) async fn read_body(body: Body) -> Result<Bytes, Problem> {
 }
 
 fn too_large() -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is past the limit of 4 MiB; send less at a time")
+    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is past the limit of 17 MiB; send less at a time")
 }
 
 fn parse_query(head: &Parts) -> Result<Arguments, Problem> {

@@ -4,6 +4,7 @@ mod apply;
 mod check;
 mod eval;
 mod import;
+mod suggest;
 mod test;
 mod versions;
 
@@ -89,6 +90,8 @@ pub enum Command {
     },
     /// Run example cases against a policy, or write them from recorded decisions
     Test(test::Args),
+    /// Print a first policy, drawn from history that is taken as good behaviour
+    Suggest(Box<args::Filters>),
     /// The same as `replay --policy FILE`
     Simulate(Box<replay::Args>),
     /// Print the equivalent of another tool's policy
@@ -127,6 +130,7 @@ pub fn run(global: &Global, command: Command) -> Result<Exit> {
             let peer = if capfence && from == Peer::ShadowAudit { Peer::CapFence } else { from };
             import::run(global, peer, &file, taxonomy.as_deref())?;
         }
+        Command::Suggest(filters) => suggest::run(global, &filters)?,
         Command::Schema => output::print_line(SCHEMA.trim_end())?,
     }
     Ok(Exit::Done)

@@ -10,6 +10,7 @@
 
 use super::{
     comparison::{Comparison, Literals},
+    derived::Derived,
     text_operators::{CWD_FIELD, TextOperator, TextTest, TextTestBuilder},
     tree::{MATCH, Operator, Scope, Test, UNLESS, WHEN},
 };
@@ -18,6 +19,7 @@ use crate::domain::{
         field::{self, Field, FieldTable},
         glob::Glob,
         node::{Checked, Entry, Node, SourceLocation, Value},
+        origin::Origin,
         regexes::Regexes,
     },
     text,
@@ -55,6 +57,13 @@ pub const OPERATORS: &[&str] = &[
     "anywhere",
     "trimmed",
     "mentions",
+    "path",
+    "paths",
+    "writes",
+    "mailboxes",
+    "sql",
+    "addresses",
+    "origin",
     "all",
     "any",
     "field",
@@ -86,6 +95,19 @@ pub(crate) struct ConditionCompiler<'a> {
     text_tests: TextTestBuilder,
     /// The size of all the policy's operands so far.
     operand_bytes: usize,
+    /// What the test at hand is given, as far as `origin` needs to know.
+    subject: Subject,
+    /// Where the current scope first uses `origin`.
+    pub origin_location: Option<SourceLocation>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Subject {
+    #[default]
+    Other,
+    /// The list that `addresses` gives.
+    Addresses,
+    Address,
 }
 
 /// The operands of one operator, with named lists expanded.
@@ -119,6 +141,7 @@ impl<'a> ConditionCompiler<'a> {
     pub fn scope(&mut self, node: &'a Node) -> Checked<Scope> {
         self.fields.clear();
         self.lists_used.clear();
+        self.origin_location = None;
         let mut scope = Scope { actions: None, parts: Vec::new(), fields: Vec::new() };
         if let Some(keys) = node.get(MATCH) {
             self.add_match(keys, &mut scope)?;
@@ -266,6 +289,10 @@ impl<'a> ConditionCompiler<'a> {
         match entry.key.as_str() {
             "eq" => self.with_operands(Operator::Eq, operand),
             "in" => self.with_operands(Operator::In, operand),
+            "origin" => self.origin(entry),
+            name if let Some(operator) = Derived::named(name) => self.derived(operator, operand),
+            "some" if self.subject == Subject::Addresses => self.test_of(Subject::Address, operand).map(Test::Some),
+            "every" if self.subject == Subject::Addresses => self.test_of(Subject::Address, operand).map(Test::Every),
             "exists" => operand.flag().map(Test::Exists),
             "mentions" => self.mentions(operand),
             "length" => self.inner_test(operand).map(Test::Length),
@@ -294,7 +321,48 @@ impl<'a> ConditionCompiler<'a> {
     }
 
     fn inner_test(&mut self, node: &'a Node) -> Checked<Box<Test>> {
-        self.test(node).map(Box::new)
+        self.test_of(Subject::Other, node)
+    }
+
+    fn test_of(&mut self, subject: Subject, node: &'a Node) -> Checked<Box<Test>> {
+        let outer = mem::replace(&mut self.subject, subject);
+        let test = self.test(node);
+        self.subject = outer;
+        test.map(Box::new)
+    }
+
+    /// Compiles an operator that makes a list for its inner test.
+    fn derived(&mut self, operator: Derived, node: &'a Node) -> Checked<Test> {
+        let reads_cwd = operator.gives_paths();
+        let cwd_index = if reads_cwd { self.field(CWD_FIELD, node.spot)?.index } else { 0 };
+        let subject = if operator == Derived::Addresses { Subject::Addresses } else { Subject::Other };
+        let origin_before = self.origin_location.take();
+        let test = self.test_of(subject, node)?;
+        if reads_cwd && let Some(location) = self.origin_location {
+            return Err(location.problem(format!(
+                "`origin` cannot stand inside `{operator}`; test the `addresses` of the line itself"
+            )));
+        }
+        self.origin_location = origin_before.or(self.origin_location);
+        Ok(Test::Field(operator.field(cwd_index), test, node.json()))
+    }
+
+    fn origin(&mut self, entry: &'a Entry) -> Checked<Test> {
+        if self.subject != Subject::Address {
+            return Err(entry.spot.problem(
+                "`origin` is valid only for an item of `addresses`, as in `args: {addresses: {some: {origin: text}}}`",
+            ));
+        }
+        let operands = self.operands(&entry.node)?;
+        if operands.literals.is_empty() || !operands.fields.is_empty() {
+            return Err(entry.node.expected("`prompt`, `field`, `text` or `none`, or a list of those"));
+        }
+        for literal in &operands.literals {
+            literal.parse::<Origin>()?;
+        }
+        self.origin_location.get_or_insert(entry.spot);
+        let wanted = Test::In(literal_set(&operands.literals)?);
+        Ok(Test::Field(Derived::Origin.field(0), Box::new(wanted), entry.node.json()))
     }
 
     fn mentions(&mut self, node: &'a Node) -> Checked<Test> {

@@ -22,6 +22,11 @@ impl Filter {
     pub fn compile(node: &Node) -> Checked<Self> {
         let mut compiler = ConditionCompiler::for_filter();
         let test = compiler.condition(node)?;
+        if let Some(location) = compiler.origin_location {
+            return Err(location.problem(
+                "a filter sees one event at a time, so it has no `origin`; put that in a rule, and replay it",
+            ));
+        }
         Ok(Self { test, fields: compiler.take_fields() })
     }
 

@@ -4,6 +4,7 @@
 //! indexed only once an action has done enough work on it. Indexes affect only speed, never a result.
 
 use super::{
+    file_path::is_plain,
     hosts,
     mentions::{self, WordSet},
     paths::FolderSet,
@@ -46,8 +47,13 @@ struct ListUse<I> {
 enum TextIndex<'t> {
     Glob(GlobSet<'t>),
     Host(GlobSet<'t>),
-    /// The folders, and the result for a path whose text does not tell.
-    Under(FolderSet, Truth),
+    Under {
+        folders: FolderSet,
+        /// The result for a path whose text does not tell.
+        if_untold: Truth,
+        /// Whether both engines read these folders alike. The set reads them as engine 1 does.
+        is_plain: bool,
+    },
     Runs(PatternSet<'t>),
     OnlyRuns(PatternSet<'t>),
 }
@@ -84,7 +90,8 @@ impl<'t> ListIndexes<'t> {
             TextTest::Under(folders, cwd_field) => self.texts.index(folders, bytes, || {
                 let cwd = reader.read(cwd_field);
                 let if_untold = Source::of(cwd_field).truth_of_unusable(&cwd, reader);
-                TextIndex::Under(FolderSet::of(folders, cwd.as_text()), if_untold)
+                let is_plain = cwd.as_text().into_iter().chain(folders.iter().map(String::as_str)).all(is_plain);
+                TextIndex::Under { folders: FolderSet::of(folders, cwd.as_text()), if_untold, is_plain }
             }),
             TextTest::Runs(patterns) => self.texts.index(patterns, bytes, || TextIndex::Runs(PatternSet::of(patterns))),
             TextTest::OnlyRuns(patterns) => {
@@ -94,7 +101,7 @@ impl<'t> ListIndexes<'t> {
             TextTest::Contains(_) | TextTest::Regex(_) => None,
         };
         match index {
-            Some(index) => index.on(text, reader),
+            Some(index) => index.on(test, text, reader),
             None => test.on(text, reader),
         }
     }
@@ -108,14 +115,26 @@ impl<'t> ListIndexes<'t> {
 }
 
 impl TextIndex<'_> {
-    fn on(&self, text: &str, reader: &Reader) -> Truth {
+    fn on(&self, test: &TextTest, text: &str, reader: &Reader) -> Truth {
         match self {
             Self::Glob(globs) => globs.matches_folded(&fold(text)).into(),
             Self::Host(globs) => match hosts::host_of(text) {
                 Some(host) => globs.matches_folded(&fold(&host)).into(),
                 None => Truth::UNDETERMINED,
             },
-            Self::Under(folders, if_untold) => folders.holds(text).map_or(*if_untold, Truth::from),
+            Self::Under { folders, if_untold, .. } if reader.is_first_engine() => {
+                folders.holds(text).map_or(*if_untold, Truth::from)
+            }
+            Self::Under { folders, is_plain: true, .. }
+                if is_plain(text)
+                    && let Some(holds) = folders.holds(text) =>
+            {
+                holds.into()
+            }
+            Self::Under { .. } => test.on(text, reader),
+            Self::Runs(patterns) | Self::OnlyRuns(patterns) if !reader.is_first_engine() => {
+                test.on_script(&Value::Text(text.into()), reader, |name| patterns.of_program(name))
+            }
             Self::Runs(patterns) => patterns.are_run_by(&reader.shell(text)).into(),
             Self::OnlyRuns(patterns) => patterns.are_all_that_is_run_by(&reader.shell(text)).into(),
         }
@@ -172,7 +191,7 @@ mod tests {
             let contexts = ["{}", r#"{"cwd":"/a/b"}"#, r#"{"cwd":"c:/a"}"#, r#"{"cwd":"~"}"#, r#"{"cwd":5}"#];
             let context = Some(contexts[rng.usize(0..contexts.len())].to_owned());
             let event = Event { context, ..Event::default() };
-            let reader = Reader::new(&event, Score::exactly(0), rng.bool());
+            let reader = Reader::new(&event, Score::exactly(0), rng.bool()).under_engine(1 + seed as i64 / 5 % 2);
             let mut indexes = ListIndexes::default();
             for _ in 0..3 * PLAIN_PASSES_MAX {
                 let text = sample(&mut rng, operator, false);

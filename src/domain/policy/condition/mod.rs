@@ -11,17 +11,10 @@
 //! operand and `$`. Add an arm to `ConditionCompiler::operator` in `compiler.rs` that builds those nodes. Nothing that
 //! evaluates has to change.
 //!
-//! **Otherwise a new variant.** [`Test`], [`TextTest`] and [`TextOperator`] were released as exhaustive enums, so this
-//! breaks a program that matches on all their variants. `tests/released/run api` refuses it, and it has to wait for a
-//! release that may break the Rust API.
-//!
-//! - For a test of text against operands, as `glob` is: in `text_operators.rs`, add a variant to [`TextOperator`] and
-//!   to [`TextTest`], and an arm to `TextTestBuilder::build` and to `TextTest::on`. It then takes one operand or a
-//!   list, `{list: NAME}` and `{field: NAME}`, with no further code.
-//! - For any other test, as `length` is: add a variant to [`Test`] in `tree.rs`, build it in
-//!   `ConditionCompiler::operator`, and evaluate it in `Test::on_present` in `evaluate.rs`. Absent and hidden values
-//!   are handled before that is called. Return `Truth::UNDETERMINED` for a value of the wrong type, and
-//!   `Truth::unknown` if the answer depends on a masked part of the value.
+//! **Otherwise a derived field.** [`Test`], [`TextTest`] and [`TextOperator`] were released as exhaustive enums, and can
+//! gain no variant. An operator that makes a list from a value, as `sql` does, gets a variant of `Derived` in
+//! `derived.rs`, and an arm in `Derived::list`. Absent and hidden values are handled before that is called. Give
+//! `Truth::UNDETERMINED` for a value that cannot be read, and `Truth::unknown` if a masked part could change the list.
 //!
 //! Then, in either case:
 //!
@@ -32,15 +25,22 @@
 
 mod comparison;
 pub(super) mod compiler;
+mod derived;
+mod doubt;
 mod evaluate;
+mod file_path;
 pub(super) mod filter;
+mod folders;
+mod formula;
 mod hosts;
 mod links;
 mod list_indexes;
+mod mailboxes;
 mod mentions;
 mod other_field;
 mod paths;
 mod source;
+mod sql;
 mod text_operators;
 mod tree;
 
@@ -48,3 +48,5 @@ pub use comparison::{Comparison, Literals};
 pub use text_operators::{TextOperator, TextTest};
 pub use tree::{Operator, Scope, Test};
 pub(super) use tree::{UNLESS, WHEN};
+
+pub(crate) use formula::Formula;

@@ -20,12 +20,12 @@ pub(super) fn test<'a>(
     value: &Value<'a>,
     source: Source,
     operand_field: &Field,
-    reader: &Reader<'a>,
+    reader: &'a Reader<'a>,
 ) -> Truth {
     if !reader.spend(operand_field, value) {
         return Truth::UNDETERMINED;
     }
-    let operand = reader.read(operand_field);
+    let operand = reader.look_up(operand_field);
     let operand_source = Source::of(operand_field);
     if let Some(truth) = operand_source.truth_if_unavailable(&operand, reader) {
         return truth;
@@ -41,9 +41,13 @@ pub(super) fn test<'a>(
         }
         Operator::Compare(comparison) => comparison.on(value, operand.digits()).into(),
         Operator::Text(operator) => {
-            let Some(text) = value.as_text() else { return Truth::UNDETERMINED };
+            let takes_list =
+                matches!(operator, TextOperator::Runs | TextOperator::OnlyRuns) && !reader.is_first_engine();
+            if value.as_text().is_none() && !takes_list {
+                return Truth::UNDETERMINED;
+            }
             let items = reader.items(&operand);
-            test_text(operator, text, &items, operand_field, reader)
+            test_text(operator, value, source, &items, operand_field, reader)
         }
     }
 }
@@ -78,12 +82,20 @@ fn are_equal_numbers(left: &Value, right: &Value) -> Truth {
     Truth::UNDETERMINED
 }
 
-/// Compiles the items of the operand that are text, and tests `text` against them. An item that is hidden, or is not
+/// Compiles the items of the operand that are text, and tests `value` against them. An item that is hidden, or is not
 /// text, might have matched too, so it can keep the result from being false.
-fn test_text(operator: TextOperator, text: &str, items: &[Value], operand_field: &Field, reader: &Reader) -> Truth {
+fn test_text(
+    operator: TextOperator,
+    value: &Value,
+    source: Source,
+    items: &[Value],
+    operand_field: &Field,
+    reader: &Reader,
+) -> Truth {
     let operands: Vec<_> = items.iter().filter_map(Value::as_text).collect();
     let against_texts = match TextTest::at_run_time(operator, &operands, operand_field) {
-        Some(test) => test.on(text, reader),
+        Some(test) if let Some(text) = value.as_text() => test.on_text(text, source, reader),
+        Some(test) => test.on_other(value, source, reader),
         None => Truth::UNDETERMINED,
     };
     let operand_source = Source::of(operand_field);

@@ -1,14 +1,15 @@
 //! The operators that test text, such as `glob` and `regex`: their names, how they compile, and how they run.
 
-use super::{hosts, paths, source::Source};
+use super::{folders, hosts, paths, source::Source};
 use crate::domain::{
     named_enum,
     policy::{
-        field::{Field, FieldTable, Reader},
+        field::{Field, FieldTable, Reader, Value},
+        gaps,
         glob::Glob,
         regexes::{DeferredRegex, Regexes},
         shell::Pattern,
-        truth::Truth,
+        truth::{Cause, Tri, Truth},
     },
     text::fold,
 };
@@ -55,10 +56,60 @@ impl TextTest {
                 Some(host) => matches_any_glob(globs, &host).into(),
                 None => Truth::UNDETERMINED,
             },
-            Self::Under(folders, cwd_field) => is_under_any(text, folders, cwd_field, reader),
-            Self::Runs(patterns) => reader.shell(text).runs(patterns).into(),
-            Self::OnlyRuns(patterns) => reader.shell(text).only_runs(patterns).into(),
+            Self::Under(folders, cwd_field) if reader.is_first_engine() => {
+                is_under_any(text, folders, cwd_field, reader)
+            }
+            Self::Runs(patterns) if reader.is_first_engine() => reader.shell(text).runs(patterns).into(),
+            Self::OnlyRuns(patterns) if reader.is_first_engine() => reader.shell(text).only_runs(patterns).into(),
+            Self::Under(folders, cwd_field) => folders::is_under_any(text, false, folders, cwd_field, reader),
+            Self::Runs(_) | Self::OnlyRuns(_) => self.on_other(&Value::Text(text.into()), Source::ROOT, reader),
         }
+    }
+
+    /// As `on`, for a text that may be a path with gaps.
+    pub(super) fn on_text(&self, text: &str, source: Source, reader: &Reader) -> Truth {
+        if !source.has_gaps(&Value::Text(text.into())) {
+            return self.on(text, reader);
+        }
+        match self {
+            Self::Glob(globs) if self.deferred_regexes().is_none() => {
+                Truth::any(globs.iter().map(|glob| gaps::matches(text, glob).into()))
+            }
+            Self::Under(folders, cwd_field) => folders::is_under_any(text, true, folders, cwd_field, reader),
+            Self::Contains(_) if self.on(text, reader) == Truth::TRUE => Truth::TRUE,
+            _ => Truth::UNDETERMINED,
+        }
+    }
+
+    /// Tests a value that need not be text. Only `runs` and `only_runs` take one: a command that is already split.
+    pub(super) fn on_other(&self, value: &Value, source: Source, reader: &Reader) -> Truth {
+        let (Self::Runs(patterns) | Self::OnlyRuns(patterns)) = self else { return Truth::UNDETERMINED };
+        if reader.is_first_engine() {
+            return Truth::UNDETERMINED;
+        }
+        if matches!(value, Value::Partly(..)) {
+            return source.unknown(Cause::Masked);
+        }
+        self.on_script(value, reader, |name| patterns.iter().filter(|pattern| pattern.program() == name).collect())
+    }
+
+    /// Runs `runs` or `only_runs`. `patterns_for` gives this test's patterns for a program.
+    pub(super) fn on_script<'p>(
+        &self,
+        value: &Value,
+        reader: &Reader,
+        patterns_for: impl Fn(&str) -> Vec<&'p Pattern>,
+    ) -> Truth {
+        let Some(script) = reader.script(value) else { return Truth::UNDETERMINED };
+        let truth = if let Self::Runs(_) = self { script.runs(patterns_for) } else { script.only_runs(patterns_for) };
+        if truth == Tri::Undetermined {
+            reader.note_doubt(
+                script.opaque.unwrap_or(
+                    "a computed word could be an option or a subcommand; write it out, or put `--` before it",
+                ),
+            );
+        }
+        truth.into()
     }
 
     /// The regexes, if this is a `regex` whose operands were deferred.

@@ -8,17 +8,30 @@ use crate::domain::{
     digest::Key,
     event::{self, Column, Row},
     json::{Json, Shape},
-    policy::{score::Score, shell::Line, truth::Cause},
+    policy::{
+        bash::Script,
+        encoded::{self, Encoded},
+        engine::{ENGINE, FIRST_ENGINE},
+        origin::Provenance,
+        score::Score,
+        shell::Line,
+        truth::Cause,
+    },
     text,
 };
+use elsa::FrozenBTreeMap;
 use std::{
     borrow::Cow,
     cell::{Cell, OnceCell, RefCell},
+    collections::BTreeMap,
     rc::Rc,
 };
 
 /// How many bytes the comparisons between two fields may scan for one action.
 const COMPARED_BYTES_MAX: usize = 16 << 20;
+
+/// How often the rules may ask for an origin for one action. The questions travel in one record.
+const OPEN_ORIGINS_MAX: usize = 20_000;
 
 /// One action as the rules see it. It also caches the work that several rules would otherwise repeat.
 pub struct Reader<'a> {
@@ -36,6 +49,24 @@ pub struct Reader<'a> {
     folded_args: OnceCell<Option<String>>,
     /// The last counter key that was computed. A rule needs it for its limit, and then the tracker needs it to count.
     last_key: Cell<Option<TrackerKey>>,
+    /// The version of the semantics.
+    engine: i64,
+    /// The origins of the action's addresses, where the caller has looked them up.
+    pub(crate) origins: BTreeMap<String, Provenance>,
+    /// How many origins have been left open.
+    open_origins: Cell<usize>,
+    /// The last line, or the JSON of the last split command, that engine 2 has read.
+    last_script: RefCell<Option<ParsedScript>>,
+    /// The JSON inside each text that a path has stepped into, by that text.
+    decoded: FrozenBTreeMap<String, Box<Encoded>>,
+    /// The latest reason for which a test may have been undetermined.
+    doubt: Cell<Option<&'static str>>,
+}
+
+struct ParsedScript {
+    text: String,
+    is_split: bool,
+    script: Rc<Script>,
 }
 
 struct ParsedLine {
@@ -59,7 +90,90 @@ impl<'a> Reader<'a> {
             compared_bytes: Cell::new(0),
             folded_args: OnceCell::new(),
             last_key: Cell::new(None),
+            engine: ENGINE,
+            origins: BTreeMap::new(),
+            open_origins: Cell::new(0),
+            last_script: RefCell::new(None),
+            decoded: FrozenBTreeMap::new(),
+            doubt: Cell::new(None),
         }
+    }
+
+    pub(crate) fn under_engine(self, engine: i64) -> Self {
+        Self { engine, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn is_first_engine(&self) -> bool {
+        self.engine == FIRST_ENGINE
+    }
+
+    /// As `read`, but the field's path may step into text that holds JSON.
+    #[inline]
+    pub(crate) fn look_up(&self, field: &Field) -> Value<'_> {
+        match field.column {
+            Some(column @ (Column::Args | Column::Context)) => self.follow(self.input(column), &field.path),
+            _ => self.read(field),
+        }
+    }
+
+    /// As `descend`, but the path may step into text that holds JSON.
+    #[inline]
+    pub(crate) fn follow<'r>(&'r self, from: Value<'r>, path: &[String]) -> Value<'r> {
+        let reader: &'r Reader<'r> = self;
+        path.iter().fold(from, |parent, key| match &parent {
+            Value::Text(text) if !self.is_first_engine() => self.child_in_text(text, key),
+            _ if parent.is_ambiguous() => parent,
+            _ => reader.child(parent, key),
+        })
+    }
+
+    fn child_in_text(&self, text: &str, key: &str) -> Value<'_> {
+        let encoded = self
+            .decoded
+            .get(text)
+            .unwrap_or_else(|| self.decoded.insert(text.to_owned(), Box::new(encoded::decode(text))));
+        match encoded {
+            Encoded::No => Value::Absent,
+            Encoded::Json(json) => Json(json).get(key).map_or(Value::Absent, Value::of),
+            Encoded::Ambiguous => Value::AMBIGUOUS,
+        }
+    }
+
+    /// A member of `context`.
+    pub(crate) fn context(&self, key: &str) -> Value<'a> {
+        self.child(self.input(Column::Context), key)
+    }
+
+    /// Reads a shell line or a split command as engine 2 does, unless it is the one that was read last. Any other value
+    /// gives `None`.
+    pub(in crate::domain::policy) fn script(&self, value: &Value) -> Option<Rc<Script>> {
+        let (text, is_split) = match value {
+            Value::Text(line) => (&**line, false),
+            Value::Other(list) => (list.0, true),
+            _ => return None,
+        };
+        let mut last = self.last_script.borrow_mut();
+        if let Some(parsed) = last.as_ref().filter(|parsed| parsed.is_split == is_split && parsed.text == text) {
+            return Some(Rc::clone(&parsed.script));
+        }
+        let script = Rc::new(if is_split { split_command(Json(text))? } else { Script::parse(text) });
+        *last = Some(ParsedScript { text: text.to_owned(), is_split, script: Rc::clone(&script) });
+        Some(script)
+    }
+
+    /// Counts one more origin that is left open, and returns whether that is within the limit for one action.
+    pub(crate) fn may_ask_for_origin(&self) -> bool {
+        self.open_origins.set(self.open_origins.get() + 1);
+        self.open_origins.get() <= OPEN_ORIGINS_MAX
+    }
+
+    pub(crate) fn note_doubt(&self, why: &'static str) {
+        self.doubt.set(Some(why));
+    }
+
+    pub(crate) fn take_doubt(&self) -> Option<&'static str> {
+        self.doubt.take()
     }
 
     pub fn read(&self, field: &Field) -> Value<'a> {
@@ -219,4 +333,10 @@ impl<'a> Reader<'a> {
     pub(crate) fn cache_key(&self, tracker_id: Key, key: Key) {
         self.last_key.set(Some(TrackerKey { tracker_id, key }));
     }
+}
+
+fn split_command(list: Json) -> Option<Script> {
+    let words: Vec<_> = list.items().map(Json::text).collect::<Option<_>>()?;
+    let words: Vec<&str> = words.iter().map(|word| &**word).collect();
+    (!words.is_empty()).then(|| Script::of_words(&words))
 }

@@ -24,7 +24,18 @@ pub enum Value<'a> {
     Partly(Json<'a>, String),
 }
 
+/// No JSON is spelt like this, so no agent can send it.
+const AMBIGUOUS: Json = Json("?");
+
 impl<'a> Value<'a> {
+    /// A value inside text whose JSON has more than one reading.
+    pub(super) const AMBIGUOUS: Self = Self::Other(AMBIGUOUS);
+
+    #[inline]
+    pub(crate) fn is_ambiguous(&self) -> bool {
+        matches!(self, Self::Other(AMBIGUOUS))
+    }
+
     /// The value of JSON in which nothing is masked.
     #[inline]
     pub fn of(json: Json<'a>) -> Self {

@@ -2,7 +2,7 @@
 
 use super::{
     expansion::Expansion,
-    line::{Command, Line, Word, opaque},
+    line::{Command, Line, Stdin, Word, opaque},
     parser,
     wrappers::{self, Inner},
 };
@@ -54,15 +54,6 @@ struct Collector {
     mode: Mode,
     depth: usize,
     parsed_bytes: usize,
-}
-
-/// Where a command's standard input comes from. This matters if the command is a shell, which would run that input.
-enum Stdin {
-    /// A pipe, or some other source whose content is not known.
-    Stream,
-    File,
-    /// A here-document or a here-string.
-    Text(Word),
 }
 
 impl Collector {
@@ -413,7 +404,7 @@ fn is_parser_leftover(word: &Word) -> bool {
 
 /// Whether a line of a here-document is continued with a backslash in a way that the parser library misreads. A shell
 /// joins continued lines before it looks for the closing tag or for an expansion, and the library does not.
-fn has_misread_continuation(text: &str, tag: &str) -> bool {
+pub(crate) fn has_misread_continuation(text: &str, tag: &str) -> bool {
     if text.ends_with("\\\n") {
         return true;
     }

@@ -77,7 +77,7 @@ impl Expansion {
                 }
                 WordPiece::BackquotedCommandSubstitution(script) => {
                     self.push_computed(source);
-                    self.scripts.push(unescape_backquoted(script, quoting));
+                    self.scripts.push(unescape_backquoted(script, quoting == Quoting::Quoted));
                 }
                 WordPiece::ParameterExpansion(_) => {
                     self.push_dollar_expansion(source);
@@ -195,8 +195,8 @@ fn names_variable(arithmetic: &str) -> bool {
 }
 
 /// Removes the one layer of backslashes that a shell removes from a script between backquotes.
-fn unescape_backquoted(script: &str, quoting: Quoting) -> String {
-    let can_be_escaped = |c: &char| matches!(c, '`' | '$' | '\\') || (quoting == Quoting::Quoted && *c == '"');
+pub(crate) fn unescape_backquoted(script: &str, is_in_quotes: bool) -> String {
+    let can_be_escaped = |c: &char| matches!(c, '`' | '$' | '\\') || (is_in_quotes && *c == '"');
     let mut out = String::new();
     let mut chars = script.chars().peekable();
     while let Some(c) = chars.next() {

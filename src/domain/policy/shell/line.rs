@@ -13,7 +13,7 @@ pub struct Line {
 }
 
 /// The values of `Line::opaque`.
-pub(super) mod opaque {
+pub(crate) mod opaque {
     pub const UNPARSED: &str = "it does not parse";
     pub const TOO_DEEP: &str = "it nests too deeply";
     pub const COMPUTED_PROGRAM: &str = "a program's name is computed";
@@ -24,7 +24,7 @@ pub(super) mod opaque {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Command {
+pub(crate) struct Command {
     /// The program, and then its arguments.
     pub words: Vec<Word>,
     /// Variables are set in front of the program, as in `PAGER=x git log`.
@@ -33,12 +33,14 @@ pub(super) struct Command {
 
 /// A word with its quotes removed.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Word {
+pub(crate) struct Word {
     pub text: String,
     /// Part of the word comes from a variable, a substitution or a brace expansion.
     pub computed: bool,
     /// The word has an unquoted `*`, `?` or `[…]`, so the shell may replace it with file names.
     pub has_wildcard: bool,
+    /// The word stays one word, even if it is computed. Engine 1 does not work this out, and leaves it false.
+    pub is_single: bool,
 }
 
 impl Word {
@@ -53,7 +55,7 @@ impl Word {
 
     /// A word for a part of this one, such as the value in `--option=value`. It keeps `computed` and `has_wildcard`.
     pub fn with_text(&self, text: &str) -> Self {
-        Self { text: text.to_owned(), computed: self.computed, has_wildcard: self.has_wildcard }
+        Self { text: text.to_owned(), ..*self }
     }
 
     /// Whether the shell passes the word on as it is written.
@@ -92,4 +94,13 @@ impl Word {
         }
         Some(letters)
     }
+}
+
+/// Where a command's standard input comes from. This matters if the command is a shell, which would run that input.
+pub(crate) enum Stdin {
+    /// A pipe, or some other source whose content is not known.
+    Stream,
+    File,
+    /// A here-document or a here-string.
+    Text(Word),
 }

@@ -15,7 +15,9 @@ pub struct Pattern(Vec<Word>);
 impl Pattern {
     /// Parses an operand, which must be one plain command. An error is a message for the policy's author.
     pub fn parse(operand: &str) -> Result<Self, String> {
-        let line = collector::collect(operand, Mode::Pattern);
+        let with_tildes = operand.replace(" $HOME", " ~").replace(" ${HOME}", " ~");
+        let is_spelt_out = operand.contains(['\'', '"']);
+        let line = collector::collect(if is_spelt_out { operand } else { &with_tildes }, Mode::Pattern);
         if let Ok([command]) = <[Command; 1]>::try_from(line.commands)
             && line.side_effect == Tri::False
             && !command.has_assignments
@@ -25,6 +27,17 @@ impl Pattern {
         }
         let operand = text::quote(operand);
         Err(format!("{operand} is not one plain command; write a program and its words, as in `git push`"))
+    }
+
+    /// The program, and then the further words.
+    pub(crate) fn words(&self) -> &[Word] {
+        &self.0
+    }
+
+    /// The program's base name, without the `.exe` of Windows.
+    pub(crate) fn program(&self) -> &str {
+        let name = self.0.first().map_or("", Word::base_name);
+        name.strip_suffix(".exe").unwrap_or(name)
     }
 
     /// The loose match of `runs`. The programs must have the same base name, and each further word of the pattern must
@@ -123,6 +136,13 @@ impl<'a> PatternSet<'a> {
             by_program.entry(words.first().map(Word::base_name)).or_default().push(pattern);
         }
         Self { patterns, by_program }
+    }
+
+    /// The patterns whose [`Pattern::program`] is `name`.
+    pub fn of_program(&self, name: &str) -> Vec<&'a Pattern> {
+        let on_windows = format!("{name}.exe");
+        let by_program: &BTreeMap<Option<&str>, _> = &self.by_program;
+        [name, &on_windows].into_iter().filter_map(|name| by_program.get(&Some(name))).flatten().copied().collect()
     }
 
     /// Gives the result of [`Line::runs`].

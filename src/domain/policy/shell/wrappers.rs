@@ -6,7 +6,7 @@
 use super::line::{Command, Word, opaque};
 
 /// Something that a command runs in turn.
-pub(super) enum Inner {
+pub(crate) enum Inner {
     Command(Command),
     /// A shell runs this text.
     Script(Word),
@@ -76,7 +76,7 @@ const ENV_SPLIT_OPTIONS: &[&str] = &["S", "split-string"];
 const FIND_ACTIONS: [&str; 4] = ["-exec", "-execdir", "-ok", "-okdir"];
 
 /// What the command with these words runs in turn.
-pub(super) fn run_by(words: &[Word]) -> Vec<Inner> {
+pub(crate) fn run_by(words: &[Word]) -> Vec<Inner> {
     let Some((program, arguments)) = words.split_first() else { return Vec::new() };
     match program.base_name() {
         name if SHELLS.contains(&name) => Vec::from_iter(run_by_shell(arguments)),
@@ -99,11 +99,11 @@ pub(super) fn run_by(words: &[Word]) -> Vec<Inner> {
 fn join_words(words: &[Word]) -> Word {
     let texts: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
     let computed = words.iter().any(|word| word.computed);
-    Word { text: texts.join(" "), computed, has_wildcard: false }
+    Word { text: texts.join(" "), computed, ..Word::default() }
 }
 
 /// Whether reading this path may read a pipe or a socket rather than a file.
-pub(super) fn may_be_stream(file: &Word) -> bool {
+pub(crate) fn may_be_stream(file: &Word) -> bool {
     if file.computed || file.text == "-" {
         return true;
     }
@@ -238,7 +238,7 @@ fn run_by_wrapper(name: &str, wrapper: &Wrapper, arguments: &[Word]) -> Vec<Inne
     }
     // A computed operand or value may expand to several words, and one of those would then be the program.
     let has_computed_operand = operands.iter().any(|operand| operand.computed);
-    let has_computed_value = options.values.iter().any(|option| option.value.computed);
+    let has_computed_value = options.values.iter().any(|option| option.value.computed && !option.value.is_single);
     if has_computed_operand || has_computed_value {
         found.push(Inner::Opaque(opaque::COMPUTED_PROGRAM));
     }

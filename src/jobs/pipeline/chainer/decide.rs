@@ -49,6 +49,7 @@ impl Step<'_> {
         self.exit_if_out_of_room(&draft)?;
         let finding = self.current_finding(&mut draft, finding)?;
         self.activate_default_if_changed(&draft)?;
+        let finding = self.with_origins(finding, &draft)?;
 
         // A stop is about what runs now. History has happened, and an escalation runs nothing.
         let can_be_stopped = traffic == Traffic::Live && Row::kind(&draft) == Some(Kind::Decided);

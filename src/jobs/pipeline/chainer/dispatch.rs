@@ -8,7 +8,7 @@ use super::{
 };
 use crate::domain::{
     Error, Result, Tenant,
-    decision::MemoryCounterStore,
+    decision::{MemoryCounterStore, origins::Digester},
     digest::RequestKey,
     event::{Event, LaterKind},
     message::{Answer, Intent, Status, Submission},
@@ -29,6 +29,10 @@ pub struct Chainer<'a> {
 }
 
 impl Chainer<'_> {
+    pub(crate) fn digester(&self) -> Digester {
+        Digester::keyed(self.key)
+    }
+
     /// Answers one submission. `backfilled` is the result of running what `backfill` gave for it.
     ///
     /// After an error the state store may be half changed, so the caller must abandon the whole transaction.

@@ -211,8 +211,10 @@ impl EmbeddedChainer<'_> {
         let counted_through = counted_through.unwrap_or(0);
         let trail = (self.open_trail)(&backfill.tenant)?;
         match read_from {
-            ReadFrom::LogOnly => Ok(backfill.run_on_tail(counted_through, &trail.tail).transpose()),
-            ReadFrom::LogOrArchive => Ok(Some(backfill.run_after(counted_through, &trail))),
+            ReadFrom::LogOnly => {
+                Ok(backfill.run_on_tail(counted_through, &trail.tail, self.chainer.digester()).transpose())
+            }
+            ReadFrom::LogOrArchive => Ok(Some(backfill.run_after(counted_through, &trail, self.chainer.digester()))),
         }
     }
 
@@ -233,7 +235,7 @@ impl EmbeddedChainer<'_> {
         while staged.counted_through() < backfill.last {
             // The trail holds a view of the log open, which must not last through the writes below.
             let trail = (self.open_trail)(tenant)?;
-            let pieces = backfill.next_pieces(staged.counted_through(), &trail)?;
+            let pieces = backfill.next_pieces(staged.counted_through(), &trail, self.chainer.digester())?;
             drop(trail);
             for piece in pieces {
                 let events = piece.last - staged.counted_through();

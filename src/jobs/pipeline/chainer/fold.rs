@@ -6,7 +6,7 @@
 use crate::domain::{
     Result,
     approval::{Ballot, Grant},
-    decision::count_recorded,
+    decision::{count_recorded, observe_recorded, origins::Digester},
     digest::Key,
     event::{Event, Kind, Row},
     message::Decision,
@@ -56,7 +56,19 @@ pub(super) fn fold(tenant_store: &mut dyn TenantStore, event: &Event) -> Result<
 
 /// Takes in an event that was recorded after a snapshot, with its counters. It gives false, and changes nothing, unless
 /// the event is the next of its chain.
+///
+/// It has no key, so the chainer takes the origins that it leaves for unknown.
 pub fn fold_recorded(state_store: &mut dyn StateStore, compiled: &PolicyCache, event: &Event) -> Result<bool> {
+    fold_with(state_store, compiled, event, Digester::PLAIN)
+}
+
+/// As `fold_recorded`, with the digester that the chainer uses for addresses.
+pub(super) fn fold_with(
+    state_store: &mut dyn StateStore,
+    compiled: &PolicyCache,
+    event: &Event,
+    digester: Digester,
+) -> Result<bool> {
     let head = state_store.tenant_store(&event.tenant)?.head();
     let Some(hash) = head.policy.clone() else {
         return Ok(false);
@@ -67,6 +79,7 @@ pub fn fold_recorded(state_store: &mut dyn StateStore, compiled: &PolicyCache, e
     let policy = compiled.stored(state_store, &hash)?;
     let tenant_store = state_store.tenant_store(&event.tenant)?;
     count_recorded(&policy.trackers, event, tenant_store)?;
+    observe_recorded(&policy.trackers, event, || digester, tenant_store)?;
     fold(tenant_store, event)?;
     Ok(true)
 }

@@ -77,6 +77,7 @@ impl Step<'_> {
         }
         let finding = self.current_finding(&mut draft, finding)?;
         self.activate_default_if_changed(&draft)?;
+        let finding = self.with_origins(finding, &draft)?;
         self.check_not_blocked(&draft, &finding, &ballot)?;
         self.policy.name_in(&mut draft);
         draft.note(Note::ApprovedBy(&hold.granted_by));

@@ -50,3 +50,4 @@ pub use dispatch::Chainer;
 pub use fold::fold_recorded;
 pub(crate) use queue::Front;
 pub use rebuild::rebuild;
+pub(crate) use rebuild::rebuild_with;

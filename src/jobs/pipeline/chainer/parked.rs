@@ -3,7 +3,7 @@
 //! Its submissions are *parked*: they are set aside, so that the partition's other tenants need not wait.
 
 use super::queue::Backfilled;
-use crate::domain::{Error, message::Submission};
+use crate::domain::{Error, decision::origins::Digester, message::Submission};
 use crate::jobs::query::backfill::{Backfill, Basis};
 use crate::storage::{
     archive::Archive,
@@ -38,7 +38,7 @@ impl ParkedTenant {
     }
 
     /// Starts the backfill in the background, unless it has begun. It writes nothing, so a crash loses only time.
-    pub fn start_backfill(&mut self, broker: &Arc<dyn Broker>, archive: &Archive) {
+    pub fn start_backfill(&mut self, broker: &Arc<dyn Broker>, archive: &Archive, digester: Digester) {
         let Some(backfill) = self.unstarted.take() else {
             return;
         };
@@ -54,7 +54,7 @@ impl ParkedTenant {
                     return;
                 }
                 let trail = trail_on(&broker, &archive, Some(&backfill.tenant));
-                let backfilled = trail.and_then(|trail| backfill.run(&trail));
+                let backfilled = trail.and_then(|trail| backfill.run_after(0, &trail, digester));
                 // Sending fails only if the worker has ended, and then nobody needs the result.
                 let _ = sender.send(backfilled);
             }

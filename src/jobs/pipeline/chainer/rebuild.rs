@@ -3,7 +3,7 @@
 use super::{controls::is_change_of_baseline, fold::fold};
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
-    decision::Outcome,
+    decision::{Outcome, origins::Digester},
     event::{Column, Event, INPUTS, Kind, Row, Seq},
     stop,
     time::Time,
@@ -29,10 +29,25 @@ pub(super) enum RebuildScope {
 }
 
 /// Fills an empty state store from the trail. It fails if any chain is damaged.
+///
+/// It has no key, so the chainer takes the origins that it leaves for unknown.
 pub fn rebuild(state_store: &mut dyn StateStore, trail: &Trail, compiled: &PolicyCache) -> Result<()> {
+    rebuild_with(state_store, trail, compiled, &|| Ok(Digester::PLAIN))
+}
+
+/// Gives the digester for addresses. It is called only if a policy reads origins.
+pub(crate) type OpenDigester<'a> = &'a dyn Fn() -> Result<Digester>;
+
+/// As `rebuild`, with the digester that the chainer uses.
+pub(crate) fn rebuild_with(
+    state_store: &mut dyn StateStore,
+    trail: &Trail,
+    compiled: &PolicyCache,
+    digester: OpenDigester,
+) -> Result<()> {
     rebuild_shared_state(state_store, trail)?;
     for (tenant, signed_length) in owned_chains(state_store, trail)? {
-        rebuild_chain(state_store, trail, compiled, &tenant, signed_length)?;
+        rebuild_chain(state_store, trail, compiled, digester, &tenant, signed_length)?;
     }
     Ok(())
 }
@@ -43,6 +58,7 @@ pub(super) fn rebuild_or_halt(
     state_store: &mut MemoryStateStore,
     trail: &Trail,
     compiled: &PolicyCache,
+    digester: OpenDigester,
     scope: RebuildScope,
 ) -> Result<()> {
     if scope == RebuildScope::Everything {
@@ -53,7 +69,7 @@ pub(super) fn rebuild_or_halt(
         chains.retain(|tenant, _| state_store.halted().contains_key(tenant));
     }
     for (tenant, signed_length) in chains {
-        let damage = match rebuild_chain(state_store, trail, compiled, &tenant, signed_length) {
+        let damage = match rebuild_chain(state_store, trail, compiled, digester, &tenant, signed_length) {
             Ok(()) => None,
             Err(error) if error.kind() == ErrorKind::Damaged && !tenant.is_defaults() => Some(error),
             Err(error) => return Err(error),
@@ -117,6 +133,7 @@ fn rebuild_chain(
     state_store: &mut dyn StateStore,
     trail: &Trail,
     compiled: &PolicyCache,
+    digester: OpenDigester,
     tenant: &Tenant,
     signed_length: u64,
 ) -> Result<()> {
@@ -141,7 +158,7 @@ fn rebuild_chain(
     let policy = compiled.recorded(trail, hash)?;
     let backfill =
         Backfill { tenant: tenant.clone(), trackers: policy.trackers.clone(), clock: head.clock, last: head.tip.seq };
-    let counters = backfill.run(trail)?;
+    let counters = backfill.run_after(0, trail, if policy.reads_origins() { digester()? } else { Digester::PLAIN })?;
     for part in policy.each_part() {
         state_store.put_document(&part.hash, &part.document)?;
     }

@@ -1,11 +1,12 @@
 //! Recovers the state of one partition's chains when a worker starts on Kafka.
 
 use super::{
-    fold::fold_recorded,
+    dispatch::Chainer,
+    fold::fold_with,
     rebuild::{RebuildScope, each_default_event, rebuild_or_halt},
 };
 use crate::domain::{Result, Tenant};
-use crate::jobs::PolicyCache;
+
 use crate::storage::{
     archive::Archive,
     log::{
@@ -25,9 +26,9 @@ pub(super) fn recover_state(
     number: i32,
     broker: &Arc<dyn Broker>,
     archive: &Archive,
-    compiled: &PolicyCache,
+    chainer: &Chainer,
 ) -> Result<MemoryStateStore> {
-    let restored = restore_snapshot(partition, compiled)?;
+    let restored = restore_snapshot(partition, chainer)?;
     let scope = if restored.is_some() { RebuildScope::HaltedChains } else { RebuildScope::Everything };
     let share = Some((number, broker.partition_count()));
     let mut state_store = restored.unwrap_or_default();
@@ -37,7 +38,7 @@ pub(super) fn recover_state(
     }
 
     let rebuilt = trail_on(broker, archive, None).and_then(|trail| {
-        rebuild_or_halt(&mut state_store, &trail, compiled, scope)?;
+        rebuild_or_halt(&mut state_store, &trail, chainer.compiled, &|| Ok(chainer.digester()), scope)?;
         // The tokens are in no state, and the config topic may have been lost along with the snapshot.
         if scope == RebuildScope::Everything && state_store.owns(&Tenant::defaults()) {
             each_default_event(&trail, |event| partition.publish_again(&event))?;
@@ -56,13 +57,14 @@ pub(super) fn recover_state(
             tracing::warn!("the halted chains cannot be tried again now: {error}");
             // The other chains do not need the archive, so they go on. The failed rebuild may have changed the state
             // halfway, so the snapshot is read again.
-            state_store = restore_snapshot(partition, compiled)?.ok_or(error)?;
+            state_store = restore_snapshot(partition, chainer)?.ok_or(error)?;
             state_store.share = share;
         }
     }
     Ok(state_store)
 }
 
-fn restore_snapshot(partition: &mut Partition, compiled: &PolicyCache) -> Result<Option<MemoryStateStore>> {
-    partition.restore(|state_store, event| fold_recorded(state_store, compiled, &event))
+fn restore_snapshot(partition: &mut Partition, chainer: &Chainer) -> Result<Option<MemoryStateStore>> {
+    let digester = chainer.digester();
+    partition.restore(|state_store, event| fold_with(state_store, chainer.compiled, &event, digester))
 }

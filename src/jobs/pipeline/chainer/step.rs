@@ -5,8 +5,11 @@
 use super::fold::fold;
 use crate::domain::{
     Error, Result, Tenant,
-    decision::{self, ENGINE, Finding, MemoryCounterStore},
-    digest::{Digest, RequestKey},
+    decision::{
+        self, ENGINE, Finding, MemoryCounterStore,
+        origins::{self, Digester, Questions},
+    },
+    digest::{Digest, Key, RequestKey},
     event::{Event, Kind},
     message::{Answer, Status},
     policy::{Policy, baseline},
@@ -27,6 +30,13 @@ pub(super) struct Step<'a> {
     pub backfilled: &'a MemoryCounterStore,
     /// Whether the writer wants the whole event back with the answer.
     pub wants_event: bool,
+}
+
+/// A finding whose rules may still ask where some addresses came from.
+pub(super) struct OpenFinding {
+    finding: Finding,
+    /// The addresses are sealed, and not yet tied to the session.
+    questions: Option<Questions>,
 }
 
 /// Why a step ends before it has appended its event.
@@ -86,6 +96,7 @@ impl Step<'_> {
         if self.policy.record.withholds() {
             submission::withhold(&self.policy, &mut draft, self.key);
         }
+        origins::bind_sent_addresses(&mut draft, || Digester::keyed(*self.key));
         self.record(draft)
     }
 
@@ -161,13 +172,18 @@ impl Step<'_> {
     ///
     /// The writer's finding is used if it was made under this policy. Otherwise the draft is evaluated again, and ends
     /// up with the masks of both versions.
-    pub fn current_finding(&self, draft: &mut Event, writers_finding: Option<Finding>) -> StepResult<Finding> {
+    pub fn current_finding(&self, draft: &mut Event, writers_finding: Option<Finding>) -> StepResult<OpenFinding> {
         let is_current = self.policy.is_named_in(&*draft) && draft.engine == Some(ENGINE);
+        let sent_questions = draft.take_origin_questions();
         if let Some(finding) = writers_finding
             && is_current
             && finding.fits(&self.policy)
         {
-            return Ok(finding);
+            let questions = match sent_questions.and_then(|json| serde_json::from_str(&json).ok()) {
+                Some(sealed) => Some(sealed),
+                None => self.sealed_questions(&finding, draft),
+            };
+            return Ok(OpenFinding { finding, questions });
         }
         let finding = decision::evaluate(&self.policy, draft);
         // Sending it again helps only if the writer has inputs. Imported history may never have had any.
@@ -177,7 +193,31 @@ impl Step<'_> {
                 "the policy changed, and the new one reads a value that the old one withheld; send the request again";
             return Err(EarlyExit::declined(Status::Retry, why));
         }
+        let questions = self.sealed_questions(&finding, draft);
         submission::withhold(&self.policy, draft, self.key);
+        // The release of a hold is counted by the engine that it names.
+        draft.engine = Some(ENGINE);
+        Ok(OpenFinding { finding, questions })
+    }
+
+    fn sealed_questions(&self, finding: &Finding, draft: &Event) -> Option<Questions> {
+        let candidate = false;
+        let questions = Questions::of(&self.policy, finding, draft, candidate)?;
+        let digester = Digester::keyed(*self.key);
+        Some(questions.map(|address| digester.seal(&address)))
+    }
+
+    /// Completes a finding with the origins of the draft's session. The policy must have been activated.
+    pub fn with_origins(
+        &mut self,
+        OpenFinding { mut finding, questions }: OpenFinding,
+        draft: &Event,
+    ) -> Result<Finding> {
+        if let Some((questions, session)) = questions.zip(draft.session.as_ref()) {
+            let digester = Digester::keyed(*self.key);
+            let origins = self.state_store.tenant_store(&draft.tenant)?.origins(Key::of(session))?;
+            questions.map(|sealed| digester.bind(sealed, draft)).answer(&mut finding, origins, &digester, draft.at);
+        }
         Ok(finding)
     }
 
@@ -185,6 +225,7 @@ impl Step<'_> {
     pub fn link(&mut self, event: &mut Event) -> Result<()> {
         let tenant_store = self.state_store.tenant_store(&event.tenant)?;
         chain::link(event, tenant_store.head().tip);
+        decision::observe_recorded(&self.policy.trackers, event, || Digester::keyed(*self.key), tenant_store)?;
         fold(tenant_store, event)
     }
 

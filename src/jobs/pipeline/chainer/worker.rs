@@ -108,7 +108,7 @@ impl<'a> Worker<'a> {
     pub fn start(chainer: &'a Chainer<'a>, broker: Arc<dyn Broker>, archive: &'a Archive, number: i32) -> Result<Self> {
         // A commit that failed may still have landed, so every start asks the log where the chains stand.
         let mut partition = Partition::take_over_on(broker.clone(), number)?;
-        let mut state_store = recover_state(&mut partition, number, &broker, archive, chainer.compiled)?;
+        let mut state_store = recover_state(&mut partition, number, &broker, archive, chainer)?;
         state_store.measure();
         for (tenant, why) in state_store.halted() {
             tracing::error!(%tenant, "this chain is halted: {why}");
@@ -190,7 +190,7 @@ impl<'a> Worker<'a> {
         self.drop_outdated_backfills()?;
         // A backfill reads the trail, so it can start only now that the tenant's earlier events are committed.
         for parked in self.parked.values_mut() {
-            parked.start_backfill(&self.broker, self.archive);
+            parked.start_backfill(&self.broker, self.archive, self.chainer.digester());
         }
         self.lookups.start(&self.broker, self.archive);
         Ok(())

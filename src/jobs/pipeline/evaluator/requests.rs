@@ -3,8 +3,9 @@
 use super::{registry::SchemaRegistry, sources::Sources};
 use crate::domain::{
     Error, Result, Tenant,
+    event::STORED_BYTES_MAX,
     message::{Origin, Submission},
-    proposal::{self, ParseOptions, Proposal},
+    proposal::{ParseOptions, Proposal},
     submission::{prepare, refusal},
     trace,
 };
@@ -51,7 +52,7 @@ impl<'a> Evaluator<'a> {
             Err(cause) => {
                 // Nothing can be masked in a record that cannot be read, so it is kept only if nothing has to be.
                 if !self.may_any_policy_withhold()? {
-                    origin.record = first_bytes(payload, proposal::BYTES_MAX);
+                    origin.record = first_bytes(payload, STORED_BYTES_MAX);
                 }
                 // If the topic's name holds no valid tenant, the refusal must not go to one that the record names.
                 let tenant = topic_tenant.unwrap_or_else(|_| Some(Tenant::defaults()));

@@ -81,7 +81,7 @@ fn column_values(row: &BatchRow, column: Column) -> BTreeSet<String> {
 
 fn field_values(row: &BatchRow, field: &Field) -> BTreeSet<String> {
     let reader = Reader::new(row, Score::default(), false);
-    let value = reader.read(field);
+    let value = reader.look_up(field);
     reader.items(&value).iter().map(as_json).collect()
 }
 

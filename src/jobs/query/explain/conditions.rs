@@ -64,7 +64,7 @@ fn add_deciding_checks(test: &Test, nesting: &Nesting, reader: &Reader, checks: 
         Test::Field(field, _, written) => {
             let as_yaml = yaml::flow(&Node::from_json(Json(written)));
             let condition = format!("{} {}: {as_yaml}", nesting.label, field.name);
-            let mut value = reader.read(field).describe();
+            let mut value = reader.look_up(field).describe();
             // The only field without a column is the risk score, which is a number and so is shown without quotes.
             if field.column.is_none() {
                 value = value.replace('"', "");

@@ -61,7 +61,7 @@ impl History {
         trail.rows(&decision.tenant, &query, |row| {
             for (tracker, increment) in recorded_shares(&backfill.trackers, row) {
                 self.counters.add(tracker, increment.key, row.at(), increment.into())?;
-                let window_start = decision.at.minus(tracker.window.0);
+                let window_start = tracker.before_window(decision.at);
                 if row.at() > window_start {
                     self.list_action(policy, tracker, row, increment);
                 }

@@ -84,9 +84,9 @@ fn check_tracker(
 fn describe(condition: Condition, tracker: &Tracker, reader: &Reader) -> String {
     let mut counter = String::new();
     for field in &tracker.per {
-        counter.push_str(&format!(" for {} {}", field.name, reader.read(field).describe()));
+        counter.push_str(&format!(" for {} {}", field.name, reader.look_up(field).describe()));
     }
-    let window = tracker.window;
+    let window = tracker.describe_window();
     match condition {
         Condition::After => format!("after: an earlier action within {window}{counter}"),
         Condition::Limit { max } => {

@@ -4,6 +4,7 @@ mod conditions;
 mod explanation;
 mod history;
 mod limits;
+mod origins;
 mod reasoning;
 
 pub use explanation::{Check, Earlier, Explanation, Reasoning, Risk, RuleTrace};
@@ -13,7 +14,11 @@ use crate::domain::{
     ErrorKind, Result,
     decision::Cause,
     event::{Column, Event, INPUTS, Kind, Row, Seq, SeqRanges},
-    policy::{Policy, TeamDecision, baseline::recorded_name},
+    policy::{
+        Policy, TeamDecision,
+        baseline::recorded_name,
+        engine::{ENGINE, engine_of},
+    },
     stop,
     view::Details,
 };
@@ -40,7 +45,7 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
     if is_decision && let Some(name) = recorded_name(&decision) {
         let policy = compiled.recorded(trail, &name)?;
         baseline = policy.baseline().cloned();
-        let reasoning = decide_again(trail, &policy, &decision)?;
+        let reasoning = decide_again(trail, &policy, &decision, engine_of(&decision))?;
         // A stop overrules the policy, so the reasoning only shows what would have been decided without it.
         if reasoning.approximation.is_none() && !stop::was_stopped(&decision) {
             agrees = Some(decision.outcome == Some(reasoning.outcome));
@@ -60,9 +65,9 @@ pub fn explain(trail: &Trail, event: Event, candidate: Option<&Policy>) -> Resul
         // A candidate is shown under the baseline that the decision had.
         Some(policy) if is_decision && baseline.is_some() => {
             let joined = compiled.under(compiled.of(&policy.document)?, baseline.as_ref());
-            Some(decide_again(trail, &joined, &decision)?)
+            Some(decide_again(trail, &joined, &decision, ENGINE)?)
         }
-        Some(policy) if is_decision => Some(decide_again(trail, policy, &decision)?),
+        Some(policy) if is_decision => Some(decide_again(trail, policy, &decision, ENGINE)?),
         _ => None,
     };
 

@@ -5,6 +5,7 @@ use super::{
     explanation::{Reasoning, Risk, RuleTrace},
     history::History,
     limits::stateful_checks,
+    origins::Sources,
 };
 use crate::domain::{
     Result,
@@ -17,10 +18,11 @@ use crate::storage::trail::Trail;
 /// The index and the truth of each rule that may match. Every other rule does not match.
 type RuleTruths = [(u32, Truth)];
 
-pub(super) fn decide_again(trail: &Trail, policy: &Policy, decision: &Event) -> Result<Reasoning> {
+pub(super) fn decide_again(trail: &Trail, policy: &Policy, decision: &Event, engine: i64) -> Result<Reasoning> {
     let is_candidate = !policy.is_named_in(decision);
     let plan = policy.plan(decision.action.as_deref().unwrap_or_default());
-    let finding = decision::evaluate_planned(policy, &plan, decision, is_candidate);
+    let mut finding = decision::evaluate_as(engine, policy, &plan, decision, is_candidate);
+    let sources = Sources::find(trail, policy, decision, is_candidate, &mut finding)?;
     let mut history = History::before(decision, trail, policy, &finding)?;
     let truths = decision::resolve(policy, &finding, decision.at, &mut history.counters)?;
 
@@ -34,12 +36,12 @@ pub(super) fn decide_again(trail: &Trail, policy: &Policy, decision: &Event) -> 
     };
     // Recording the verdict on a copy of the event gives the rule, the reason and the route in the gate's words.
     let mut decided = Event { rule: None, route: None, ..decision.clone() };
-    verdict.record(policy, finding.score, &mut decided);
+    verdict.record_as(engine, policy, finding.score, &mut decided);
 
     // No rule applies to an escalation, so only a decided action has traces.
     let mut rules = Vec::new();
     if Row::kind(decision) == Some(Kind::Decided) {
-        rules = trace_rules(policy, &truths, decision, is_candidate, &mut history)?;
+        rules = trace_rules(policy, &truths, decision, engine, &sources, &mut history)?;
     }
 
     Ok(Reasoning {
@@ -58,10 +60,7 @@ pub(super) fn decide_again(trail: &Trail, policy: &Policy, decision: &Event) -> 
 /// Says what a rule needs and the record lacks. `field` is an index into the rule's fields; an index past them means
 /// that an earlier action is what cannot be read.
 fn describe_lack(rule: &Rule, field: u32, cause: Cause) -> String {
-    let needed = match rule.scope.fields.get(field as usize) {
-        Some(field) => &field.name,
-        None => "an earlier action",
-    };
+    let needed = rule.field_name(field).unwrap_or("an earlier action");
     format!("the rule {} needs {needed}, which is {cause}", rule.id)
 }
 
@@ -69,10 +68,15 @@ fn trace_rules(
     policy: &Policy,
     truths: &RuleTruths,
     decision: &Event,
-    is_candidate: bool,
+    engine: i64,
+    sources: &Sources,
     history: &mut History,
 ) -> Result<Vec<RuleTrace>> {
-    let (own_reader, baseline_reader) = decision::readers(policy, decision, is_candidate);
+    let (mut own_reader, mut baseline_reader) =
+        decision::readers(policy, decision, !policy.is_named_in(decision), engine);
+    for reader in [&mut own_reader].into_iter().chain(&mut baseline_reader) {
+        reader.origins.clone_from(&sources.provenances);
+    }
     let mut traces = Vec::new();
     for (rule, index) in policy.rules.iter().zip(0..) {
         let truth = truth_of_rule(truths, index);
@@ -86,6 +90,7 @@ fn trace_rules(
             checks.extend(stateful_checks(policy, rule, reader, decision.at, history)?);
         }
         checks.retain(|check| check.holds == truth);
+        checks.extend(sources.checks(index, truth));
         let status = match truth {
             Tri::False => "not_matched",
             Tri::Undetermined => "undetermined",

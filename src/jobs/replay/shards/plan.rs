@@ -30,7 +30,7 @@ const PLAN_FILE: &str = "plan.json";
 
 /// Names this build. Plans and results pass only between processes of one build.
 pub(super) fn build_name() -> String {
-    format!("precedent {}, engine {ENGINE}, shards 3", env!("CARGO_PKG_VERSION"))
+    format!("precedent {}, engine {ENGINE}, shards 4", env!("CARGO_PKG_VERSION"))
 }
 
 #[derive(Serialize, Deserialize)]

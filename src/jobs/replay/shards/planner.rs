@@ -7,7 +7,10 @@ use super::{
 use crate::domain::{
     Result, Tenant,
     event::{Column, Kind, Row},
-    policy::Policy,
+    policy::{
+        Policy,
+        engine::{ENGINE, engine_of},
+    },
 };
 use crate::encoding::chain::Tip;
 use crate::jobs::replay::{
@@ -107,8 +110,8 @@ impl Snapshot {
             let last = trail.length(&tenant)?;
             let Some(tip) = tip_at(trail, &tenant, last)? else { continue };
             let policy_sets = loader.load(&tenant)?;
-            let query = scan_query(replay.selection, &policy_sets);
-            snapshot.wanted.extend(wanted_parts(trail, &tenant, &query, last)?);
+            let query = scan_query(trail, &tenant, replay.selection, &policy_sets)?;
+            snapshot.wanted.extend(wanted_parts(trail, &tenant, &query, last.min(query.last))?);
             if snapshot.record_is_current
                 && let Some(in_force) = policy_sets.last().and_then(|set| set.against.as_ref())
             {
@@ -120,13 +123,14 @@ impl Snapshot {
     }
 }
 
-/// Whether one policy made every decision of a chain that the query reaches.
+/// Whether one policy, under this engine, made every decision of a chain that the query reaches.
 fn made_every_decision(trail: &Trail, tenant: &Tenant, query: &Query, policy: &Policy) -> Result<bool> {
-    let query = Query { columns: vec![Column::Kind, Column::PolicyHash, Column::Detail], ..query.clone() };
+    let query =
+        Query { columns: vec![Column::Kind, Column::PolicyHash, Column::Detail, Column::Engine], ..query.clone() };
     // `rows` stops at the first row for which this gives false, and then gives false itself.
     trail.rows(tenant, &query, |row| {
         let is_decision = row.kind().is_some_and(Kind::is_decision);
-        Ok(!is_decision || policy.is_named_in(row))
+        Ok(!is_decision || (policy.is_named_in(row) && engine_of(row) == ENGINE))
     })
 }
 

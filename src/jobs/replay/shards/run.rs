@@ -33,7 +33,8 @@ impl Plan {
             let scan = ChainScan {
                 tenant: &part.tenant,
                 policy_sets: &policy_sets,
-                query: scan_query(replay.selection, &policy_sets).seqs(part.first, part.last),
+                query: scan_query(replay.trail, &part.tenant, replay.selection, &policy_sets)?
+                    .seqs(part.first, part.last),
                 wants_lines: self.keeps_lines,
             };
             replay.scan_chain(scan, &mut builders, |comparison, batch, rows| {

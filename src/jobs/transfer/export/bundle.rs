@@ -8,6 +8,7 @@ use crate::domain::{
     event::{Column, FORMAT, Kind, Row, Seq, SeqRanges},
     merkle::Tree,
     policy::Policy,
+    proposal::message::MessageKind,
     time::{Span, Time},
     view::Details,
 };
@@ -17,7 +18,12 @@ use crate::encoding::{
     checkpoint::Checkpoint,
     event_json,
 };
-use crate::jobs::{PolicyCache, Progress, integrity::checkpoints, policies, query::selection::Selection};
+use crate::jobs::{
+    PolicyCache, Progress,
+    integrity::checkpoints,
+    policies,
+    query::{origins::start_of_continued_sessions, selection::Selection},
+};
 use crate::storage::{
     keys::Keys,
     now,
@@ -156,9 +162,9 @@ impl<'a> BundlePlanner<'a> {
             return Ok(());
         };
         let (first_selected, last) = selected.into_inner();
-        let lookback_millis = self.lookback_millis(&in_force)?;
+        let lookback_millis = self.lookback_millis(tenant, &in_force)?;
         let first = self.extend_back(tenant, first_selected, lookback_millis)?;
-        let whole_after = time_of_last_action_before(trail, tenant, first)?;
+        let (first, whole_after) = include_leading_messages(trail, tenant, first)?;
         self.coverage.chains.push(outliner.outline_around(first..=last, in_force.hash.clone())?);
 
         let hashes = ChainHashes::of(trail, tenant, first, last)?;
@@ -194,12 +200,19 @@ impl<'a> BundlePlanner<'a> {
 
     /// How far before the selected times the bundle must reach: the longest window of the policy in force and of the
     /// policies kept so far, or the lookback that was asked for if that is longer.
-    fn lookback_millis(&self, in_force: &Policy) -> Result<i64> {
+    ///
+    /// If one of them reads origins, it is at least back to the start of each session that goes on in those times.
+    fn lookback_millis(&self, tenant: &Tenant, in_force: &Policy) -> Result<i64> {
         let asked_for = self.lookback.map_or(0, |span| span.0);
         let mut millis = at_least_longest_window(asked_for, in_force);
+        let mut reads_origins = in_force.reads_origins();
         for document in self.manifest.policies.values() {
             let policy = Policy::from_document(document)?;
             millis = at_least_longest_window(millis, &policy);
+            reads_origins |= policy.reads_origins();
+        }
+        if reads_origins && let Some(since) = self.selection.since {
+            millis = millis.max(since.0 - start_of_continued_sessions(self.trail, tenant, since, None)?.0);
         }
         Ok(millis)
     }
@@ -249,17 +262,22 @@ fn at_least_longest_window(millis: i64, policy: &Policy) -> i64 {
     policy.trackers.iter().map(|tracker| tracker.window.0).fold(millis, i64::max)
 }
 
-/// The time of the last action that a bundle which starts at `first` leaves out.
-fn time_of_last_action_before(trail: &Trail, tenant: &Tenant, first: Seq) -> Result<Option<Time>> {
+/// Moves a bundle's start back over the prompts and the receipts that follow the last action before it. Gives the new
+/// start, and the time of that action.
+fn include_leading_messages(trail: &Trail, tenant: &Tenant, first: Seq) -> Result<(Seq, Option<Time>)> {
     let query = Query::of(&[Column::At, Column::Kind]).seqs(1, first - 1);
+    let mut start = first;
     let mut time = None;
     trail.rows(tenant, &query, |row| {
         if row.kind().is_some_and(Kind::keeps_time) {
             time = Some(row.at());
+            start = first;
+        } else if matches!(MessageKind::of(row), Some(MessageKind::Prompt | MessageKind::Receipt)) {
+            start = start.min(row.seq());
         }
         Ok(true)
     })?;
-    Ok(time)
+    Ok((start, time))
 }
 
 /// The hashes that tie a range of events to the rest of its chain.

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::domain::{
     Context, Error, Result, Tenant,
-    decision::{Sum, SumNumbers},
+    decision::{Sum, SumNumbers, origins::SessionOrigins},
     digest::Key,
     policy::baseline,
     time::Time,
@@ -19,6 +19,7 @@ use crate::domain::{
 use crate::storage::log::Controls;
 use serde::{Deserialize, Serialize};
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     mem,
     ops::Bound,
@@ -55,6 +56,11 @@ enum Part<'a> {
     },
     /// The baseline and the stops for all tenants. It follows `Shared`, unless there are none.
     Controls(Controls),
+    /// The origins of one session of the tenant before.
+    Origins {
+        session: [u8; 16],
+        origins: Cow<'a, SessionOrigins>,
+    },
 }
 
 /// A key, a time in milliseconds, and what was added then.
@@ -107,6 +113,11 @@ impl MemoryStateStore {
         Ok(out)
     }
 
+    /// The tenant whose part came last.
+    fn loaded(&mut self, name: Option<&Tenant>) -> Result<&mut MemoryTenantStore> {
+        name.and_then(|name| self.tenant_stores.get_mut(name)).ok_or_else(|| Error::damaged(UNREADABLE))
+    }
+
     /// The state that joined saves hold.
     pub(crate) fn load(mut saves: &[u8]) -> Result<Self> {
         let mut state_store = Self::default();
@@ -130,9 +141,11 @@ impl MemoryStateStore {
                     state_store.tenant_stores.insert(name.clone(), read_tenant(json, answers)?);
                     last_tenant = Some(name);
                 }
+                Part::Origins { session, origins } => {
+                    state_store.loaded(last_tenant.as_ref())?.counters.origins.insert(session, origins.into_owned());
+                }
                 Part::Counters { tracker, entries } => {
-                    let tenant_store = last_tenant.as_ref().and_then(|name| state_store.tenant_stores.get_mut(name));
-                    let tenant_store = tenant_store.ok_or_else(|| Error::damaged(UNREADABLE))?;
+                    let tenant_store = state_store.loaded(last_tenant.as_ref())?;
                     for (key, at, sum) in entries {
                         tenant_store.counters.insert(Key(tracker), Key(key), Time(at), Sum::from_numbers(sum));
                     }
@@ -153,6 +166,9 @@ fn write_tenant(name: &Tenant, tenant_store: &MemoryTenantStore, out: &mut Vec<u
     let answers = encode_answers(tenant_store);
     write_part(&Part::Tenant { name: name.clone(), json: &json, answers: &answers }, out)?;
 
+    for (session, origins) in tenant_store.counters.origins.sessions() {
+        write_part(&Part::Origins { session, origins: Cow::Borrowed(origins) }, out)?;
+    }
     let mut counters = tenant_store.counters.entries().peekable();
     while let Some(&(tracker, ..)) = counters.peek() {
         let mut entries = Vec::new();

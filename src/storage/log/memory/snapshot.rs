@@ -44,6 +44,9 @@ impl MemoryStateStore {
     /// Drops what is no longer needed, and encodes the rest.
     pub fn snapshot(&mut self) -> Result<Vec<u8>> {
         self.prune();
+        if self.tenant_stores.values().any(|tenant_store| tenant_store.counters.origins.sessions().next().is_some()) {
+            return Err(Error::failed("a snapshot in the format of release 0.1 cannot hold the origins of addresses"));
+        }
         let json = serde_json::to_vec(self).or_failed("cannot write a snapshot")?;
         let mut out = MAGIC.to_vec();
         write_section(&json, &mut out);

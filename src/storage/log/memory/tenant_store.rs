@@ -4,7 +4,10 @@ use super::{answers::Answers, packed_answer::PackedAnswer};
 use crate::domain::{
     Result,
     approval::{Ballot, Hold},
-    decision::{CounterStore, MemoryCounterStore, Sum},
+    decision::{
+        CounterStore, MemoryCounterStore, Sum,
+        origins::{Observation, SessionOrigins},
+    },
     digest::Key,
     event::Seq,
     message::Decision,
@@ -110,6 +113,14 @@ fn template_key(template: &Decision) -> Key {
 }
 
 impl CounterStore for MemoryTenantStore {
+    fn observe(&mut self, observation: &Observation) -> Result<()> {
+        self.counters.observe(observation)
+    }
+
+    fn origins(&mut self, session: Key) -> Result<Option<&SessionOrigins>> {
+        self.counters.origins(session)
+    }
+
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
         self.counters.sum(tracker, key, at)
     }
@@ -184,9 +195,7 @@ impl TenantStore for MemoryTenantStore {
 
     fn retrack(&mut self, keep: &[Key], backfilled: &MemoryCounterStore) -> Result<()> {
         self.counters.keep_only(keep);
-        for (tracker, key, at, sum) in backfilled.entries() {
-            self.counters.insert(tracker, key, at, sum);
-        }
+        self.counters.adopt(backfilled);
         Ok(())
     }
 }

@@ -71,9 +71,7 @@ impl StagedBackfill<'_> {
             if tenant_store.backfill_marker()?.as_ref() != Some(&self.marker) {
                 return Ok(false);
             }
-            for (tracker, key, at, sum) in counters.entries() {
-                tenant_store.add_to_counter(tracker, key, at, sum)?;
-            }
+            tenant_store.add_backfilled(counters)?;
             tenant_store.put_backfill_marker(&extended)?;
             Ok(true)
         })?;

@@ -4,6 +4,7 @@ mod backfill;
 mod connection;
 mod database;
 mod error;
+mod origins;
 mod rows;
 mod state_store;
 mod tail;

@@ -1,13 +1,16 @@
 //! One tenant's rows: its head, answers, holds and counters.
 
 use super::{
-    connection,
+    connection, origins,
     rows::{Rows, to_json},
 };
 use crate::domain::{
     Result, Tenant,
     approval::{Ballot, Hold},
-    decision::{CounterStore, MemoryCounterStore, Sum},
+    decision::{
+        CounterStore, MemoryCounterStore, Sum,
+        origins::{KEPT_FOR, Observation, SessionOrigins},
+    },
     digest::Key,
     event::Seq,
     policy::tracker::Tracker,
@@ -48,6 +51,8 @@ pub(super) struct SqliteTenantStore<'a> {
     keeps_backfill: bool,
     /// The stops, once they have been read.
     stops: Option<Vec<Stop>>,
+    /// The origins of the session that was read last.
+    origins: Option<SessionOrigins>,
 }
 
 /// Describes the counters that are written ahead of an activation. It is stored as JSON in `settings`.
@@ -79,6 +84,7 @@ impl<'a> SqliteTenantStore<'a> {
             windows: BTreeMap::new(),
             keeps_backfill: false,
             stops: None,
+            origins: None,
         })
     }
 
@@ -194,8 +200,23 @@ impl<'a> SqliteTenantStore<'a> {
         }
     }
 
+    /// Stores what a backfill has found.
+    pub fn add_backfilled(&self, backfilled: &MemoryCounterStore) -> Result<()> {
+        for (tracker, key, at, sum) in backfilled.entries() {
+            self.add_to_counter(tracker, key, at, sum)?;
+        }
+        for (session, found) in backfilled.origins.sessions() {
+            origins::write(self.rows, &self.tenant, Key(session), found)?;
+        }
+        backfilled
+            .origins
+            .journal()
+            .iter()
+            .try_for_each(|observation| origins::observe(self.rows, &self.tenant, observation))
+    }
+
     /// A row holds the key's running total before and after its millisecond, so any window takes two look-ups to sum.
-    pub fn add_to_counter(&self, tracker: Key, key: Key, at: Time, sum: Sum) -> Result<()> {
+    fn add_to_counter(&self, tracker: Key, key: Key, at: Time, sum: Sum) -> Result<()> {
         let before = self.last_total(tracker, key)?;
         let after = before + sum;
         let sql = "INSERT INTO counters VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET after = excluded.after";
@@ -218,8 +239,18 @@ pub(super) fn stops_setting(tenant: &str) -> String {
 }
 
 impl CounterStore for SqliteTenantStore<'_> {
+    fn observe(&mut self, observation: &Observation) -> Result<()> {
+        self.windows.insert(Tracker::ORIGINS, KEPT_FOR);
+        origins::observe(self.rows, &self.tenant, observation)
+    }
+
+    fn origins(&mut self, session: Key) -> Result<Option<&SessionOrigins>> {
+        self.origins = origins::read(self.rows, &self.tenant, session)?;
+        Ok(self.origins.as_ref())
+    }
+
     fn sum(&mut self, tracker: &Tracker, key: Key, at: Time) -> Result<Sum> {
-        let window_start = at.minus(tracker.window.0);
+        let window_start = tracker.before_window(at);
         let sql =
             "SELECT before FROM counters WHERE tenant = ? AND tracker = ? AND key = ? AND at > ? ORDER BY at LIMIT 1";
         let before = self.rows.value(sql, params![self.tenant.as_str(), tracker.id.0, key.0, window_start.0])?;
@@ -303,10 +334,7 @@ impl TenantStore for SqliteTenantStore<'_> {
                 self.drop_counters(tracker)?;
             }
         }
-        for (tracker, key, at, sum) in backfilled.entries() {
-            self.add_to_counter(tracker, key, at, sum)?;
-        }
-        Ok(())
+        self.add_backfilled(backfilled)
     }
 
     fn adopt_backfill(&mut self, trackers: &[Key]) -> Result<Option<Seq>> {
