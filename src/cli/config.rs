@@ -44,12 +44,12 @@ fn path(command: &Command) -> Option<PathBuf> {
     Some(default)
 }
 
-/// Whether the command is `mcp proxy`, or `hook claude-code` other than its `install`.
+/// Whether the command is `mcp proxy`, or a hook that answers an agent.
 fn gates_an_agent(matches: &ArgMatches) -> bool {
     let Some((name, command)) = matches.subcommand() else { return false };
     match (name, command.subcommand()) {
         ("mcp", Some(("proxy", _))) => true,
-        ("hook", Some(("claude-code", hook))) => !hook.contains_id("install"),
+        ("hook", Some((_agent, hook))) => !hook.contains_id("task"),
         _ => false,
     }
 }

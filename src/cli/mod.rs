@@ -21,7 +21,7 @@ use std::{panic, process::ExitCode};
 #[command(
     name = "precedent",
     version,
-    after_help = "New here? Run `precedent demo`.\n\n\
+    after_help = "New here? Run `precedent demo`, or `precedent try` if you use a coding agent.\n\n\
     Exit status: 0 done or may go ahead, 1 a check or the work failed, 2 bad input, 3 held for approval, 4 blocked."
 )]
 struct Cli {

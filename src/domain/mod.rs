@@ -2,6 +2,7 @@
 
 pub mod approval;
 pub(crate) mod clock;
+pub(crate) mod coding_tools;
 pub mod decimal;
 pub mod decision;
 pub mod digest;

@@ -15,6 +15,7 @@ pub mod query;
 pub mod replay;
 pub mod startup;
 mod stores;
+#[cfg(feature = "server")]
 pub(crate) mod suggest;
 pub mod transfer;
 

@@ -92,9 +92,13 @@ impl Listener {
     /// Serves until asked to stop, then lets the requests under way finish.
     pub fn serve(self, stores: &Arc<Stores>, shutdown: &Shutdown) {
         runtime().block_on(async {
-            let router = http::router(stores, self.provider.clone(), shutdown);
+            let router = http::router(stores, self.provider.clone(), self.tls.is_some(), shutdown);
             self.run(router, shutdown).await;
         });
+    }
+
+    pub(crate) fn serve_router(self, router: Router, shutdown: &Shutdown) {
+        runtime().block_on(self.run(router, shutdown));
     }
 
     /// Serves only metrics, health and readiness.

@@ -160,3 +160,23 @@ fn wait_for_lock(path: &Path) -> io::Result<File> {
     file.lock()?;
     Ok(file)
 }
+
+/// The files at any depth under a folder that have a wanted name, in order. Links to folders are not followed.
+#[cfg(feature = "cli")]
+pub(crate) fn find(folder: &Path, is_wanted: fn(&str) -> bool) -> Result<Vec<std::path::PathBuf>> {
+    let mut found = Vec::new();
+    if !folder.is_dir() {
+        return Ok(found);
+    }
+    let unreadable = format!("cannot read {}", folder.display());
+    for entry in std::fs::read_dir(folder).or_input(&unreadable)? {
+        let entry = entry.or_input(&unreadable)?;
+        if entry.file_type().or_input(&unreadable)?.is_dir() {
+            found.extend(find(&entry.path(), is_wanted)?);
+        } else if is_wanted(&entry.file_name().to_string_lossy()) {
+            found.push(entry.path());
+        }
+    }
+    found.sort();
+    Ok(found)
+}

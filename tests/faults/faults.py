@@ -13,13 +13,14 @@ from random import Random
 from typing import Any
 
 import hostile
-from clients import ANSWERS, REQUESTS, KafkaClients, RestClients
 from cluster import NODES, PARTITIONS, Follower, Stack, Topics
 from evidence import Book
 from fleet import STAGES, Clock, Fleet, Trap
 from gate import PATIENCE, until
 from proxy import Store
 from traffic import OWN_POLICY, history, policy
+
+from clients import ANSWERS, REQUESTS, KafkaClients, RestClients
 
 Fault = Callable[[Random], None]
 EXPIRING, COMPACTED = [*REQUESTS, *ANSWERS, "decisions", "audit"], ["state"]

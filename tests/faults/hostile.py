@@ -6,13 +6,14 @@ from functools import partial
 from random import Random
 from typing import Any
 
-from clients import REQUESTS
 from cluster import PARTITIONS, Topics
 from confluent_kafka import Producer
 from evidence import EVENT, Book
 from gate import PATIENCE
 from kafka_agent import as_avro
 from traffic import OWN_TOPICS, Json, proposal
+
+from clients import REQUESTS
 
 Headers = list[tuple[str, str | bytes | None]]
 # A consumer unpacks up to 100 MB at once.

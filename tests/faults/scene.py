@@ -9,7 +9,6 @@ from typing import Any
 
 import checker
 import proxy
-from clients import KafkaClients
 from cluster import PARTITIONS, Follower, Topics
 from duckdb import DuckDBPyConnection
 from evidence import Book
@@ -18,6 +17,8 @@ from gate import until
 from traffic import OWN_TOPICS, Json, daily_policy, proposal
 from trails import on_disk
 from trial import Threads
+
+from clients import KafkaClients
 
 # It only sets the sizes of the archiver's batches.
 RATE = 150

@@ -4,13 +4,14 @@ import itertools
 from random import Random
 
 import checker
-from clients import RestClients
 from evidence import Book
 from faults import CLOCK_LEAP
 from fleet import Clock
 from gate import Gate, until
 from served import Served
 from traffic import DAILY_MAX, daily_policy, proposal
+
+from clients import RestClients
 
 ACCOUNT = {"tenant": "acme", "agent": "agent-0", "session": "session-0"}
 

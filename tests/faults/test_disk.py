@@ -11,12 +11,13 @@ from random import Random
 import checker
 import gate as gates
 import pytest
-from clients import RestClients
 from evidence import Book
 from fleet import says
 from gate import Gate, until
 from served import Served
 from traffic import policy
+
+from clients import RestClients
 
 
 class Disk:

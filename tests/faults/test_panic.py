@@ -6,12 +6,13 @@ from contextlib import closing
 from random import Random
 
 import checker
-from clients import RestClients
 from evidence import Book
 from fleet import Trap, says
 from gate import PATIENCE, Gate, until
 from served import Served
 from traffic import daily_policy, proposal
+
+from clients import RestClients
 
 
 def probe(port, path):

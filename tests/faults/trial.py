@@ -13,7 +13,6 @@ from typing import Any
 import checker
 import outage
 import proxy
-from clients import KafkaClients, RestClients
 from cluster import PARTITIONS, Follower, Stack, Topics
 from duckdb import DuckDBPyConnection
 from evidence import Book
@@ -22,6 +21,8 @@ from fleet import STAGES, Fleet
 from gate import until
 from traffic import OWN_TOPICS, Json, policy
 from trails import on_disk
+
+from clients import KafkaClients, RestClients
 
 REST_CLIENTS, REST_SHARE = 4, 0.1
 # The most seconds between a lane's faults in a long run. These two stop or slow all work, which must get its turn.

@@ -254,7 +254,7 @@ fn whatever_bash_runs_is_found_or_undetermined() {
     let count = env::var("PRECEDENT_SHELL_LINES").map_or(600, |count| count.parse().unwrap());
     let mut wrong = Vec::new();
     let mut unread = Vec::new();
-let mut found_for_certain = 0;
+    let mut found_for_certain = 0;
     for seed in 0..count {
         let mut rng = Rng::with_seed(seed);
         let mut line = fill("%S", &mut rng, 0);
@@ -311,7 +311,9 @@ fn a_hostile_line_is_undetermined_and_no_crash() {
         ("a && ", ""),
         ("for a in 1 2; do ", "; done"),
         ("[[ ( ", " ) ]]"),
-        ("a[", "]=1"), ("coproc ", ""), ("{a,", "}"),
+        ("a[", "]=1"),
+        ("coproc ", ""),
+        ("{a,", "}"),
     ];
     for (opener, closer) in nests {
         for depth in [20, 200, 20_000] {

@@ -1,6 +1,7 @@
 """An MCP server for the proxy's tests, which appends what reaches it to the file that its second argument names.
 
 `official` is built on the official SDK. `plain` answers each line itself, so it can show every line and misbehave.
+`remote` is the official one over HTTP, on the port that the third argument names.
 """
 
 import json
@@ -13,7 +14,7 @@ def note(text):
         print(text, file=seen)
 
 
-def official():
+def official_server():
     from mcp.server import MCPServer
 
     server = MCPServer("echo")
@@ -25,7 +26,34 @@ def official():
             raise ValueError("asked to fail")
         return text
 
-    server.run()
+    return server
+
+
+def official():
+    official_server().run()
+
+
+def remote():
+    from typing import Annotated
+
+    import uvicorn
+    from pydantic import Field
+
+    server = official_server()
+
+    @server.tool()
+    def route(region: Annotated[str, Field(json_schema_extra={"x-mcp-header": "Region"})]) -> str:
+        return region
+
+    app = server.streamable_http_app()
+
+    async def with_credential(scope, receive, send):
+        if scope["type"] == "http" and dict(scope["headers"]).get(b"authorization") != b"Bearer upstream-secret":
+            await send({"type": "http.response.start", "status": 401, "headers": []})
+            return await send({"type": "http.response.body"})
+        await app(scope, receive, send)
+
+    uvicorn.run(with_credential, host="127.0.0.1", port=int(sys.argv[3]), log_level="error")
 
 
 def plain():
@@ -35,7 +63,12 @@ def plain():
         text = message.get("params", {}).get("arguments", {}).get("text", "")
         if text == "exit":
             return
-        if "id" in message and text != "silence":
+        if text.startswith("raw "):
+            print(text.removeprefix("raw ").replace("ID", json.dumps(message["id"])), flush=True)
+        elif "result" in message.get("params", {}).get("_meta", {}):
+            result = message["params"]["_meta"]["result"]
+            print(json.dumps({"jsonrpc": "2.0", "id": message["id"], "result": result}), flush=True)
+        elif "id" in message and text != "silence":
             settings = " ".join(name for name in os.environ if name.startswith("PRECEDENT_"))
             text = {"settings": settings, "half": "cut \ud83d"}.get(text, text)
             result = {"content": [{"type": "text", "text": text}]}
@@ -43,4 +76,4 @@ def plain():
 
 
 if __name__ == "__main__":
-    {"official": official, "plain": plain}[sys.argv[1]]()
+    {"official": official, "plain": plain, "remote": remote}[sys.argv[1]]()

@@ -53,8 +53,11 @@ class Gate:
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.data = self.folder / "data"
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(("PRECEDENT_", "AWS_"))}
-        self.env |= {"PRECEDENT_DATA": str(self.data), "PRECEDENT_USER": "operator"} | (settings or {})
+        self.env = {
+            name: value for name, value in os.environ.items() if not name.startswith(("PRECEDENT_", "AWS_", "CLAUDE_"))
+        }
+        self.env |= {"PRECEDENT_DATA": str(self.data), "PRECEDENT_USER": "operator"}
+        self.env |= {"XDG_CACHE_HOME": str(self.folder / "cache")} | (settings or {})
         self.processes = []
 
     @classmethod

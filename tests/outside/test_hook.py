@@ -10,7 +10,7 @@ from gate import PATIENCE, as_line, free_port
 from gating import DEADLINE, FAULTS, IN_TIME, POLICY, broken_gate, decisions, held, reaching, receipts, review
 from served import Served
 
-EVENTS = ["PreToolUse", "PostToolUse", "PostToolUseFailure"]
+EVENTS = ["UserPromptSubmit", "PreSkillShellCommand", "PreToolUse", "PostToolUse", "PostToolUseFailure"]
 
 
 def use(text, event="PreToolUse", **more):
@@ -80,7 +80,8 @@ def test_each_outcome_and_its_receipt(embedded, way):
     assert [event["outcome"] for event in made] == ["allow", "warn", "block", "require_approval"]
     first = [made[0][name] for name in ["request_id", "agent", "session", "action", "args"]]
     assert first == ["toolu_hello", "claude-code", "s1", "Bash", {"text": "hello"}]
-    assert made[0]["context"] == {"cwd": "/project", "permission_mode": "default"}
+    place = {"cwd": "/project", "project_root": "/project", "home": embedded.env["HOME"]}
+    assert made[0]["context"] == place | {"permission_mode": "default", "tool": "Bash"}
     statuses = [(event["ref"], event["detail"]["status"]) for event in recorded]
     assert statuses == [(made[0]["id"], "ok"), (made[1]["id"], "error"), (made[3]["id"], "ok")]
     assert recorded[0]["args"] == {"stdout": "hi"}
@@ -145,7 +146,7 @@ def test_bad_input_blocks(embedded):
     embedded.apply(POLICY)
     good = json.dumps(use("hello"))
     bad = ["", "not json", "[]", "{}", good[:-1], good + good, good.replace('"text"', '"text": "wipe", "text"')]
-    bad += [use("a", "Stop"), use("b", tool_name=None), use("c", tool_input={"text": "x" * 300_000}), "[" * 10_000]
+    bad += [use("a", "Stop"), use("b", tool_name=None), use("c", tool_input={"text": "x" * (17 << 20)}), "[" * 10_000]
     for given in bad:
         assert hook(embedded, given, status=2).stderr
     assert decisions(embedded) == []

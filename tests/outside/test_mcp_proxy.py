@@ -14,6 +14,8 @@ import pytest
 from gate import BINARY, as_line, until
 from gating import FAULTS, IN_TIME, POLICY, broken_gate, decisions, held, reaching, receipts, review
 from mcp import Client, StdioServerParameters
+from relay import Relay
+from served import Served
 
 SERVER = Path(__file__).with_name("echo_server.py")
 
@@ -229,3 +231,73 @@ def test_the_server_inherits_no_settings_and_its_end_is_reported(ruled):
         assert text_of(wire.ask(call("settings"))) == ""
         answer = wire.ask(call("exit", 2))
     assert (answer["id"], answer["error"]["code"]) == (2, -32603)
+
+
+def answered_with(result, message, **params):
+    """The request, with the result that the plain server is to give."""
+    return message | {"params": message["params"] | params | {"_meta": {"result": result}}}
+
+
+def statuses(gate):
+    return [(event["detail"]["status"], event["args"]) for event in receipts(gate)]
+
+
+ASKING = {"resultType": "input_required", "requestState": "state-1"}
+ANSWERED = {"requestState": "state-1", "inputResponses": {"sure": True}}
+
+
+def test_a_retry_with_answers_is_covered_by_its_decision_once(ruled):
+    with proxy(ruled) as wire:
+        wire.ask(answered_with(ASKING, call("hello")))
+        assert receipts(ruled) == []
+        assert "no-wiping" in text_of(wire.ask(answered_with({}, call("wipe"), **ANSWERED)))
+        for _ in range(2):
+            wire.ask(answered_with({"content": []}, call("hello"), **ANSWERED))
+    first, _, third = decisions(ruled)
+    assert [event["ref"] for event in receipts(ruled)] == [first["id"], third["id"]]
+
+
+@pytest.mark.parametrize("way", ["local", "remote"])
+@pytest.mark.parametrize("change", ["a rule reads the answers", "a stop begins"])
+def test_a_retry_is_decided_anew_if_that_could_matter(embedded, way, change):
+    rule = "  - {id: unsure, when: {context.input_responses.sure: {exists: true}}, outcome: block}"
+    with reaching(embedded, way) as flags, proxy(embedded, *flags) as wire:
+        wire.ask(answered_with(ASKING, call("hello")))
+        if change == "a stop begins":
+            embedded.run("stop", "action=echo", "--reason", "Halt.")
+        else:
+            embedded.apply(POLICY + rule)
+        assert wire.ask(answered_with({}, call("hello"), **ANSWERED))["result"]["isError"]
+
+
+@pytest.mark.parametrize(
+    ("started", "method", "ended"),
+    [
+        ({"resultType": "task", "taskId": "t"}, "tasks/get", {"status": "completed", "result": {"content": [1]}}),
+        ({"task": {"taskId": "t", "status": "working"}}, "tasks/result", {"content": [1]}),
+    ],
+)
+def test_a_task_gets_its_receipt_from_its_final_result(ruled, started, method, ended):
+    about = {"jsonrpc": "2.0", "id": 2, "params": {"taskId": "t"}}
+    with proxy(ruled) as wire:
+        wire.ask(answered_with(started, call("hello")))
+        wire.ask(answered_with({"status": "working"}, about | {"method": "tasks/get"}))
+        assert receipts(ruled) == []
+        for _ in range(2):
+            assert wire.ask(answered_with(ended, about | {"method": method}))["id"] == 2
+    assert statuses(ruled) == [("ok", {"content": [1]})]
+
+
+@pytest.mark.parametrize("result", ['{"a": 1, "a": 2}', "[" * 500 + "]" * 500, "NaN"], ids=["twice", "deep", "nan"])
+def test_an_unreadable_result_gets_an_error_and_a_receipt(ruled, result):
+    with proxy(ruled) as wire:
+        answer = wire.ask(call(f'raw {{"jsonrpc": "2.0", "result": {result}, "id": ID}}', 7))
+    assert answer["id"] == 7 and "may have run" in answer["error"]["message"]
+    assert statuses(ruled) == [("error", answer["error"])]
+
+
+def test_all_calls_share_one_connection_to_the_gate(ruled):
+    with Served(ruled) as served, Relay(served.port) as relay:
+        with proxy(ruled, "--url", relay.url, "--token", served.token("write:decisions")) as wire:
+            assert [text_of(wire.ask(call("hello"))) for _ in range(5)] == ["hello"] * 5
+        assert relay.connections == 1

@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 import checker
 import pytest
-from clients import KafkaClients, RestClients
 from cluster import PARTITIONS, Follower, Topics, patiently
 from evidence import Book
 from fleet import STAGES, Fleet
@@ -17,6 +16,8 @@ from gate import BINARY, ROOT, Gate, stack_settings, until
 from traffic import OWN_TOPICS, policy, proposal
 from trails import archived, on_disk
 from trial import Threads
+
+from clients import KafkaClients, RestClients
 
 RELEASED = Path(os.environ.get("PRECEDENT_RELEASED_BIN", ROOT / "target/released/precedent")).resolve()
 SEED = 1

@@ -4,6 +4,8 @@ use super::{global::Global, values::duration};
 use crate::cli::passing;
 use crate::domain::{Error, Result, Tenant, time::Span};
 use crate::server::client::Client;
+use crate::storage::input::Input;
+use std::path::PathBuf;
 
 /// Which gate to ask.
 #[derive(clap::Args)]
@@ -14,6 +16,9 @@ pub struct GateArgs {
     /// A token with the scope write:decisions, for --url
     #[arg(long, env = "PRECEDENT_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// A file that holds the token, for an agent that does not pass its variables on
+    #[arg(long, env = "PRECEDENT_TOKEN_FILE", value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
     #[arg(long, value_parser = Tenant::parse_unreserved)]
     pub tenant: Option<Tenant>,
     /// Deny if the gate has not answered by then
@@ -21,15 +26,29 @@ pub struct GateArgs {
     pub deadline: Span,
 }
 
+const TOKEN_BYTES_MAX: usize = 16 << 10;
+
 impl GateArgs {
     pub fn client(&self, global: &Global) -> Result<Client> {
+        let token = match (&self.url, &self.token_file, &self.token) {
+            (None, _, _) => String::new(),
+            (_, Some(path), _) => Input::open(path)?.text(TOKEN_BYTES_MAX)?,
+            (_, _, Some(token)) => token.clone(),
+            _ => return Err(Error::input("--url needs a token; set PRECEDENT_TOKEN, or give --token-file")),
+        };
+        self.client_with(global, token.trim())
+    }
+
+    /// A client that can only sign agents in, each with its own token.
+    pub fn client_for_agents(&self, global: &Global) -> Result<Client> {
+        self.client_with(global, "")
+    }
+
+    fn client_with(&self, global: &Global, token: &str) -> Result<Client> {
         let deadline = duration(self.deadline);
-        let Some(url) = &self.url else {
-            return Ok(Client::local_with(passing::open_stores, global.settings(), self.tenant.clone(), deadline));
-        };
-        let Some(token) = &self.token else {
-            return Err(Error::input("--url needs a token; set PRECEDENT_TOKEN"));
-        };
-        Client::remote(url, token, self.tenant.clone(), deadline)
+        match &self.url {
+            Some(url) => Client::remote(url, token, self.tenant.clone(), deadline),
+            None => Ok(Client::local_with(passing::open_stores, global.settings(), self.tenant.clone(), deadline)),
+        }
     }
 }

@@ -11,6 +11,7 @@ mod oidc;
 mod person;
 mod policy;
 mod proposal;
+mod tls;
 mod values;
 
 pub use body::BodyArgs;
@@ -21,4 +22,5 @@ pub use oidc::OidcArgs;
 pub use person::PersonArgs;
 pub use policy::resolve_policy;
 pub use proposal::read_proposal;
+pub use tls::ListenTls;
 pub use values::{duration, key_value, time_bound};

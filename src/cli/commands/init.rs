@@ -10,7 +10,7 @@ named_enum! {
 }
 
 impl Starter {
-    fn policy(self) -> &'static str {
+    pub(super) fn policy(self) -> &'static str {
         match self {
             Self::Coding => include_str!("../starters/coding.yaml"),
             Self::Payments => include_str!("../starters/payments.yaml"),

@@ -21,6 +21,7 @@ mod stop;
 mod tenant;
 mod token;
 mod topics;
+mod r#try;
 
 use super::{args::Global, exit::Exit};
 use crate::domain::Result;
@@ -28,6 +29,8 @@ use crate::storage::temporary;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
+    /// Show what the coding starter would have stopped in this machine's agent transcripts
+    Try(r#try::Args),
     /// Run a made-up week through the gate, then replay it against a changed policy
     Demo(demo::Args),
     /// Write a commented starter policy
@@ -101,6 +104,7 @@ impl Command {
             temporary::remove_on_signal()?;
         }
         match self {
+            Self::Try(args) => r#try::run(global, args),
             Self::Demo(args) => demo::run(global, args),
             Self::Init(args) => init::run(global, args),
             Self::Policy(command) => policy::run(global, command),

@@ -1,7 +1,7 @@
 //! `precedent serve`: serves the REST API, MCP and the console.
 
 use crate::cli::{
-    args::{Global, OidcArgs, PersonArgs},
+    args::{Global, ListenTls, OidcArgs, PersonArgs},
     exit::Exit,
     output,
     services::{ServiceArgs, Stage},
@@ -16,10 +16,10 @@ use crate::jobs::{
         tokens::{Scope, Token},
     },
 };
-use crate::server::{Listener, Tls};
+use crate::server::Listener;
 use crate::storage::{Shutdown, now, threads};
 use serde_json::json;
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 const SIGN_IN_DAYS: i64 = 7;
 
@@ -29,11 +29,8 @@ pub struct Args {
     /// The address to listen on; port 0 takes a free one
     #[arg(long, env = "PRECEDENT_LISTEN", default_value = "127.0.0.1:7878", value_name = "ADDR")]
     pub listen: String,
-    /// Serve HTTPS with this certificate chain (PEM)
-    #[arg(long, env = "PRECEDENT_TLS_CERT", requires = "tls_key", value_name = "FILE")]
-    pub tls_cert: Option<PathBuf>,
-    #[arg(long, env = "PRECEDENT_TLS_KEY", requires = "tls_cert", value_name = "FILE")]
-    pub tls_key: Option<PathBuf>,
+    #[command(flatten)]
+    pub tls: ListenTls,
     /// Print a new sign-in link for the console, as on first start
     #[arg(long)]
     pub sign_in: bool,
@@ -49,18 +46,9 @@ pub fn run(global: &Global, args: Args) -> Result<Exit> {
 
 /// Serves until a signal. If a sign-in link is printed, its admin is in `admin_groups`.
 pub fn run_with_admin_groups(global: &Global, args: Args, admin_groups: Vec<String>) -> Result<Exit> {
-    let tls = match (&args.tls_cert, &args.tls_key) {
-        (Some(certificate), Some(key)) => Some(Tls::load(certificate, key)?),
-        _ => None,
-    };
     let stores = Arc::new(global.stores()?);
     let provider = args.oidc.provider()?;
-    let listener = Listener::bind(&args.listen, tls)?;
-    if args.tls_cert.is_none() && !listener.address.ip().is_loopback() {
-        output::warning(
-            "tokens will cross the network in the clear; give --tls-cert and --tls-key, or put a TLS proxy in front",
-        );
-    }
+    let listener = args.tls.bind(&args.listen)?;
     Gate::new(&stores).prepare()?;
 
     let url = listener.url();

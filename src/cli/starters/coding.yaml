@@ -8,7 +8,7 @@ default: allow          # when no rule fires
 # mode: observe         # record the outcomes but stop nothing, while you try it out
 
 lists:
-  shells: [Bash, Monitor, SkillShellCommand, shell.exec]
+  shells: [Bash, Monitor,  shell.exec]
   editors: [Write, Edit, MultiEdit, NotebookEdit, Delete]
   readers: [Read, Grep, NotebookRead]
   secrets:

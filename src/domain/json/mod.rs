@@ -5,10 +5,12 @@
 
 mod compact;
 mod escape;
+mod mend;
 mod value;
 mod write;
 
 pub use compact::{DEPTH_MAX, compact, compact_to_depth};
+pub(crate) use mend::compact_mending;
 pub use value::{Json, Shape};
 pub(crate) use write::compare_keys;
 pub use write::{quoted, write_list, write_object, write_text};

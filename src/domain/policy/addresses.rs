@@ -107,10 +107,12 @@ mod tests {
     fn the_quick_test_misses_no_address() {
         let parts =
             ["a", "Z", "9", "de89", "0123456", "abcdefg", " ", ".", "@", "WwW.", "http", "://", "-", "\u{212a}", "é"];
-        let mut rng = fastrand::Rng::with_seed(1);
+
         let mut with_address = 0;
-        for _ in 0..20_000 {
-            let text: String = (0..rng.usize(1..12)).map(|_| parts[rng.usize(..parts.len())]).collect();
+        for seed in 0..20_000 {
+            let choices = crate::domain::digest::Digest::of(seed.to_string()).0;
+            let text: String =
+                choices[..=seed % 11].iter().map(|choice| parts[usize::from(*choice) % parts.len()]).collect();
             if ADDRESS.is_match(&text.to_lowercase()) {
                 with_address += 1;
                 assert!(may_hold_address(text.as_bytes()), "{text}");

@@ -15,3 +15,5 @@ pub(crate) mod fair_pool;
 pub mod gate;
 pub mod receipts;
 pub(crate) mod release;
+#[cfg(feature = "server")]
+pub(crate) mod status;

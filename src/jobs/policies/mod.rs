@@ -8,7 +8,7 @@ mod diagnostic;
 mod documents;
 mod file;
 mod include;
-mod sandbox;
+pub(crate) mod sandbox;
 pub(crate) mod stops;
 pub mod sweep;
 mod tenants;

@@ -4,3 +4,5 @@ pub mod export;
 pub mod extract;
 pub mod import;
 pub mod ingest;
+#[cfg(feature = "cli")]
+pub(crate) mod trial;

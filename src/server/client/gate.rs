@@ -8,7 +8,7 @@ use super::{
 use crate::domain::{
     Context, Error, Result, Tenant, approval::ApprovalStatus, decision::Outcome, json::Json, text::clip,
 };
-use crate::jobs::{Settings, Stores};
+use crate::jobs::{Settings, Stores, decide::status::GateStatus, ops::tokens::Token};
 use crate::server::raw_json::{Members, to_json};
 use crate::storage::{keys, pool::Pool};
 use serde::Serialize;
@@ -53,6 +53,10 @@ impl Clearance {
     fn stop(why: String) -> Self {
         Self::Stop { why, is_failure: false }
     }
+
+    pub(crate) fn failure(error: &Error) -> Self {
+        Self::Stop { why: format!("precedent could not clear this call, so it is blocked: {error}"), is_failure: true }
+    }
 }
 
 /// What the client needs of a decision's event.
@@ -94,7 +98,8 @@ impl Client {
 
     pub fn remote(url: &str, token: &str, tenant: Option<Tenant>, deadline: Duration) -> Result<Self> {
         let url = url.parse().or_input("--url is no URL")?;
-        let transport = RestTransport { url, token: token.to_owned(), tenant: tenant.clone(), deadline };
+        let transport =
+            RestTransport { url, token: token.to_owned(), tenant: tenant.clone(), deadline, http: Arc::default() };
         Ok(Self::on(transport, tenant, deadline))
     }
 
@@ -105,10 +110,25 @@ impl Client {
     /// Decides the proposal that has these fields. If it is held, this waits for a person as long as `wait` and
     /// `is_wanted` allow, and then releases it.
     pub fn ask(&self, fields: &[(&str, Option<Json>)], wait: Duration, is_wanted: impl Fn() -> bool) -> Clearance {
-        self.try_ask(fields, wait, is_wanted).unwrap_or_else(|error| Clearance::Stop {
-            why: format!("precedent could not clear this call, so it is blocked: {error}"),
-            is_failure: true,
-        })
+        let shared_key = |_: &str| None;
+        self.try_ask(fields, wait, is_wanted, shared_key).unwrap_or_else(|error| Clearance::failure(&error))
+    }
+
+    /// Records a prompt or another message, which is given as JSON.
+    pub(crate) fn send(&self, message: String) -> Result<()> {
+        self.call(move |transport| transport.send(&message))
+    }
+
+    pub(crate) fn status(&self) -> Result<GateStatus> {
+        self.call(|transport| transport.status())
+    }
+
+    /// A client that asks in the name of the bearer of `secret`, and their token. It is `None` if the secret is not valid.
+    pub(crate) fn sign_in(&self, secret: &str) -> Result<Option<(Self, Token)>> {
+        let secret = secret.to_owned();
+        let Some((transport, token)) = self.call(move |transport| transport.sign_in(&secret))? else { return Ok(None) };
+        let tenant = token.tenant.clone().or_else(|| self.tenant.clone());
+        Ok(Some((Self { transport, tenant, ..self.clone() }, token)))
     }
 
     /// Records what a tool returned. `decision` is an event id or a request id.
@@ -118,11 +138,16 @@ impl Client {
         self.call(move |transport| transport.receipt(&decision, status, result))
     }
 
-    fn try_ask(
+    /// As `ask`, with a failure as an error.
+    ///
+    /// One call may be put to the gate by several processes. `shared_key` then gives each of them the same idempotency
+    /// key for the decision, so that one release clears the call for all.
+    pub(crate) fn try_ask(
         &self,
         fields: &[(&str, Option<Json>)],
         wait: Duration,
         is_wanted: impl Fn() -> bool,
+        shared_key: impl Fn(&str) -> Option<String>,
     ) -> Result<Clearance> {
         let proposal: Arc<str> = proposal_json(fields, self.tenant.as_ref())?.into();
         let sent = proposal.clone();
@@ -137,9 +162,20 @@ impl Client {
         if outcome != Outcome::RequireApproval {
             return Ok(Clearance::stop(format!("precedent blocked this call ({why}). Its record is {id}.")));
         }
-        match self.wait_for_approval(&id, wait, is_wanted)? {
+        let waited = self.wait_for_approval(&id, wait, is_wanted)?;
+        if let WaitOutcome::Closed(ApprovalState { status: ApprovalStatus::Released, .. }) = waited
+            && let Some(key) = shared_key(&id)
+            && self.release(&id, &proposal, key).is_ok()
+        {
+            return Ok(Clearance::Go { decision: id.to_string(), warning: None });
+        }
+        match waited {
             WaitOutcome::Approved => {
-                self.release(&id, &proposal)?;
+                let key = match shared_key(&id) {
+                    Some(key) => key,
+                    None => keys::random()?.to_string(),
+                };
+                self.release(&id, &proposal, key)?;
                 Ok(Clearance::Go { decision: id.to_string(), warning: None })
             }
             WaitOutcome::GaveUp => Ok(Clearance::stop(format!(
@@ -179,8 +215,7 @@ impl Client {
     }
 
     /// Tries twice, since a release may be recorded though its answer is lost. The idempotency key makes that safe.
-    fn release(&self, id: &Arc<str>, proposal: &Arc<str>) -> Result<()> {
-        let key = keys::random()?.to_string();
+    fn release(&self, id: &Arc<str>, proposal: &Arc<str>, key: String) -> Result<()> {
         let id = id.clone();
         let proposal = proposal.clone();
         let release = move |transport: &dyn Transport| transport.release(&id, &proposal, &key);

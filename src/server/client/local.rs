@@ -8,25 +8,28 @@ use crate::domain::{
 use crate::encoding::event_json;
 use crate::jobs::{
     Settings, Stores,
-    decide::{approvals::Approvals, gate::Gate, receipts::Body, release::IdempotencyKey},
+    decide::{approvals::Approvals, gate::Gate, receipts::Body, release::IdempotencyKey, status::GateStatus},
+    ops::{token_registry::TokenRegistry, tokens::Token},
     query::{approvals::Approval, audit},
 };
-use crate::storage::{lock, now};
+use crate::storage::{Shutdown, lock, now};
 use std::sync::{Arc, Mutex};
 
 pub(super) type OpenStores = fn(Settings) -> Result<Stores>;
 
+#[derive(Clone)]
 pub(super) struct LocalTransport {
     settings: Settings,
     open: OpenStores,
     tenant: Option<Tenant>,
     /// The stores are opened by the first call, so that opening them is under that call's deadline.
-    stores: Mutex<Option<Arc<Stores>>>,
+    stores: Arc<Mutex<Option<Arc<Stores>>>>,
+    tokens: Arc<Mutex<Option<Arc<TokenRegistry>>>>,
 }
 
 impl LocalTransport {
     pub fn new(settings: Settings, open: OpenStores, tenant: Option<Tenant>) -> Self {
-        Self { settings, open, tenant, stores: Mutex::new(None) }
+        Self { settings, open, tenant, stores: Arc::default(), tokens: Arc::default() }
     }
 
     fn stores(&self) -> Result<Arc<Stores>> {
@@ -77,5 +80,25 @@ impl Transport for LocalTransport {
         let decision = audit::find_decision(&trail, tenant, decision)?;
         Gate::new(&stores).receipt(&decision, status, Body::Text(result))?;
         Ok(())
+    }
+
+    fn send(&self, message: &str) -> Result<()> {
+        let gate = Gate::new(&*self.stores()?);
+        let options = ParseOptions { tenant: self.tenant.clone(), zone: None };
+        gate.decide(gate.admit_message(message.as_bytes(), &options)?)?;
+        Ok(())
+    }
+
+    fn status(&self) -> Result<GateStatus> {
+        GateStatus::of(&*self.stores()?, &self.tenant.clone().unwrap_or_default())
+    }
+
+    fn sign_in(&self, secret: &str) -> Result<Option<(Arc<dyn Transport>, Token)>> {
+        let stores = self.stores()?;
+        let follow = || TokenRegistry::following(&stores, &Shutdown::default());
+        let tokens = lock(&self.tokens).get_or_insert_with(follow).clone();
+        let Some(token) = tokens.check(secret)? else { return Ok(None) };
+        let tenant = token.tenant.clone().or_else(|| self.tenant.clone());
+        Ok(Some((Arc::new(Self { tenant, ..self.clone() }), token)))
     }
 }

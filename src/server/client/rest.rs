@@ -4,14 +4,20 @@ use super::{
     message::read_message,
     transport::{ApprovalState, Poll, Transport, Verdict},
 };
-use crate::domain::{Context, Error, Result, Tenant, digest::Digest, json::Json, proposal, text::clip};
+use crate::domain::{Context, Error, ErrorKind, Result, Tenant, digest::Digest, json::Json, proposal, text::clip};
+use crate::jobs::{decide::status::GateStatus, ops::tokens::Token};
 use crate::server::raw_json::{Raw, to_json};
+use crate::storage::lock;
 use reqwest::{
-    blocking::{Client as HttpClient, RequestBuilder},
+    StatusCode,
+    blocking::{Client as HttpClient, RequestBuilder, Response},
     redirect,
 };
 use serde::Serialize;
-use std::time::Duration;
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 use url::Url;
 
 /// The longest that the server is asked to hold a long poll.
@@ -19,18 +25,24 @@ const LONG_POLL_SECONDS_MAX: u64 = 2;
 /// How much of the server's reason for a refusal is passed on.
 const DETAIL_LENGTH_MAX: usize = 500;
 
+/// The server closes a connection that has been idle for ten seconds, so the client gives it up before that.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
 pub(super) struct RestTransport {
     pub url: Url,
     pub token: String,
     pub tenant: Option<Tenant>,
     /// The longest that one request may take.
     pub deadline: Duration,
+    /// It is made by the first call, and keeps its connections for the later ones.
+    pub http: Arc<Mutex<Option<HttpClient>>>,
 }
 
 impl Transport for RestTransport {
     fn decide(&self, proposal: &str) -> Result<Verdict> {
         let request = self.post(&["v1", "decisions"], proposal)?;
-        let answer = self.send(request)?;
+        let answer = self.exchange(request)?;
         let goes_ahead = Json(&answer).get("goes_ahead") == Some(Json("true"));
         Ok(Verdict { goes_ahead, event: answer })
     }
@@ -42,21 +54,43 @@ impl Transport for RestTransport {
             url.query_pairs_mut().append_pair("wait", &seconds.to_string());
         }
         let request = self.http_client()?.get(url);
-        let answer = self.send(request)?;
+        let answer = self.exchange(request)?;
         serde_json::from_str(&answer).or_failed("the gate's answer holds no approval")
     }
 
     fn release(&self, decision: &str, proposal: &str, key: &str) -> Result<()> {
         let request = self.post(&["v1", "approvals", decision, "release"], proposal)?;
-        self.send(request.header("idempotency-key", key))?;
+        self.exchange(request.header("idempotency-key", key))?;
         Ok(())
     }
 
     fn receipt(&self, decision: &str, status: &str, result: String) -> Result<()> {
         let body = receipt_json(decision, status, &result)?;
         let request = self.post(&["v1", "receipts"], &body)?;
-        self.send(request)?;
+        self.exchange(request)?;
         Ok(())
+    }
+
+    fn send(&self, message: &str) -> Result<()> {
+        self.exchange(self.post(&["v1", "messages"], message)?)?;
+        Ok(())
+    }
+
+    fn status(&self) -> Result<GateStatus> {
+        let request = self.http_client()?.get(self.url_of(&["v1", "gate"])?);
+        serde_json::from_str(&self.exchange(request)?).or_failed("the gate's answer holds no status")
+    }
+
+    fn sign_in(&self, secret: &str) -> Result<Option<(Arc<dyn Transport>, Token)>> {
+        let request = self.http_client()?.get(self.url_of(&["v1", "whoami"])?);
+        let response = request.bearer_auth(secret).send().or_failed("the gate cannot be reached")?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            return Ok(None);
+        }
+        let token: Token =
+            serde_json::from_str(&read_answer(response)?).or_failed("the gate's answer holds no token")?;
+        let tenant = token.tenant.clone().or_else(|| self.tenant.clone());
+        Ok(Some((Arc::new(Self { token: secret.to_owned(), tenant, ..self.clone() }), token)))
     }
 }
 
@@ -100,12 +134,20 @@ impl RestTransport {
     }
 
     fn http_client(&self) -> Result<HttpClient> {
-        let mut builder = HttpClient::builder().timeout(self.deadline).redirect(redirect::Policy::none());
+        let mut slot = lock(&self.http);
+        if let Some(client) = &*slot {
+            return Ok(client.clone());
+        }
+        let mut builder = HttpClient::builder()
+            .timeout(self.deadline)
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .redirect(redirect::Policy::none());
         // Loading the system's certificates is most of a hook's time, and plain HTTP needs none.
         if self.url.scheme() == "http" {
             builder = builder.tls_certs_only([]);
         }
-        builder.build().or_failed("cannot start an HTTP client")
+        let client = builder.build().or_failed("cannot start an HTTP client")?;
+        Ok(slot.insert(client).clone())
     }
 
     fn post(&self, path: &[&str], json: &str) -> Result<RequestBuilder> {
@@ -114,16 +156,20 @@ impl RestTransport {
         Ok(request.header("content-type", "application/json").body(json.to_owned()))
     }
 
-    /// Gives the body of a successful response in stored form. A body that cannot be read as JSON counts as empty.
-    fn send(&self, request: RequestBuilder) -> Result<String> {
-        let response = request.bearer_auth(&self.token).send().or_failed("the gate cannot be reached")?;
-        let status = response.status();
-        let text = response.text().unwrap_or_default();
-        let answer = read_message(&text).unwrap_or_default();
-        if status.is_success() {
-            return Ok(answer);
-        }
-        let detail = Json(&answer).text_at("detail").unwrap_or_default();
-        Err(Error::failed(format!("the gate answered {status}: {}", clip(&detail, DETAIL_LENGTH_MAX))))
+    fn exchange(&self, request: RequestBuilder) -> Result<String> {
+        read_answer(request.bearer_auth(&self.token).send().or_failed("the gate cannot be reached")?)
     }
+}
+
+/// Gives the body of a successful response in stored form. A body that cannot be read as JSON counts as empty.
+fn read_answer(response: Response) -> Result<String> {
+    let status = response.status();
+    let text = response.text().unwrap_or_default();
+    let answer = read_message(&text).unwrap_or_default();
+    if status.is_success() {
+        return Ok(answer);
+    }
+    let detail = Json(&answer).text_at("detail").unwrap_or_default();
+    let kind = if status == StatusCode::CONFLICT { ErrorKind::Conflict } else { ErrorKind::Failed };
+    Err(Error::new(kind, format!("the gate answered {status}: {}", clip(&detail, DETAIL_LENGTH_MAX))))
 }

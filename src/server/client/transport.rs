@@ -1,9 +1,9 @@
-//! The four calls that a client makes on the gate, wherever the gate runs.
+//! The calls that a client makes on the gate, wherever the gate runs.
 
 use crate::domain::{Result, approval::ApprovalStatus};
-use crate::jobs::query::approvals::Denial;
+use crate::jobs::{decide::status::GateStatus, ops::tokens::Token, query::approvals::Denial};
 use serde::Deserialize;
-use std::panic::RefUnwindSafe;
+use std::{panic::RefUnwindSafe, sync::Arc};
 
 /// Every call blocks, and may hang. `Client` puts the deadline on it.
 pub(super) trait Transport: Send + Sync + RefUnwindSafe {
@@ -17,6 +17,14 @@ pub(super) trait Transport: Send + Sync + RefUnwindSafe {
 
     /// Records a tool's `result`, which is given as JSON.
     fn receipt(&self, decision: &str, status: &str, result: String) -> Result<()>;
+
+    /// Records a message, which is given as JSON.
+    fn send(&self, message: &str) -> Result<()>;
+
+    fn status(&self) -> Result<GateStatus>;
+
+    /// The same gate as the bearer of `secret` reaches it, and their token. It is `None` if the secret is not valid.
+    fn sign_in(&self, secret: &str) -> Result<Option<(Arc<dyn Transport>, Token)>>;
 }
 
 #[derive(Deserialize)]

@@ -16,8 +16,6 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{sleep, timeout};
 use url::form_urlencoded;
 
-/// The largest proposal fits, with what a release puts around it.
-const BODY_BYTES_MAX: usize = 17 << 20;
 const NEW_TOKEN_WAIT: Duration = FOLLOW_EVERY.saturating_mul(3);
 const BODY_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -36,11 +34,11 @@ pub(super) async fn admit(
     let token = authenticate(app, &head).await?;
     check_scopes(&token, scopes)?;
 
-    let expected_bytes = expected_length(&body)?;
+    let expected_bytes = expected_length(&body, class)?;
     let Some(mut permit) = app.limiters.of(class).try_acquire(caller_of(&token), expected_bytes as u32) else {
         return Err(Problem::busy("requests of this kind"));
     };
-    let body = read_body(body).await?;
+    let body = read_body(body, class).await?;
     permit.release_bytes(expected_bytes.saturating_sub(body.len()));
 
     let query = parse_query(&head)?;
@@ -54,7 +52,7 @@ fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
 }
 
 /// Whether a browser sent the request for a page of another site. Older browsers send only `Origin`.
-pub(super) fn is_cross_site(head: &Parts) -> bool {
+pub(crate) fn is_cross_site(head: &Parts) -> bool {
     if let Some(site) = header(head, "sec-fetch-site") {
         return !matches!(site, "same-origin" | "none");
     }
@@ -98,7 +96,7 @@ pub(super) fn unauthorized_if_invalid(error: Error) -> Problem {
     }
 }
 
-fn bearer_secret(head: &Parts) -> Option<&str> {
+pub(crate) fn bearer_secret(head: &Parts) -> Option<&str> {
     let (scheme, secret) = header(head, "authorization")?.split_once(' ')?;
     if !scheme.eq_ignore_ascii_case("bearer") {
         return None;
@@ -123,24 +121,28 @@ pub(super) fn caller_of(token: &Token) -> &str {
 }
 
 /// The body's stated length. A body that states none is assumed to be as long as is allowed.
-fn expected_length(body: &Body) -> Result<usize, Problem> {
+fn expected_length(body: &Body, class: RequestClass) -> Result<usize, Problem> {
     match body.size_hint().exact() {
-        Some(length) if length > BODY_BYTES_MAX as u64 => Err(too_large()),
+        Some(length) if length > class.body_bytes_max() as u64 => Err(too_large(class)),
         Some(length) => Ok(length as usize),
-        None => Ok(BODY_BYTES_MAX),
+        None => Ok(class.body_bytes_max()),
     }
 }
 
-pub(super) async fn read_body(body: Body) -> Result<Bytes, Problem> {
-    match timeout(BODY_TIMEOUT, body::to_bytes(body, BODY_BYTES_MAX)).await {
+pub(super) async fn read_body(body: Body, class: RequestClass) -> Result<Bytes, Problem> {
+    match timeout(BODY_TIMEOUT, body::to_bytes(body, class.body_bytes_max())).await {
         Ok(Ok(bytes)) => Ok(bytes),
-        Ok(Err(_)) => Err(too_large()),
+        Ok(Err(_)) => Err(too_large(class)),
         Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 5 seconds")),
     }
 }
 
-fn too_large() -> Problem {
-    Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is past the limit of 17 MiB; send less at a time")
+fn too_large(class: RequestClass) -> Problem {
+    let limit = class.body_bytes_max() >> 20;
+    Problem::new(
+        StatusCode::PAYLOAD_TOO_LARGE,
+        format!("the body is past the limit of {limit} MiB; send less at a time"),
+    )
 }
 
 fn parse_query(head: &Parts) -> Result<Arguments, Problem> {

@@ -33,6 +33,16 @@ pub(super) enum RequestClass {
     SigningIn,
 }
 
+impl RequestClass {
+    pub fn body_bytes_max(self) -> usize {
+        match self {
+            // The largest proposal fits, with what a release puts around it.
+            Self::Gate => 17 * MIB,
+            _ => 4 * MIB,
+        }
+    }
+}
+
 pub(super) struct Limiters {
     gate: ConcurrencyLimiter,
     control: ConcurrencyLimiter,

@@ -28,5 +28,6 @@ mod tokens;
 mod trail;
 mod watcher;
 
+pub(super) use admission::{bearer_secret, is_cross_site};
 pub(super) use router::router;
 pub use routes::ROUTES;

@@ -10,7 +10,10 @@ use crate::domain::{
     policy::{Policy, diff::Diff},
     text,
 };
-use crate::jobs::policies::{self, PolicyFile};
+use crate::jobs::{
+    policies::{self, PolicyFile},
+    suggest::suggest,
+};
 use crate::storage::trail::Trail;
 use serde::Deserialize;
 use serde_json::json;
@@ -89,7 +92,8 @@ pub(super) fn baseline(request: &Request) -> Reply {
     let trail = stores.trail_of(Some(&Tenant::defaults()))?;
     let versions = policies::baseline::history(&trail)?;
     let current = versions.last().map(|version| stores.compiled.recorded(&trail, &version.policy_hash)).transpose()?;
-    let yml = current.as_ref().map(|policy| policies::source(&trail, policy)).transpose()?;
+    let yml =
+        current.as_ref().map(|policy| policies::source_within(&trail, policy, &Tenant::defaults())).transpose()?;
     let policy_hash = current.as_ref().map(|policy| &policy.hash);
     reply::json(&json!({"policy_hash": policy_hash, "yml": yml, "versions": versions}))
 }
@@ -98,4 +102,11 @@ pub(super) fn validate(request: &Request) -> Reply {
     let PolicyBody { yml } = request.parse_body()?;
     let file = PolicyFile::parse("yml", &yml)?;
     reply::json(&policies::validation(&Ok(file)))
+}
+
+/// A draft from the history that the filters select.
+pub(super) fn suggestion(request: &Request) -> Reply {
+    let selection = request.selection(&[])?;
+    let trail = request.app.stores.trail_with_defaults(selection.tenant.as_ref())?;
+    reply::json(&suggest(&trail, &selection, &())?)
 }

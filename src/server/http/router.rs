@@ -3,6 +3,7 @@
 use super::{
     admission,
     app::App,
+    authzen,
     blocking::{run_blocking, run_in},
     problem::Problem,
     reply::Reply,
@@ -16,10 +17,10 @@ use crate::storage::{Shutdown, metrics};
 use axum::{
     Router,
     extract::{Path, Request as HttpRequest, State, rejection::PathRejection},
-    http::{HeaderValue, Method, StatusCode},
+    http::{HeaderMap, HeaderValue, Method, StatusCode},
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::{MethodFilter, on},
+    routing::{MethodFilter, get, on},
 };
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
@@ -35,9 +36,16 @@ const REQUEST_ID: &str = "x-request-id";
 
 type PathParameters = Result<Path<HashMap<String, String>>, PathRejection>;
 
-pub(crate) fn router(stores: &Arc<Stores>, provider: Option<Arc<Provider>>, shutdown: &Shutdown) -> Router {
+pub(crate) fn router(
+    stores: &Arc<Stores>,
+    provider: Option<Arc<Provider>>,
+    has_tls: bool,
+    shutdown: &Shutdown,
+) -> Router {
     let app = Arc::new(App::start(stores, provider, shutdown));
     let mut router = console::router().merge(operations::probes(&app.monitor)).merge(sign_in::router());
+    let discovery = get(async move |headers: HeaderMap| authzen::configuration(&headers, has_tls));
+    router = router.route("/.well-known/authzen-configuration", discovery);
     for route in ROUTES {
         let handler = async move |State(app): State<Arc<App>>, path: PathParameters, incoming: HttpRequest| {
             serve(app, route, id_in(path), incoming).await
@@ -90,7 +98,10 @@ async fn add_common_headers(incoming: HttpRequest, next: Next) -> Response {
 /// Answers a request, and counts it in the metrics.
 async fn serve(app: Arc<App>, route: &'static Route, id: String, incoming: HttpRequest) -> Response {
     let started = Instant::now();
-    let response = dispatch(app, route, id, incoming).await.into_response();
+    let response = match dispatch(app, route, id, incoming).await {
+        Err(problem) if route.path.starts_with(authzen::PATH_PREFIX) => authzen::error_response(problem),
+        reply => reply.into_response(),
+    };
     metrics::served(route.path, response.status().as_u16(), started.elapsed());
     response
 }

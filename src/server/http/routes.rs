@@ -61,10 +61,17 @@ const fn route(method: &'static str, path: &'static str, scopes: &'static [Scope
 pub const ROUTES: &[Route] = &[
     route("POST", "/v1/decisions", &[Decide], Async(Gate, |request| Box::pin(decisions::decide(request)))),
     route("POST", "/access/v1/evaluation", &[Decide], Async(Gate, |request| Box::pin(authzen::evaluate(request)))),
+    route(
+        "POST",
+        "/access/v1/evaluations",
+        &[Decide],
+        Async(Gate, |request| Box::pin(authzen::evaluate_batch(request))),
+    ),
     route("POST", "/v1/messages", &[Decide], Async(Gate, |request| Box::pin(decisions::take_messages(request)))),
     route("POST", "/v1/receipts", &[Decide], Write(receipts::receipt)),
     route("POST", "/v1/external", &[Decide], Write(receipts::external)),
     route("POST", "/v1/sessions/{id}/outcome", &[Decide], Write(receipts::session_outcome)),
+    route("GET", "/v1/gate", &[Decide], Write(system::gate)),
     route("GET", "/v1/events", &[Read], Scan(trail::events)),
     route("GET", "/v1/events/stream", &[Read], Async(Streaming, |request| Box::pin(stream::events(request)))),
     route("GET", "/v1/events/{id}", &[Read], Scan(trail::event)),
@@ -102,6 +109,7 @@ pub const ROUTES: &[Route] = &[
         Async(Gate, |request| Box::pin(policy_changes::rollback(request))),
     )
     .taking(policy_changes::PARAMETERS),
+    route("GET", "/v1/policies/suggestion", &[Read], Trial(policies::suggestion)),
     route("GET", "/v1/policies/{id}", &[Read, Policies], Scan(policies::version)),
     route("GET", "/v1/baseline", &[Read, Policies], Scan(policies::baseline)),
     route("POST", "/v1/baseline", &[Admin], Async(Gate, |request| Box::pin(policy_changes::set_baseline(request))))

@@ -50,7 +50,7 @@ async fn finish(State(app): State<Arc<App>>, incoming: HttpRequest) -> Reply {
     let Some(_permit) = app.limiters.of(RequestClass::SigningIn).try_acquire(CALLER, 0) else {
         return Err(Problem::busy("sign-ins"));
     };
-    let proof: Proof = serde_json::from_slice(&read_body(body).await?)
+    let proof: Proof = serde_json::from_slice(&read_body(body, RequestClass::SigningIn).await?)
         .map_err(|_| Problem::invalid("send `code`, `verifier` and `redirect_uri`, or else `refresh_token`"))?;
     reply::json(&provider.finish_sign_in(&proof).await.map_err(unauthorized_if_invalid)?)
 }

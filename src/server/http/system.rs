@@ -6,6 +6,7 @@ use super::{
     reply::{self, Reply},
     request::Request,
 };
+use crate::jobs::decide::status::GateStatus;
 use crate::server::operations;
 use axum::{body::Body, extract::Request as HttpRequest};
 
@@ -13,6 +14,12 @@ pub(super) const OPENAPI: &str = include_str!("../../../schemas/openapi.json");
 
 pub(super) fn whoami(request: &Request) -> Reply {
     reply::json(&request.token)
+}
+
+pub(super) fn gate(request: &Request) -> Reply {
+    request.check_parameters(&["tenant"])?;
+    let tenant = request.tenant(None)?.unwrap_or_default();
+    reply::json(&GateStatus::of(&request.app.stores, &tenant)?)
 }
 
 pub(super) fn openapi(_: &Request) -> Reply {

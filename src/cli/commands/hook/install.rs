@@ -1,56 +1,143 @@
-//! `hook claude-code install`: adds the hook to Claude Code's settings.
+//! `hook AGENT install`, `uninstall` and `managed`: write the entries that make an agent run the hook.
 
-use super::args::{Args, EVENTS};
-use crate::cli::{args::Global, output};
-use crate::domain::{Context, Error, Result, time::Span};
-use crate::storage::files;
+use super::{
+    args::Args,
+    dialect::{Dialect, Moment, SKILL_COMMAND, fail_closed_member},
+    settings::{OR_BLOCK, SettingsFile, chosen_path, is_toml},
+    trust::{CLAUDE_WITH_SKILL_EVENT, claude_version},
+};
+use crate::cli::{args::Global, exit::Exit, output};
+use crate::domain::{Context, Error, Result, coding_tools::CodingAgent, time::Span};
 use serde_json::{Value, json};
 use std::path::Path;
 
 /// How long an installed hook waits for a person, unless `--wait` is given.
 const DEFAULT_WAIT: Span = Span(4 * 60 * 1000);
-/// Claude Code's time limit allows for the wait, this many deadlines, and the margin.
-const TIMEOUT_DEADLINES: i64 = 5;
-const TIMEOUT_MARGIN_SECONDS: i64 = 10;
 
-pub fn run(global: &Global, args: &Args) -> Result<()> {
-    let name = args.settings.display().to_string();
-    let hook = hook_entry(global, args)?;
-    let mut settings = read_settings(&args.settings)?;
-    if add_hook(&mut settings, &hook).is_none() {
+pub fn install(global: &Global, agent: CodingAgent, args: &Args) -> Result<Exit> {
+    let mut settings = read_for_change(agent, args)?;
+    settings.remove(agent);
+    let hook = register(&mut settings, global, agent, args)?;
+    output::write_text(Some(&settings.path), &settings.to_text()?)?;
+    let name = settings.path.display().to_string();
+    let value = json!({"settings": name, "hook": hook, "records_prompts": !args.no_prompts});
+    let lines = [vec![format!("Installed the hook in {name}.")], advice(agent, args)].concat();
+    output::print_result(global.json, &value, || lines.join("\n"))?;
+    Ok(Exit::Done)
+}
+
+pub fn uninstall(global: &Global, agent: CodingAgent, args: &Args) -> Result<Exit> {
+    let mut settings = read_for_change(agent, args)?;
+    let name = settings.path.display().to_string();
+    let was_there = settings.remove(agent);
+    if was_there {
+        output::write_text(Some(&settings.path), &settings.to_text()?)?;
+    }
+    output::print_result(global.json, &json!({"settings": name, "removed": was_there}), || match was_there {
+        true => format!("Removed the hook from {name}."),
+        false => format!("The hook is not in {name}. `precedent hook {agent} check` says where it is."),
+    })?;
+    Ok(Exit::Done)
+}
+
+pub fn print_managed(global: &Global, agent: CodingAgent, args: &Args) -> Result<Exit> {
+    let dialect = Dialect::of(agent);
+    // These keep a user from turning all hooks off.
+    let content = match agent {
+        CodingAgent::ClaudeCode => json!({"disableAllHooks": false}),
+        CodingAgent::Codex => json!({"features": {"hooks": true}}),
+        CodingAgent::Gemini => json!({"hooksConfig": {"enabled": true}}),
+        CodingAgent::Copilot | CodingAgent::Cursor => json!({}),
+    };
+    let mut settings = SettingsFile { path: dialect.managed_file.into(), content };
+    register(&mut settings, global, agent, args)?;
+    let text = settings.to_text()?;
+    output::print_result(global.json, &json!({"file": dialect.managed_file, "text": text}), || {
+        text.trim_end().to_owned()
+    })?;
+    output::flush()?;
+    output::note(format!("on Linux, merge this into {}, which only root may write", dialect.managed_file));
+    Ok(Exit::Done)
+}
+
+fn read_for_change(agent: CodingAgent, args: &Args) -> Result<SettingsFile> {
+    let path = chosen_path(agent, args)?;
+    if is_toml(&path) {
         return Err(Error::input(format!(
-            "{name} is not laid out as Claude Code's settings are, and is left as it is"
+            "a TOML file would lose its comments; `precedent hook {agent} managed` prints what to add"
         )));
     }
-    output::write_text(Some(&args.settings), &format!("{settings:#}\n"))?;
-    let advice = if args.gate.url.is_some() { " Give Claude Code the token as PRECEDENT_TOKEN." } else { "" };
-    let value = json!({"settings": name, "hook": hook});
-    output::print_result(global.json, &value, || format!("Installed the hook in {name}.{advice}"))
+    SettingsFile::read(&path)
 }
 
-/// The entry in the settings that makes Claude Code run this program.
-fn hook_entry(global: &Global, args: &Args) -> Result<Value> {
-    let wait = args.wait.unwrap_or(DEFAULT_WAIT);
-    let arguments = hook_arguments(global, args, wait)?;
+fn advice(agent: CodingAgent, args: &Args) -> Vec<String> {
+    let title = Dialect::of(agent).title;
+    let mut lines = vec![match args.no_prompts {
+        true => "It records each tool call and its result, but no prompts.".to_owned(),
+        false => "It records your prompts, and each tool call and its result. To leave prompts out, install with --no-prompts.".to_owned(),
+    }];
+    if args.gate.url.is_some() && args.gate.token_file.is_none() {
+        lines.push(format!("Give {title} the token as PRECEDENT_TOKEN, or install with --token-file."));
+    }
+    match agent {
+        CodingAgent::ClaudeCode => {}
+        CodingAgent::Codex => {
+            lines.push("Codex skips it in silence until you trust it in /hooks, also after each change.".to_owned())
+        }
+        _ => lines.push(format!("{title} skips it in a folder that you have not trusted.")),
+    }
+    lines.push(format!("Next: precedent hook {agent} check"));
+    lines
+}
+
+/// Adds an entry for each event, and gives the one that comes before tools.
+fn register(settings: &mut SettingsFile, global: &Global, agent: CodingAgent, args: &Args) -> Result<Value> {
+    let dialect = Dialect::of(agent);
+    for &(event, moment) in dialect.events {
+        // An older Claude Code complains of an event that it does not know.
+        let is_unknown =
+            event == SKILL_COMMAND && claude_version().is_some_and(|version| version < CLAUDE_WITH_SKILL_EVENT);
+        let is_unwanted = moment == Moment::Prompt && args.no_prompts;
+        if !is_unknown && !is_unwanted {
+            settings.add(dialect, event, entry(global, agent, args, moment)?)?;
+        }
+    }
+    entry(global, agent, args, Moment::BeforeTool)
+}
+
+fn entry(global: &Global, agent: CodingAgent, args: &Args, moment: Moment) -> Result<Value> {
+    let dialect = Dialect::of(agent);
+    let words = command_words(global, agent, args)?;
+    let mut entry = match agent {
+        // Copilot loads Claude Code's settings too. It ignores `args`, and runs `bash` if that is there.
+        CodingAgent::ClaudeCode => {
+            let for_copilot = shell_line(&command_words(global, CodingAgent::Copilot, args)?)?;
+            json!({"type": "command", "command": words[0], "args": words[1..], "bash": for_copilot})
+        }
+        CodingAgent::Gemini if moment == Moment::BeforeTool => {
+            json!({"type": "command", "command": shell_line(&words)? + OR_BLOCK})
+        }
+        _ => json!({"type": "command", "command": shell_line(&words)?}),
+    };
+    let seconds = args.timeout_seconds(args.wait.unwrap_or(DEFAULT_WAIT));
+    entry[dialect.timeout_key] = (seconds * dialect.timeout_units_per_second).into();
+    if moment == Moment::BeforeTool
+        && let Some((key, value)) = fail_closed_member(agent)
+    {
+        entry[key] = value;
+    }
+    Ok(entry)
+}
+
+pub fn shell_line(words: &[String]) -> Result<String> {
+    shlex::try_join(words.iter().map(String::as_str)).or_input("a flag cannot be written in a shell line")
+}
+
+/// The installed hook's command. Its paths are absolute, since it runs in whatever folder the agent is in.
+fn command_words(global: &Global, agent: CodingAgent, args: &Args) -> Result<Vec<String>> {
     let program = std::env::current_exe().or_failed("cannot tell where this program is")?;
-    Ok(json!({
-        "type": "command",
-        "command": absolute(&program)?,
-        "args": arguments,
-        "timeout": timeout_seconds(wait, args.gate.deadline),
-        "onFailure": "block",
-    }))
-}
-
-/// Claude Code runs the tool if a hook times out, so its time limit must lie well past the hook's own.
-fn timeout_seconds(Span(wait_millis): Span, Span(deadline_millis): Span) -> i64 {
-    (wait_millis + TIMEOUT_DEADLINES * deadline_millis) / 1000 + TIMEOUT_MARGIN_SECONDS
-}
-
-/// The installed hook's command line. Its paths are absolute, since it runs in whatever folder the agent is in.
-fn hook_arguments(global: &Global, args: &Args, wait: Span) -> Result<Vec<String>> {
-    let mut arguments = vec!["hook".to_owned(), "claude-code".to_owned()];
-    let mut add_flag = |flag: &str, value: &str| arguments.extend([flag.to_owned(), value.to_owned()]);
+    let mut words = vec![absolute(&program)?, "hook".to_owned(), agent.to_string()];
+    let mut add_flag = |flag: &str, value: &str| words.extend([flag.to_owned(), value.to_owned()]);
     if let Some(url) = &args.gate.url {
         add_flag("--url", url);
     } else {
@@ -65,48 +152,25 @@ fn hook_arguments(global: &Global, args: &Args, wait: Span) -> Result<Vec<String
             None => {}
         }
     }
-    add_flag("--agent", &args.agent);
+    if let Some(path) = &args.gate.token_file {
+        add_flag("--token-file", &absolute(path)?);
+    }
+    add_flag("--agent", args.agent.as_deref().unwrap_or(agent.name()));
     if let Some(tenant) = &args.gate.tenant {
         add_flag("--tenant", &tenant.to_string());
     }
-    add_flag("--wait", &wait.to_string());
+    add_flag("--wait", &args.wait.unwrap_or(DEFAULT_WAIT).to_string());
     add_flag("--deadline", &args.gate.deadline.to_string());
-    Ok(arguments)
+    if args.no_prompts {
+        words.push("--no-prompts".to_owned());
+    }
+    if agent == CodingAgent::Cursor {
+        words.push("--mcp-event".to_owned());
+    }
+    Ok(words)
 }
 
 fn absolute(path: &Path) -> Result<String> {
     let path = std::path::absolute(path).or_failed("cannot tell the current folder")?;
     Ok(path.display().to_string())
-}
-
-/// A file that is missing or blank counts as empty settings.
-fn read_settings(path: &Path) -> Result<Value> {
-    let text = files::read_if_there(path)?.unwrap_or_default();
-    if text.trim().is_empty() {
-        return Ok(json!({}));
-    }
-    let parsed = serde_json::from_str(text.trim_start_matches('\u{feff}'));
-    parsed.or_input(format_args!("{} is no valid JSON, and is left as it is", path.display()))
-}
-
-/// Registers `hook` for each event, in place of one that was installed earlier. Other hooks stay.
-/// Returns `None` if the settings do not have the expected shape.
-fn add_hook(settings: &mut Value, hook: &Value) -> Option<()> {
-    let hooks = settings.as_object_mut()?.entry("hooks").or_insert(json!({}));
-    let hooks_by_event = hooks.as_object_mut()?;
-    for event in EVENTS {
-        let groups = hooks_by_event.entry(event).or_insert(json!([])).as_array_mut()?;
-        for group in groups.iter_mut() {
-            if let Some(Value::Array(hooks)) = group.get_mut("hooks") {
-                hooks.retain(|hook| !is_our_hook(hook));
-            }
-        }
-        groups.retain(|group| group["hooks"] != json!([]));
-        groups.push(json!({"matcher": "*", "hooks": [hook]}));
-    }
-    Some(())
-}
-
-fn is_our_hook(hook: &Value) -> bool {
-    hook["args"][0] == "hook" && hook["args"][1] == "claude-code"
 }

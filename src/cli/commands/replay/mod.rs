@@ -128,7 +128,12 @@ impl Request<'_> {
         let allow_all = Policy::from_document(ALLOW_ALL)?;
         Policies::new(&stores).activate(None, &allow_all, &Person::default(), |_| {})?;
         let allow_future = true;
-        let summary = ingest::load(&stores, &[path.to_owned()], &self.args.source.options(), allow_future)?.summary;
+        let importer = self.args.source.importer(None, None);
+        let ingest::Loaded { summary, passed_over, .. } =
+            ingest::load(&stores, &[path.to_owned()], importer, allow_future)?;
+        if !passed_over.is_empty() && !self.global.json {
+            output::note(passed_over);
+        }
         if summary.read == 0 {
             return Err(Error::input(format!(
                 "{} is empty; give an export, proposals or another tool's history",

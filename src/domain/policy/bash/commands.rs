@@ -10,7 +10,7 @@ use crate::domain::policy::{
     shell::{Command, Inner, Stdin, Word, opaque},
     truth::Tri,
 };
-use shuck_ast::{self as ast, BuiltinCommand, DeclOperand};
+use shuck_ast::{self as ast, BuiltinCommand, DeclOperand as Declared};
 
 /// The builtins that set the variables which their arguments name.
 const SETTERS: [&str; 7] = ["read", "mapfile", "readarray", "getopts", "unset", "let", "wait"];
@@ -104,12 +104,12 @@ impl Walker {
         let mut words = vec![word_of(&declaration.variant)];
         for operand in &declaration.operands {
             match operand {
-                DeclOperand::Flag(word) | DeclOperand::Dynamic(word) => words.extend(self.expand_each([word], source)),
-                DeclOperand::Name(name) => {
+                Declared::Flag(word) | Declared::Dynamic(word) => words.extend(self.expand_each([word], source)),
+                Declared::Name(name) => {
                     self.visit_expression(name.span.slice(source));
                     words.push(word_of(name.span.slice(source)));
                 }
-                DeclOperand::Assignment(assignment) => {
+                Declared::Assignment(assignment) => {
                     self.assignment(assignment.span.slice(source));
                     let name = assignment.target.name.as_str();
                     let value = self.state.get(name).map(str::to_owned);

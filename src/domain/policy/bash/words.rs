@@ -116,8 +116,8 @@ impl Walker {
     }
 
     fn single_quotes(&mut self, rest: &mut &str, context: Context, pieces: &mut Vec<Piece>) -> Option<()> {
-        let (inside, after) = rest.split_once('\'')?;
-        // If a substitution reaches past the next quote, then this one is a plain character.
+        // Inside an expansion, a quote is a plain character if it has no partner, or a substitution reaches past that.
+        let Some((inside, after)) = rest.split_once('\'') else { return (context != Context::Word).then_some(()) };
         if context != Context::Word && self.read(&mut &*inside, Context::HereDocument, &mut Vec::new()).is_none() {
             return Some(());
         }

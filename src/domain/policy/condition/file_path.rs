@@ -11,7 +11,7 @@ use std::fmt;
 
 /// The folders that an action's context names.
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
+pub(super) struct Anchors<'a> {
     pub cwd: Option<&'a str>,
     pub home: Option<&'a str>,
 }
@@ -61,7 +61,7 @@ fn after_home(path: &str) -> Option<&str> {
     (rest.is_empty() || rest.starts_with(['/', '\\'])).then_some(rest)
 }
 
-impl Place<'_> {
+impl Anchors<'_> {
     fn absolute(self, path: &str) -> Result<String, Lack> {
         if let Some(rest) = after_home(path) {
             let home = self.home.filter(|home| home.starts_with('/') || is_windows(home)).ok_or(Lack::Home)?;
@@ -78,7 +78,7 @@ impl Place<'_> {
             None if path.starts_with('/') => return Ok(path.to_owned()),
             _ => {}
         }
-        let cwd = Place { cwd: None, ..self }.absolute(self.cwd.ok_or(Lack::Cwd)?)?;
+        let cwd = Anchors { cwd: None, ..self }.absolute(self.cwd.ok_or(Lack::Cwd)?)?;
         Ok(format!("{cwd}/{path}"))
     }
 
@@ -110,11 +110,11 @@ fn on_windows(path: &str, cwd: &str) -> String {
 }
 
 impl FilePath {
-    pub fn resolve(path: &str, place: Place) -> Result<Self, Lack> {
+    pub fn resolve(path: &str, anchors: Anchors) -> Result<Self, Lack> {
         if path.contains("://") && !is_windows(path) || path.starts_with("file:") {
             return Err(Lack::Sense);
         }
-        let absolute = place.absolute(path)?;
+        let absolute = anchors.absolute(path)?;
         if absolute.contains('\0') {
             return Err(Lack::Sense);
         }
@@ -127,12 +127,12 @@ impl FilePath {
     }
 
     /// As `resolve`, for a path that may have gaps. A gap that can hold `/..` makes all before it meaningless.
-    pub fn with_gaps(path: &str, place: Place) -> Result<Self, Lack> {
+    pub fn with_gaps(path: &str, anchors: Anchors) -> Result<Self, Lack> {
         let may_go_up =
             |name: &&str| gaps::has_gap(name) && name.starts_with('.') && gaps::equals(name, "..") != Tri::False;
         let names: Vec<_> = path.split('/').collect();
         let Some(last) = names.iter().rposition(|name| name.contains(ANY) || may_go_up(name)) else {
-            return Self::resolve(path, place);
+            return Self::resolve(path, anchors);
         };
         let known_end = names[last].rsplit_once(ANY).map_or("", |(_, end)| end);
         let first = format!("{ANY}{known_end}");

@@ -1,7 +1,7 @@
 //! The operators that need the folders of an action's context: `under` as of engine 2, `paths` and `writes`.
 
 use super::{
-    file_path::{FilePath, Lack, Place},
+    file_path::{Anchors, FilePath, Lack},
     source::Source,
 };
 use crate::domain::policy::{
@@ -26,8 +26,8 @@ impl<'a> Folders<'a> {
         Self { cwd: reader.context("cwd"), cwd_source, home: reader.context("home"), reader }
     }
 
-    fn place(&self) -> Place<'_> {
-        Place { cwd: self.cwd.as_text(), home: self.home.as_text() }
+    fn anchors(&self) -> Anchors<'_> {
+        Anchors { cwd: self.cwd.as_text(), home: self.home.as_text() }
     }
 
     /// The result of a test that this lack has left open.
@@ -47,11 +47,11 @@ impl<'a> Folders<'a> {
 
     /// A path made absolute, with a gap for a folder that the context lacks. Gives `None` for a text that is no path.
     pub fn absolute(&self, path: &str) -> Option<(String, Option<Lack>)> {
-        match FilePath::resolve(path, self.place()) {
+        match FilePath::resolve(path, self.anchors()) {
             Ok(resolved) => Some((resolved.to_string(), None)),
             Err(Lack::Sense) => None,
             Err(lack) => {
-                let (from_unknown_folder, _) = self.place().fill(&format!("{ANY}/{}", path.replace('\\', "/")));
+                let (from_unknown_folder, _) = self.anchors().fill(&format!("{ANY}/{}", path.replace('\\', "/")));
                 Some((from_unknown_folder.to_string(), Some(lack)))
             }
         }
@@ -62,7 +62,7 @@ impl<'a> Folders<'a> {
         let mut first_lack = None;
         let mut paths = Vec::new();
         for file in script.files(only_written) {
-            let (path, lack) = self.place().fill(&file);
+            let (path, lack) = self.anchors().fill(&file);
             first_lack = first_lack.or(lack);
             paths.push(path.to_string());
         }
@@ -79,9 +79,9 @@ pub(super) fn is_under_any(
     reader: &Reader,
 ) -> Truth {
     let context = Folders::of(reader, cwd_field.index);
-    let place = context.place();
-    let path = if has_gaps { FilePath::with_gaps(path, place) } else { FilePath::resolve(path, place) };
-    Truth::any(folders.iter().map(|folder| match (&path, FilePath::resolve(folder, place)) {
+    let anchors = context.anchors();
+    let path = if has_gaps { FilePath::with_gaps(path, anchors) } else { FilePath::resolve(path, anchors) };
+    Truth::any(folders.iter().map(|folder| match (&path, FilePath::resolve(folder, anchors)) {
         (Ok(path), Ok(folder)) => Tri::into(path.is_under(&folder)),
         (&Err(lack), _) | (_, Err(lack)) => context.truth_without(lack),
     }))

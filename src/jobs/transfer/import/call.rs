@@ -13,6 +13,8 @@ pub(super) struct Call {
     pub args_not_stored: bool,
     /// The paths of the arguments that the source had masked.
     pub masked: Vec<String>,
+    /// The name by which the source's result refers to the call.
+    pub source_name: Option<String>,
     /// Whether the source keeps no times.
     pub untimed: bool,
     /// What the source decided, if it is a gate.

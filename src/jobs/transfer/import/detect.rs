@@ -18,7 +18,7 @@ const DISTINCTIVE_KEYS: [(Format, &[&str]); 6] = [
     (Format::Opa, &["decision_id"]),
     (Format::Otel, &["resourceSpans", "batches", "span_id", "spanId"]),
     (Format::ClaudeCode, &["parentUuid", "leafUuid", "sessionId"]),
-    (Format::OpenAi, &["role", "messages", "choices", "call_id"]),
+    (Format::OpenAi, &["role", "messages", "choices", "call_id", "server_label", "output", "payload"]),
 ];
 
 /// Detects the format of an SQLite file by its tables.

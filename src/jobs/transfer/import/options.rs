@@ -16,6 +16,14 @@ named_enum! {
     }
 }
 
+named_enum! {
+    OpaSense, "sense" {
+        /// A result that is true, or not empty, allows.
+        Allow = "allow",
+        Deny = "deny",
+    }
+}
+
 /// The size limit of another tool's record, which can be a whole conversation or trace.
 pub(super) const RECORD_BYTES_MAX: usize = 128 << 20;
 

@@ -165,7 +165,7 @@ fn import_traced_call(emitter: &mut Emitter, record: Json) -> Result<()> {
     let call_id = record.at("call_id").map_or("call".into(), Json::plain);
     let id_with_digest = format!("{call_id}@{:.8}", Digest::of(record.0));
     // Equal records in a trace are separate calls, so no two get the same fingerprint.
-    let fingerprint = emitter.emitted().to_string();
+    let fingerprint = emitter.record_number.to_string();
 
     let mut call = Call { untimed: true, ..Call::default() };
     call.set_text("id", &emitter.unique_id(&id_with_digest, &fingerprint));

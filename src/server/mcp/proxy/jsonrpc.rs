@@ -1,13 +1,18 @@
-//! Reads, checks and builds the JSON-RPC messages that pass through the proxy, one to a line.
+//! Reads, checks and builds the JSON-RPC messages that pass through the proxy.
 
 use crate::domain::{
-    Context, Result,
+    Context, Error, Result,
     json::{Json, Shape},
     text::fold,
 };
 use crate::server::raw_json::{Members, Raw, to_json};
-use serde::Serialize;
-use std::io::{BufRead, BufReader, Read};
+use regex::Regex;
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+use serde_json::value::RawValue;
+use std::{
+    io::{BufRead, BufReader, Read},
+    sync::LazyLock,
+};
 
 pub(super) const TOOLS_CALL: &str = "tools/call";
 pub(super) const CANCELLED: &str = "notifications/cancelled";
@@ -17,33 +22,81 @@ pub(super) const INVALID_REQUEST: i32 = -32600;
 pub(super) const INTERNAL_ERROR: i32 = -32603;
 
 const VERSION: &str = "2.0";
+/// The parameters of a call that the gate reads.
+const READ_PARAMETERS: [&str; 4] = ["name", "arguments", "inputResponses", "requestState"];
 
-const LINE_BYTES_MAX: u64 = 64 << 20;
+pub(super) const MESSAGE_BYTES_MAX: usize = 64 << 20;
+pub(super) const AMBIGUOUS: &str = "precedent forwards single JSON-RPC messages with standard members only";
 const STANDARD_MEMBERS: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
 
-/// Each line of a stream in stored form, or the reason why `parse` cannot read it. Blank lines are skipped.
-pub(super) fn messages(stream: impl Read, parse: fn(&str) -> Result<String>) -> impl Iterator<Item = Result<String>> {
+/// How much of its two ends is kept of a line that is too long. A response has its id at one of them.
+const LINE_END_BYTES: usize = 256;
+
+/// Matches the id that the proxy has given a request. Inside a JSON string, the quotes would be escaped.
+static OWN_ID: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#""id"\s*:\s*("precedent-\d+-\d+")"#).expect("the pattern is fixed"));
+
+/// A message in stored form.
+pub(super) type Message = Result<String, Unreadable>;
+
+pub(super) struct Unreadable {
+    pub error: Error,
+    /// The id of the request that it answers, as JSON, if that can still be told.
+    pub answers: Option<String>,
+}
+
+pub(super) fn read(bytes: &[u8], parse: fn(&str) -> Result<String>) -> Message {
+    let parsed = str::from_utf8(bytes).or_input("the message is not UTF-8").and_then(parse);
+    parsed.map_err(|error| Unreadable { error, answers: answered_id(&String::from_utf8_lossy(bytes)) })
+}
+
+fn answered_id(text: &str) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Envelope {
+        id: Box<RawValue>,
+        method: Option<IgnoredAny>,
+    }
+    match serde_json::from_str(text) {
+        Ok(Envelope { id, method }) => method.is_none().then(|| id.get().to_owned()),
+        Err(_) => Some(OWN_ID.captures(text)?[1].to_owned()),
+    }
+}
+
+/// Each line of a stream. Blank lines are skipped.
+pub(super) fn messages(stream: impl Read, parse: fn(&str) -> Result<String>) -> impl Iterator<Item = Message> {
     let mut stream = BufReader::new(stream);
     let lines = std::iter::from_fn(move || next_line(&mut stream));
-    lines.filter(|line| !line.trim_ascii().is_empty()).map(move |line| {
-        let text = str::from_utf8(&line).or_input("the message is not UTF-8")?;
-        parse(text)
-    })
+    lines.filter(|line| !line.trim_ascii().is_empty()).map(move |line| read(&line, parse))
 }
 
 /// Gives `None` at the end of the stream, or if it cannot be read.
 fn next_line(stream: &mut impl BufRead) -> Option<Vec<u8>> {
+    let mut read_part =
+        |line: &mut Vec<u8>| stream.by_ref().take(MESSAGE_BYTES_MAX as u64).read_until(b'\n', line).ok();
     let mut line = Vec::new();
-    let length = stream.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut line).ok()?;
-    if length == 0 {
-        return None;
-    }
-    if length as u64 == LINE_BYTES_MAX {
-        // The line is discarded. Its stand-in is not JSON, so it is reported like any other unreadable line.
-        stream.skip_until(b'\n').ok()?;
-        return Some(b"too long".to_vec());
+    let mut length = read_part(&mut line).filter(|length| *length > 0)?;
+    while length == MESSAGE_BYTES_MAX && !line.ends_with(b"\n") {
+        length = read_part(&mut line)?;
+        line.drain(LINE_END_BYTES..line.len() - LINE_END_BYTES);
+        // What is left is not JSON, so it is reported like any other unreadable line.
+        line.splice(..0, *b"too long: ");
     }
     Some(line)
+}
+
+/// Whether a message answers a request. One with a method is a request or a notice, whatever its id.
+pub(super) fn is_response(message: Json) -> bool {
+    message.get("method").is_none() && (message.get("result").is_some() || message.get("error").is_some())
+}
+
+/// The id of a message that is owed a response.
+pub(super) fn request_id(message: Json<'_>) -> Option<Json<'_>> {
+    message.get("method").and(message.at("id"))
+}
+
+pub(super) fn unreadable_response(id: Json, error: &Error) -> String {
+    let why = format!("the server answered, so the call may have run, but precedent cannot read the answer: {error}");
+    error_response(Some(id), INTERNAL_ERROR, &why)
 }
 
 /// Whether every server would read this message as the proxy does. Some servers ignore case in keys and methods, so a
@@ -62,11 +115,11 @@ pub(super) fn is_unambiguous(message: Json) -> bool {
         }
     }
     let params = message.at("params").unwrap_or(Json::NULL);
-    !params.entries().any(|(key, _)| is_other_spelling(&key, "name") || is_other_spelling(&key, "arguments"))
+    !params.entries().any(|(key, _)| READ_PARAMETERS.iter().any(|name| is_other_spelling(&key, name)))
 }
 
 fn is_other_spelling(given: &str, exact: &str) -> bool {
-    given != exact && fold(given.trim()) == exact
+    given != exact && fold(given.trim()) == fold(exact)
 }
 
 /// Writing cannot fail, since every part of a message comes from `messages` or from the proxy itself.

@@ -1,13 +1,24 @@
-//! Starts the MCP server as a child process, and runs the threads that carry messages to it and from it.
+//! Starts the proxy in each of its forms, and runs the threads that carry messages over the standard streams.
 
-use super::{jsonrpc, relay::Relay};
+use super::{
+    bridge::Bridge,
+    jsonrpc::{self, Message},
+    relay::{Relay, ServerInput},
+    served,
+    tool_calls::{Caller, ToolCalls},
+    upstream::Upstream,
+};
 use crate::domain::{Context, Result};
-use crate::server::client::{Client, read_message, read_result};
-use crate::storage::{keys, pool::Pool, threads};
+use crate::server::{
+    Listener,
+    client::{Client, read_message, read_result},
+};
+use crate::storage::{Shutdown, keys, lock, pool::Pool, threads};
 use std::{
-    env, io,
-    process::{Child, Command, Stdio},
-    sync::{Mutex, atomic::AtomicBool},
+    env,
+    io::{self, Write},
+    process::{Child, ChildStdin, Command, Stdio},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -30,30 +41,52 @@ impl Proxy {
     /// Runs until the client or the server ends, and gives whether the server exited successfully.
     pub fn run(self, command: &[String]) -> Result<bool> {
         let mut server = start_server(command)?;
-        let random_session = format!("mcp_{:.16}", keys::random()?);
-        let relay = Relay {
-            gate: self.gate,
-            agent: self.agent,
-            session: self.session.unwrap_or(random_session),
-            prefix: self.prefix,
-            wait: self.wait,
-            server_input: Mutex::new(server.stdin.take()),
-            calls: Mutex::default(),
-            client_is_gone: AtomicBool::new(false),
-        };
+        let output = server.stdout.take().into_iter().flat_map(|output| jsonrpc::messages(output, read_result));
+        self.relay(Box::new(Mutex::new(server.stdin.take())), output)?;
+        let status = server.wait().or_failed("cannot wait for the server")?;
+        threads::check_alive()?;
+        Ok(status.success())
+    }
+
+    /// As `run`, for a remote server. It gives `false` if the server has ended the session.
+    pub(crate) fn run_remote(self, upstream: Upstream) -> Result<bool> {
+        let (bridge, mut output) = Bridge::open(upstream);
+        self.relay(Box::new(bridge.clone()), std::iter::from_fn(|| output.blocking_recv()))?;
+        threads::check_alive()?;
+        Ok(bridge.end_session())
+    }
+
+    /// Serves many agents over HTTP, until it is asked to stop.
+    pub(crate) fn serve(self, upstream: Upstream, listener: Listener, shutdown: &Shutdown) {
+        let tool_calls = ToolCalls::new(self.prefix, self.wait);
+        listener.serve_router(served::router(self.gate, self.session, tool_calls, upstream), shutdown);
+    }
+
+    fn relay(self, server: Box<dyn ServerInput>, output: impl Iterator<Item = Message>) -> Result<()> {
+        let session = self.session.unwrap_or(format!("mcp_{:.16}", keys::random()?));
+        let caller = Caller { gate: self.gate, token_id: String::new(), agent: self.agent, session };
+        let relay = Relay::new(caller, ToolCalls::new(self.prefix, self.wait), server);
         // The client's thread may be waiting for input when the server ends. It is never joined, so the relay must
         // live for as long as the process.
         let relay: &'static Relay = Box::leak(Box::new(relay));
         threads::spawn("mcp-client", move || serve_client(relay));
-        if let Some(output) = server.stdout.take() {
-            for message in jsonrpc::messages(output, read_result) {
-                relay.handle_server_message(message);
-            }
+        for message in output {
+            relay.handle_server_message(message);
         }
         relay.fail_unanswered_calls();
-        let status = server.wait().or_failed("cannot wait for the server")?;
-        threads::check_alive()?;
-        Ok(status.success())
+        Ok(())
+    }
+}
+
+impl ServerInput for Mutex<Option<ChildStdin>> {
+    fn send(&self, message: &str) {
+        if let Some(input) = &mut *lock(self) {
+            let _ = writeln!(input, "{message}");
+        }
+    }
+
+    fn close(&self) {
+        *lock(self) = None;
     }
 }
 
@@ -94,6 +127,6 @@ struct EndsServer(&'static Relay);
 
 impl Drop for EndsServer {
     fn drop(&mut self) {
-        self.0.close_server_input();
+        self.0.server.close();
     }
 }

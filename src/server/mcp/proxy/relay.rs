@@ -1,47 +1,51 @@
-//! Decides what to do with each message, and keeps track of the tool calls that are under way.
+//! Serves one client on the standard streams: decides what to do with each message, and keeps track of the requests
+//! whose responses it must see.
 
-use super::jsonrpc::{self, CANCELLED, INTERNAL_ERROR, INVALID_REQUEST, PARSE_ERROR, TOOLS_CALL, with_member};
-use crate::domain::{
-    Result,
-    json::{self, Json},
-    proposal,
+use super::{
+    jsonrpc::{
+        self, CANCELLED, INTERNAL_ERROR, INVALID_REQUEST, Message, PARSE_ERROR, TOOLS_CALL, Unreadable, with_member,
+    },
+    tool_calls::{Awaited, Caller, ToolCalls},
 };
-use crate::server::client::{Clearance, Client};
+use crate::domain::json::{self, Json};
 use crate::storage::lock;
 use std::{
     collections::HashMap,
     io::{self, Write},
-    process::{self, ChildStdin},
+    process,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
     },
-    time::Duration,
 };
 
 const CALLS_MAX: usize = 256;
 
-/// The calls under way, by the id that the server sees, as JSON. A client may use one id for many calls, so the proxy
-/// gives each call a new id.
-type Calls = HashMap<String, Call>;
+/// The way to the server.
+pub(super) trait ServerInput: Send + Sync {
+    /// A failure shows in the server's output, which then ends or holds an error.
+    fn send(&self, message: &str);
 
-/// The state that the proxy's threads share. `Proxy` describes the first five fields.
-pub(super) struct Relay {
-    pub gate: Client,
-    pub agent: String,
-    pub session: String,
-    pub prefix: String,
-    pub wait: Duration,
-    pub server_input: Mutex<Option<ChildStdin>>,
-    pub calls: Mutex<Calls>,
-    pub client_is_gone: AtomicBool,
+    /// Tells the server that no more will come.
+    fn close(&self);
 }
 
-pub(super) struct Call {
+/// The state that the proxy's threads share.
+pub(super) struct Relay {
+    caller: Caller,
+    tool_calls: ToolCalls,
+    pub server: Box<dyn ServerInput>,
+    /// The requests under way, by the id that the server sees, as JSON. A client may use one id for many calls, so the
+    /// proxy gives each a new id.
+    calls: Mutex<HashMap<String, Call>>,
+    client_is_gone: AtomicBool,
+}
+
+struct Call {
     /// The id that the client gave the call, as JSON.
     client_id: String,
-    /// The id of the decision. It is set once the gate has let the call through.
-    decision: Option<String>,
+    /// It is set once the gate has let the call through.
+    awaited: Option<Awaited>,
     /// A cancelled call is owed no answer, but an answer that still comes gets its receipt.
     is_cancelled: bool,
 }
@@ -53,29 +57,33 @@ pub(super) struct UngatedCall {
 }
 
 impl Relay {
+    pub fn new(caller: Caller, tool_calls: ToolCalls, server: Box<dyn ServerInput>) -> Self {
+        Self { caller, tool_calls, server, calls: Mutex::default(), client_is_gone: AtomicBool::new(false) }
+    }
+
     /// Forwards or refuses the client's message with this `number`. A tool call is given back instead, for `gate_call`.
-    pub fn handle_client_message(&self, message: Result<String>, number: u64) -> Option<UngatedCall> {
+    pub fn handle_client_message(&self, message: Message, number: u64) -> Option<UngatedCall> {
         let text = match message {
             Ok(text) => text,
-            Err(error) => {
+            Err(Unreadable { error, .. }) => {
                 send_error(None, PARSE_ERROR, &error.to_string());
                 return None;
             }
         };
         let message = Json(&text);
         if !jsonrpc::is_unambiguous(message) {
-            let why = "precedent forwards single JSON-RPC messages with standard members only";
-            send_error(message.at("id"), INVALID_REQUEST, why);
+            send_error(message.at("id"), INVALID_REQUEST, jsonrpc::AMBIGUOUS);
             return None;
         }
         self.forget_cancelled_calls_if_full();
-        match message.text_at("method").as_deref() {
-            Some(TOOLS_CALL) => {
+        match (message.text_at("method").as_deref(), self.tool_calls.awaited_for_task(message)) {
+            (Some(TOOLS_CALL), _) => {
                 let server_id = self.register_call(message.at("id"), number)?;
                 return Some(UngatedCall { server_id, message: text });
             }
-            Some(CANCELLED) => self.handle_cancellation(message),
-            _ => self.send_to_server(&text),
+            (Some(CANCELLED), _) => self.handle_cancellation(message),
+            (_, Some(awaited)) => self.forward(&self.register_call(message.at("id"), number)?, message, awaited),
+            _ => self.server.send(&text),
         }
         None
     }
@@ -90,7 +98,7 @@ impl Relay {
     /// Gives the id under which the server will see a call, or `None` if the call is not taken.
     fn register_call(&self, client_id: Option<Json>, number: u64) -> Option<String> {
         let Some(client_id) = client_id else {
-            tracing::warn!("dropped a tools/call with no id");
+            tracing::warn!("dropped a call with no id");
             return None;
         };
         let mut calls = lock(&self.calls);
@@ -99,7 +107,7 @@ impl Relay {
             return None;
         }
         let server_id = json::quoted(&format!("precedent-{}-{number}", process::id()));
-        let call = Call { client_id: client_id.0.to_owned(), decision: None, is_cancelled: false };
+        let call = Call { client_id: client_id.0.to_owned(), awaited: None, is_cancelled: false };
         calls.insert(server_id.clone(), call);
         Some(server_id)
     }
@@ -107,11 +115,11 @@ impl Relay {
     /// A notice about a tool call is forwarded with the id that the server knows. Any other is forwarded as it is.
     fn handle_cancellation(&self, notice: Json) {
         let params = notice.at("params").unwrap_or(Json::NULL);
-        let Some(client_id) = params.at("requestId") else { return self.send_to_server(notice.0) };
-        let Some(server_ids) = self.cancel_calls(client_id) else { return self.send_to_server(notice.0) };
+        let Some(client_id) = params.at("requestId") else { return self.server.send(notice.0) };
+        let Some(server_ids) = self.cancel_calls(client_id) else { return self.server.send(notice.0) };
         for server_id in server_ids {
             let params = with_member(params, "requestId", Json(&server_id));
-            self.send_to_server(&with_member(notice, "params", Json(&params)));
+            self.server.send(&with_member(notice, "params", Json(&params)));
         }
     }
 
@@ -124,7 +132,7 @@ impl Relay {
         }
         let is_to_cancel = |call: &Call| call.client_id == client_id.0 && !call.is_cancelled;
         // A call that is still at the gate is only forgotten, since the server has not seen it.
-        calls.retain(|_, call| !is_to_cancel(call) || call.decision.is_some());
+        calls.retain(|_, call| !is_to_cancel(call) || call.awaited.is_some());
         let mut server_ids = Vec::new();
         for (server_id, call) in calls.iter_mut() {
             if is_to_cancel(call) {
@@ -137,48 +145,24 @@ impl Relay {
 
     /// Asks the gate about a call, and then forwards the call or tells the client why it was stopped.
     pub fn gate_call(&self, call: &UngatedCall) {
-        match self.ask_gate(call) {
-            Clearance::Go { decision, warning } => {
-                if let Some(warning) = warning {
-                    tracing::warn!("{warning}");
-                }
-                self.forward_call(call, decision);
-            }
-            Clearance::Stop { why, .. } => self.stop_call(call, &why),
-        }
-    }
-
-    fn ask_gate(&self, call: &UngatedCall) -> Clearance {
         let message = Json(&call.message);
-        let agent = json::quoted(&self.agent);
-        let session = json::quoted(&self.session);
-        let action = message.text_at("params.name").map(|name| json::quoted(&format!("{}{name}", self.prefix)));
-        let action = action.as_deref().map(Json);
-        let args = message.at("params.arguments").unwrap_or(Json("{}"));
-        let context = jsonrpc::proposal_context(message);
-        let fields = [
-            ("agent", Some(Json(&agent))),
-            ("session", Some(Json(&session))),
-            ("action", action),
-            proposal::tool_call_field(action),
-            ("args", Some(args)),
-            ("context", context.as_deref().map(Json)),
-        ];
-        self.gate.ask(&fields, self.wait, || self.is_awaited(call))
+        match self.tool_calls.clear(&self.caller, message, || self.is_awaited(call)) {
+            Ok(awaited) => self.forward(&call.server_id, message, awaited),
+            Err(why) => self.stop_call(call, &why),
+        }
     }
 
     fn is_awaited(&self, call: &UngatedCall) -> bool {
         !self.client_is_gone.load(Ordering::Relaxed) && lock(&self.calls).contains_key(&call.server_id)
     }
 
-    fn forward_call(&self, call: &UngatedCall, decision: String) {
+    fn forward(&self, server_id: &str, message: Json, awaited: Awaited) {
         let mut calls = lock(&self.calls);
         // The client may have cancelled the call while it was at the gate.
-        let Some(entry) = calls.get_mut(&call.server_id) else { return };
-        entry.decision = Some(decision);
+        let Some(entry) = calls.get_mut(server_id) else { return };
+        entry.awaited = Some(awaited);
         drop(calls);
-        let message = with_member(Json(&call.message), "id", Json(&call.server_id));
-        self.send_to_server(&message);
+        self.server.send(&with_member(message, "id", Json(server_id)));
     }
 
     fn stop_call(&self, call: &UngatedCall, why: &str) {
@@ -197,21 +181,21 @@ impl Relay {
     }
 
     /// Forwards a message from the server. A tool's result is first recorded, and gets its client id back.
-    pub fn handle_server_message(&self, message: Result<String>) {
+    pub fn handle_server_message(&self, message: Message) {
         let text = match message {
             Ok(text) => text,
-            Err(error) => {
-                tracing::warn!("dropped a line from the server: {error}");
-                return;
+            Err(Unreadable { error, answers: Some(id) }) => jsonrpc::unreadable_response(Json(&id), &error),
+            Err(Unreadable { error, answers: None }) => {
+                return tracing::warn!("dropped a line from the server: {error}");
             }
         };
         let message = Json(&text);
-        let Some(call) = self.take_call_answered_by(message) else { return send_to_client(&text) };
-        // The tool has run, so its result goes back even if the receipt cannot be recorded.
-        if let Some(decision) = &call.decision
-            && let Err(error) = self.record_receipt(decision, message)
-        {
-            tracing::warn!("the receipt is not recorded: {error}");
+        let Some(call) = self.take_call_answered_by(message) else {
+            self.tool_calls.note_notice(&self.caller, message);
+            return send_to_client(&text);
+        };
+        if let Some(awaited) = call.awaited {
+            self.tool_calls.note_response(&self.caller, awaited, message);
         }
         send_to_client(&with_member(message, "id", Json(&call.client_id)));
     }
@@ -221,16 +205,7 @@ impl Relay {
         if message.get("method").is_some() {
             return None;
         }
-        let server_id = message.at("id")?;
-        lock(&self.calls).remove(server_id.0)
-    }
-
-    fn record_receipt(&self, decision: &str, response: Json) -> Result<()> {
-        let error = response.at("error");
-        let has_failed = error.is_some() || response.at("result.isError") == Some(Json("true"));
-        let status = if has_failed { "error" } else { "ok" };
-        let result = response.at("result").or(error).unwrap_or(Json::NULL);
-        self.gate.receipt(decision, status, result)
+        lock(&self.calls).remove(message.at("id")?.0)
     }
 
     /// Answers the calls that are still under way after the server has ended.
@@ -246,18 +221,6 @@ impl Relay {
     /// Makes the held calls stop waiting for approval.
     pub fn mark_client_gone(&self) {
         self.client_is_gone.store(true, Ordering::Relaxed);
-    }
-
-    /// Closes the server's standard input, which tells it to end.
-    pub fn close_server_input(&self) {
-        *lock(&self.server_input) = None;
-    }
-
-    /// A failure is ignored. It means that the server has ended, which the reader of its output notices.
-    fn send_to_server(&self, message: &str) {
-        if let Some(input) = &mut *lock(&self.server_input) {
-            let _ = writeln!(input, "{message}");
-        }
     }
 }
 
