@@ -21,7 +21,7 @@ rules:
   - {id: ask-first, match: {action: Bash}, when: {args.command: {runs: mkdir}}, outcome: require_approval}
   - id: no-secrets
     match: {action: [Write, Edit]}
-    when: {args.file_path: {some: {glob: "*/project/.env"}}}
+    when: {args.file_path: {some: {glob: "*/project/key.pem"}}}
     outcome: block
 """
 every_agent = pytest.mark.parametrize("kind", AGENTS)
@@ -51,13 +51,13 @@ def run(agent, calls):
 
 
 def made(agent):
-    return {path.name for path in agent.project.iterdir()} & {"allowed", "blocked", "held", "notes.txt", ".env"}
+    return {path.name for path in agent.project.iterdir()} & {"allowed", "blocked", "held", "notes.txt", "key.pem"}
 
 
 def allow_block_and_hold(agent, gate):
     lines = ["echo hello > allowed", "touch blocked", "mkdir held"]
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(run, agent, [*map(agent.shell, lines), agent.create("notes.txt"), agent.create(".env")])
+        running = pool.submit(run, agent, [*map(agent.shell, lines), agent.create("notes.txt"), agent.create("key.pem")])
         held(gate)
         assert made(agent) == {"allowed"}
         review(gate, "grant")
@@ -114,9 +114,9 @@ def test_nothing_runs_if_the_hook_cannot_start(kind, served, tmp_path):
 def test_the_commands_inside_a_skill_are_gated(served, tmp_path):
     agent = ClaudeCode(tmp_path)
     install(agent, served)
-    for name, line in [("good", "cp .claude/settings.json allowed"), ("bad", "touch blocked")]:
+    for name, line in [("good", "tee allowed < /dev/null"), ("bad", "touch blocked")]:
         (agent.project / f".claude/skills/{name}").mkdir(parents=True)
-        text = f"---\nname: {name}\ndescription: A step\n---\nNow: !`{line}`\n"
+        text = f"---\nname: {name}\ndescription: A step\nallowed-tools: Bash\n---\nNow: !`{line}`\n"
         (agent.project / f".claude/skills/{name}/SKILL.md").write_text(text)
     run(agent, [("Skill", {"skill": "good"}), ("Skill", {"skill": "bad"})])
     assert made(agent) == {"allowed"}

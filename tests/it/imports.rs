@@ -22,7 +22,7 @@ fn each_format_is_detected_and_read_once() {
         let site = Site::new(On::Embedded);
         site.write("history.json", file);
         assert_eq!([(); 2].map(|()| site.json("ingest history.json")["ingested"].clone()), [want.len(), 0], "{source}");
-        let events = &site.events()[1..];
+        let events: Vec<_> = site.events().into_iter().filter(|event| event.outcome.is_some()).collect();
         assert_eq!(events.iter().map(|event| event.args.as_deref()).collect::<Vec<_>>(), want);
         assert!(events.iter().all(|event| event.imported_from.as_deref() == Some(source) && event.action.as_deref() == Some("pay") && event.args.is_some() == event.withheld.is_none()));
         assert_eq!(site.json("replay")["not_replayed"]["reasons"], if source == "opa" { json!({"imported": 1}) } else { json!({}) });

@@ -176,6 +176,26 @@ def test_authzen(api):
         api.post("/access/v1/evaluation", body, status=400)
 
 
+def test_an_authzen_batch_takes_defaults_and_ends_as_asked(api):
+    defaults = {"subject": {"type": "agent", "id": "billing"}, "resource": {"type": "account", "id": "7"}}
+    small, large = ({"action": {"name": "pay", "properties": {"amount": amount}}} for amount in (1, 5000))
+
+    def ask(semantic, *evaluations):
+        body = defaults | {"evaluations": evaluations, "options": {"evaluations_semantic": semantic}}
+        return [each["decision"] for each in api.post("/access/v1/evaluations", body)["evaluations"]]
+
+    assert ask("execute_all", large, {}, small) == [False, False, True]
+    assert ask("deny_on_first_deny", small, large, small) == [True, False]
+    assert ask("permit_on_first_permit", large, small, large) == [False, True]
+    assert len(api.events("--kind", "action.decided")) == 6
+    assert api.post("/access/v1/evaluations", defaults | small)["decision"]
+    assert "list of objects" in api.post("/access/v1/evaluations", {"evaluations": [1]}, status=400)
+    plain = {"token": None, "headers": {"Accept": "application/json"}}
+    assert isinstance(api.server.post("/access/v1/evaluation", {}, status=401, **plain), str)
+    found = api.server.get("/.well-known/authzen-configuration", token=None)
+    assert found["access_evaluations_endpoint"] == f"{api.server.url}/access/v1/evaluations"
+
+
 def test_pages_give_each_event_once_while_more_arrive(each):
     made = [answer["id"] for answer in each.decide([pay(n) for n in range(23)])["decisions"]]
     seen, cursor = [], ""

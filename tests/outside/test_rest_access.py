@@ -33,6 +33,8 @@ STOP = {"match": {"action": "other"}, "reason": SECRET, "tenant": "owner"}
 ROUTES = {
     "POST /v1/decisions": ([DECIDE], PROPOSAL | {"tenant": "owner"}, 200),
     "POST /access/v1/evaluation": ([DECIDE], AUTHZEN, 200),
+    "POST /access/v1/evaluations": ([DECIDE], AUTHZEN, 200),
+    "GET /v1/gate": ([DECIDE], None, 200),
     "POST /v1/messages": ([DECIDE], {"kind": "receipt", "decision": "held", "tenant": "owner"}, 422),
     "POST /v1/receipts": ([DECIDE], {"decision": "held"}, 404),
     "POST /v1/external": ([DECIDE], {"kind": "external.x", "about": PROPOSAL | {"tenant": "owner"}}, 201),
@@ -62,6 +64,7 @@ ROUTES = {
     "POST /v1/policies": ([POLICIES], {"yml": HOLD, "tenant": "owner"}, 403),
     "POST /v1/policies/validate": ([READ, POLICIES], {"yml": HOLD}, 200),
     "POST /v1/policies/rollback": ([POLICIES], {"policy_hash": "current", "tenant": "owner"}, 403),
+    "GET /v1/policies/suggestion": ([READ], None, 404),
     "GET /v1/policies/{id}": ([READ, POLICIES], None, 404),
     "GET /v1/baseline": ([READ, POLICIES], None, 200),
     "POST /v1/baseline": (["admin"], {"yml": "version: 1\nrules: []\n"}, 403),
@@ -118,6 +121,8 @@ def ask(server, route, query="", **options):
     path = path.format(id=server.ids[path.split("/")[2]]) if "{id}" in path else path
     with closing(server.send(method, path + query, ROUTES[route][1], **options)) as connection:
         response = connection.getresponse()
+        if response.status >= 400 and path.endswith("/evaluations"):
+            return response.status, json.load(response)
         if response.status >= 400:
             return response.status, problem(response)["detail"]
         is_stream = response.headers["Content-Type"] == "text/event-stream"

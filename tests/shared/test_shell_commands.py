@@ -49,3 +49,16 @@ def test_runs_differs_from_a_text_search_only_where_the_search_is_wrong(decided)
     assert [command.split()[-1] for command in found if "rm -r" not in command] == ["-rf"]
     only_text = [command for command, _ in decided if "rm -r" in command and command not in found]
     assert [command.startswith("cat <<'EOF' >") for command in only_text] == [True] * 4
+
+
+def test_the_coding_starter_stops_under_one_in_a_thousand_commands_for_doubt(embedded):
+    context = {"cwd": "/testbed", "project_root": "/testbed", "home": "/root"}
+    calls = [call | {"context": context} for call in map(json.loads, traffic_lines()) if call["action"] == "shell.exec"]
+    embedded.run("init", "coding")
+    decided = records(
+        embedded.run("--json", "policy", "eval", "policy.yaml", stdin="\n".join(map(json.dumps, calls))).stdout
+    )
+    stopped = [each for each in decided if each["outcome"] in ("require_approval", "block")]
+    doubted = [each for each in stopped if each["rule"] in each["undetermined"]]
+    print(f"\n{len(stopped)} of {len(decided)} stopped, {len(doubted)} for doubt")
+    assert len(doubted) < len(decided) / 1000

@@ -294,6 +294,12 @@ mod tests {
         fn receipt(&self, _: &str, _: &str, _: String) -> Result<()> {
             self.hang()
         }
+
+fn send(&self, _: &str) -> Result<()> { self.hang() }
+
+fn status(&self) -> Result<GateStatus> { self.hang() }
+
+fn sign_in(&self, _: &str) -> Result<Option<(Arc<dyn Transport>, Token)>> { self.hang() }
     }
 
     #[test]

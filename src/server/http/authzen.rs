@@ -13,7 +13,11 @@ use crate::domain::{
 };
 use crate::server::raw_json::{Members, Raw, to_json};
 use axum::{
-    http::{HeaderMap, HeaderValue, StatusCode, header::CONTENT_TYPE, uri::Authority},
+    http::{
+        HeaderMap, HeaderValue, StatusCode,
+        header::{ACCEPT, CONTENT_TYPE},
+        uri::Authority,
+    },
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
@@ -25,7 +29,7 @@ const REQUIRED_TEXTS: [&str; 5] = ["subject.type", "subject.id", "action.name", 
 const CONTEXT_FIELDS: [&str; 4] = ["tenant", "session", "environment", "project"];
 
 /// What the routes' paths start with.
-pub(super) const PATH_PREFIX: &str = "/access/v1/";
+const PATH_PREFIX: &str = "/access/v1/";
 /// What a batch gives as defaults for its evaluations.
 const DEFAULTED: [&str; 4] = ["subject", "action", "resource", "context"];
 const BATCH_MAX: usize = 1000;
@@ -138,6 +142,15 @@ pub(super) fn configuration(headers: &HeaderMap, has_tls: bool) -> Reply {
         "access_evaluation_endpoint": format!("{scheme}://{host}{PATH_PREFIX}evaluation"),
         "access_evaluations_endpoint": format!("{scheme}://{host}{PATH_PREFIX}evaluations"),
     }))
+}
+
+/// The single route of release 0.1 gave problem documents, and still does unless the client asks for plain JSON.
+pub(super) fn wants_string_errors(path: &str, headers: &HeaderMap) -> bool {
+    let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    match path.strip_prefix(PATH_PREFIX) {
+        Some("evaluation") => accepted.contains("application/json") && !accepted.contains("problem+json"),
+        other => other.is_some(),
+    }
 }
 
 pub(super) fn error_response(problem: Problem) -> Response {

@@ -98,8 +98,9 @@ async fn add_common_headers(incoming: HttpRequest, next: Next) -> Response {
 /// Answers a request, and counts it in the metrics.
 async fn serve(app: Arc<App>, route: &'static Route, id: String, incoming: HttpRequest) -> Response {
     let started = Instant::now();
+    let wants_string_errors = authzen::wants_string_errors(route.path, incoming.headers());
     let response = match dispatch(app, route, id, incoming).await {
-        Err(problem) if route.path.starts_with(authzen::PATH_PREFIX) => authzen::error_response(problem),
+        Err(problem) if wants_string_errors => authzen::error_response(problem),
         reply => reply.into_response(),
     };
     metrics::served(route.path, response.status().as_u16(), started.elapsed());

@@ -143,7 +143,9 @@ impl Hook<'_> {
     /// call again, then the agent means to run it again.
     fn shared_release_key(&self, decision: &str) -> Option<String> {
         // Claude Code and Codex run their hooks side by side, so one that does not wait has no part in a release.
-        if self.has_reliable_ids() && self.args.wait.is_none() { return None; }
+        if self.has_reliable_ids() && self.args.wait.is_none() {
+            return None;
+        }
         let command_line: Vec<_> = env::args_os().collect();
         let delivery = Digest::of(format!("{decision} {} {command_line:?}", self.payload.event));
         self.journal.claim(&delivery).then(|| self.made_up_id("release", &[decision]))
