@@ -76,7 +76,7 @@ pub fn trail_for_event(stores: &Stores, selection: &Selection, name: &str) -> Re
     Ok(trail)
 }
 
-fn page_size(arguments: &Arguments) -> Result<usize> {
+pub(super) fn page_size(arguments: &Arguments) -> Result<usize> {
     let Some(limit) = arguments.get("limit") else { return Ok(PAGE_DEFAULT) };
     match limit.parse() {
         Ok(size @ 1..=PAGE_MAX) => Ok(size),
@@ -213,5 +213,8 @@ pub fn replay_session(stores: &Stores, selection: Selection, session: &str, cand
         "decisions": decisions,
         "changed_count": report.changed_count,
         "unsupported_kinds": report.unsupported_kinds,
+        "not_replayed": report.not_replayed,
+        "unknown_fields": report.unknown_fields,
+        "changed_by_missing_default": report.changed_by_missing_default,
     }))
 }

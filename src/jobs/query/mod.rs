@@ -6,6 +6,8 @@ pub mod backfill;
 pub mod explain;
 pub mod follow;
 pub(crate) mod hold_stats;
+#[cfg(feature = "server")]
+pub(crate) mod inbox;
 pub(crate) mod origins;
 pub mod receipts;
 pub mod selection;

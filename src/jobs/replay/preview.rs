@@ -65,7 +65,7 @@ impl PolicyChange<'_> {
     }
 
     /// The one tenant that the policy is for, or every tenant that follows the default, in order of name.
-    fn governed_tenants(&self, trail: &Trail) -> Result<Vec<Tenant>> {
+    pub(crate) fn governed_tenants(&self, trail: &Trail) -> Result<Vec<Tenant>> {
         let mut states = Tenants::of(trail, self.tenant)?.whole()?;
         if self.tenant.is_none() && !self.is_baseline {
             states.retain(|state| !state.own_policy);

@@ -295,11 +295,17 @@ mod tests {
             self.hang()
         }
 
-fn send(&self, _: &str) -> Result<()> { self.hang() }
+        fn send(&self, _: &str) -> Result<()> {
+            self.hang()
+        }
 
-fn status(&self) -> Result<GateStatus> { self.hang() }
+        fn status(&self) -> Result<GateStatus> {
+            self.hang()
+        }
 
-fn sign_in(&self, _: &str) -> Result<Option<(Arc<dyn Transport>, Token)>> { self.hang() }
+        fn sign_in(&self, _: &str) -> Result<Option<(Arc<dyn Transport>, Token)>> {
+            self.hang()
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@ use crate::jobs::{
     Stores,
     decide::{batcher::Batcher, fair_pool::FairPool},
     ops::{monitor::Monitor, token_registry::TokenRegistry},
+    query::inbox::Inbox,
 };
 use crate::server::{mcp, oidc::Provider};
 use crate::storage::Shutdown;
@@ -25,6 +26,7 @@ pub(super) struct App {
     pub monitor: Arc<Monitor>,
     pub watcher: Watcher,
     pub replays: ReplayJobs,
+    pub inbox: Inbox,
     pub mcp: mcp::HttpService,
     pub shutdown: Shutdown,
     pub limiters: Limiters,
@@ -47,6 +49,7 @@ impl App {
             monitor: Arc::new(Monitor::start(stores, shutdown, may_read_events)),
             watcher: Watcher::start(stores, shutdown),
             replays: ReplayJobs::default(),
+            inbox: Inbox::default(),
             mcp: mcp::http_service(stores),
             shutdown: shutdown.clone(),
             limiters: Limiters::new(),

@@ -8,7 +8,12 @@ use super::{
     reply::{self, Reply},
     request::Request,
 };
-use crate::domain::{Tenant, event::Event, policy::Policy, view::Note};
+use crate::domain::{
+    Tenant,
+    event::Event,
+    policy::{Policy, diff::Diff},
+    view::Note,
+};
 use crate::jobs::{
     ops::tokens::Scope,
     policies::{Expected, Policies, PolicyFile},
@@ -45,6 +50,8 @@ struct RollbackBody {
 }
 
 /// The options of a change as its body gives them.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct BodyOptions {
     tenant: Option<String>,
     reason: Option<String>,
@@ -80,9 +87,16 @@ impl Options {
 struct Change {
     options: Options,
     policy: Arc<Policy>,
-    /// The YAML as it was sent, or `None` for a rollback.
-    source: Option<String>,
-    is_baseline: bool,
+    kind: ChangeKind,
+}
+
+/// A new policy and a baseline come with their YAML as it was sent.
+enum ChangeKind {
+    Apply(String),
+    Baseline(String),
+    Rollback,
+    /// The tenant goes back to the default policy.
+    Unset,
 }
 
 pub(super) async fn apply(request: Request) -> Reply {
@@ -91,6 +105,10 @@ pub(super) async fn apply(request: Request) -> Reply {
 
 pub(super) async fn rollback(request: Request) -> Reply {
     handle(request, read_rollback).await
+}
+
+pub(super) async fn unset(request: Request) -> Reply {
+    handle(request, read_unset).await
 }
 
 pub(super) async fn set_baseline(request: Request) -> Reply {
@@ -109,14 +127,14 @@ fn read_baseline(request: &Request) -> Result<Change, Problem> {
     }
     let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
     let file = PolicyFile::parse("yml", &yml)?.into_baseline()?;
-    Ok(Change { options, source: Some(file.source()), policy: file.policy, is_baseline: true })
+    Ok(Change { options, kind: ChangeKind::Baseline(file.source()), policy: file.policy })
 }
 
 fn read_apply(request: &Request) -> Result<Change, Problem> {
     let ApplyBody { yml, tenant, reason, dry_run, expect } = request.parse_body()?;
     let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
     let file = PolicyFile::parse("yml", &yml)?;
-    Ok(Change { options, source: Some(file.source().to_string()), policy: file.policy, is_baseline: false })
+    Ok(Change { options, kind: ChangeKind::Apply(file.source()), policy: file.policy })
 }
 
 fn read_rollback(request: &Request) -> Result<Change, Problem> {
@@ -124,7 +142,16 @@ fn read_rollback(request: &Request) -> Result<Change, Problem> {
     let options = Options::read(request, BodyOptions { tenant, reason, dry_run, expect })?;
     let trail = request.app.stores.trail()?;
     let policy = find_version(request, &trail, &policy_hash, options.tenant.as_ref())?;
-    Ok(Change { options, policy, source: None, is_baseline: false })
+    Ok(Change { options, policy, kind: ChangeKind::Rollback })
+}
+
+fn read_unset(request: &Request) -> Result<Change, Problem> {
+    let options = Options::read(request, request.parse_body()?)?;
+    if options.tenant.is_none() {
+        return Err(Problem::invalid("name the `tenant` that is to follow the default policy"));
+    }
+    let trail = request.app.stores.trail_of(Some(&Tenant::defaults()))?;
+    Ok(Change { options, policy: find_version(request, &trail, "current", None)?, kind: ChangeKind::Unset })
 }
 
 async fn handle(request: Request, read: fn(&Request) -> Result<Change, Problem>) -> Reply {
@@ -140,23 +167,25 @@ async fn handle(request: Request, read: fn(&Request) -> Result<Change, Problem>)
 }
 
 fn activate(request: &Request, change: Change) -> Reply {
-    let Change { options, policy, source, is_baseline } = change;
+    let Change { options, policy, kind } = change;
     let annotate = |draft: &mut Event| {
         draft.reason = options.reason;
         if let Some(expected) = &options.expected {
             expected.note(draft);
         }
-        match source {
-            Some(source) => draft.note(Note::PolicySource(&source)),
-            None => draft.note(Note::Rollback),
+        match &kind {
+            ChangeKind::Apply(source) | ChangeKind::Baseline(source) => draft.note(Note::PolicySource(source)),
+            ChangeKind::Rollback => draft.note(Note::Rollback),
+            ChangeKind::Unset => {}
         }
     };
     let person = request.token.person();
     let policies = Policies::new(&request.app.stores);
-    let event = if is_baseline {
-        policies.set_baseline(&policy, &person, annotate)?
-    } else {
-        policies.activate(options.tenant.as_ref(), &policy, &person, annotate)?
+    let is_new_tenant = false;
+    let event = match (&kind, &options.tenant) {
+        (ChangeKind::Baseline(_), _) => policies.set_baseline(&policy, &person, annotate)?,
+        (ChangeKind::Unset, Some(tenant)) => policies.inherit_noting(tenant, &person, is_new_tenant, annotate)?,
+        (_, tenant) => policies.activate(tenant.as_ref(), &policy, &person, annotate)?,
     };
     reply::json(&json!({"policy_hash": policy.hash, "tenant": event.tenant, "event_id": event.id, "at": event.at}))
 }
@@ -167,7 +196,7 @@ fn dry_run(request: &Request, change: &Change) -> Reply {
         stores: &request.app.stores,
         tenant: options.tenant.as_ref(),
         policy,
-        is_baseline: change.is_baseline,
+        is_baseline: matches!(change.kind, ChangeKind::Baseline(_)),
     };
     let in_force = trial.in_force()?;
     if let Some(expected) = &options.expected {
@@ -178,12 +207,14 @@ fn dry_run(request: &Request, change: &Change) -> Reply {
         keep_only_counts(&mut replay);
     }
     reply::json(&json!({
-        "policy_hash": policy.hash,
-        "tenant": options.tenant.clone().unwrap_or_else(Tenant::defaults),
-        "dry_run": true,
-        "in_force": in_force.hash,
-        "replay": replay,
-    }))
+           "policy_hash": policy.hash,
+           "tenant": options.tenant.clone().unwrap_or_else(Tenant::defaults),
+           "dry_run": true,
+           "in_force": in_force.hash,
+           "replay": replay,
+    "governs": trial.governed_tenants(&request.app.stores.trail_with_defaults(options.tenant.as_ref())?)?,
+    "diff": Diff::between(&in_force.document, &policy.document),
+       }))
 }
 
 /// Removes agents' names and inputs, for a token that may change policies but may not read the trail.

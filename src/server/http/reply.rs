@@ -1,4 +1,4 @@
-//! Successful responses, all of which are JSON.
+//! Successful responses.
 
 use super::problem::Problem;
 use crate::domain::event::Event;
@@ -32,4 +32,9 @@ pub(super) fn created(recorded: &Event) -> Reply {
     let mut response = event(recorded)?;
     *response.status_mut() = StatusCode::CREATED;
     Ok(response)
+}
+
+/// A 200 that a browser saves, and never shows.
+pub(super) fn file(content_type: &'static str, text: String) -> Reply {
+    Ok(([(header::CONTENT_TYPE, content_type), (header::CONTENT_DISPOSITION, "attachment")], text).into_response())
 }

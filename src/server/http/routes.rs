@@ -1,8 +1,8 @@
 //! The table of routes, which gives each its scopes and its handler.
 
 use super::{
-    approvals, authzen, decisions, limiter::RequestClass, policies, policy_changes, receipts, replays, reply::Reply,
-    request::Request, stops, stream, system, tokens, trail,
+    approvals, authzen, decisions, downloads, inbox, limiter::RequestClass, policies, policy_changes, receipts,
+    replays, reply::Reply, request::Request, stops, stream, system, tokens, trail,
 };
 use crate::jobs::ops::tokens::Scope::{self, Admin, Approve, Decide, Policies, Read};
 use crate::server::queries;
@@ -74,8 +74,12 @@ pub const ROUTES: &[Route] = &[
     route("GET", "/v1/gate", &[Decide], Write(system::gate)),
     route("GET", "/v1/events", &[Read], Scan(trail::events)),
     route("GET", "/v1/events/stream", &[Read], Async(Streaming, |request| Box::pin(stream::events(request)))),
+    route("GET", "/v1/events/export", &[Read], Trial(downloads::events)),
+    route("GET", "/v1/search", &[Read], Scan(trail::search)),
     route("GET", "/v1/events/{id}", &[Read], Scan(trail::event)),
     route("GET", "/v1/events/{id}/explain", &[Read], Scan(trail::explain)),
+    route("POST", "/v1/events/{id}/explain", &[Read], Trial(trail::explain_under_candidate)),
+    route("GET", "/v1/events/{id}/proof", &[Read], Scan(downloads::proof)),
     route("GET", "/v1/stats", &[Read], Scan(trail::stats)),
     route("GET", "/v1/stats/approvals", &[Read], Scan(approvals::stats)),
     route("GET", "/v1/tenants", &[Read], Scan(trail::tenants)),
@@ -84,9 +88,13 @@ pub const ROUTES: &[Route] = &[
     route("GET", "/v1/sessions", &[Read], Scan(trail::sessions)),
     route("GET", "/v1/sessions/{id}", &[Read], Scan(trail::session)),
     route("POST", "/v1/sessions/{id}/replay", &[Read], Trial(trail::replay_session)).taking(&queries::FILTERS),
-    route("POST", "/v1/replays", &[Read], Compile(replays::start)),
+    route("POST", "/v1/replays", &[Read], Compile(replays::start)).taking(&["tenant", "interactive"]),
+    route("GET", "/v1/replays/{id}/lines", &[Read], Scan(replays::lines)),
     route("GET", "/v1/replays/{id}", &[Read], Quick(replays::status)),
     route("DELETE", "/v1/replays/{id}", &[Read], Quick(replays::cancel)).taking(&[]),
+    route("GET", "/v1/overview", &[Read, Approve, Policies], Scan(inbox::overview)),
+    route("GET", "/v1/inbox", &[Read, Approve], Scan(inbox::page)),
+    route("GET", "/v1/inbox/{id}", &[Read, Approve], Scan(inbox::one)),
     route("GET", "/v1/approvals", &[Read, Approve], Scan(approvals::list)),
     route(
         "GET",
@@ -109,6 +117,8 @@ pub const ROUTES: &[Route] = &[
         Async(Gate, |request| Box::pin(policy_changes::rollback(request))),
     )
     .taking(policy_changes::PARAMETERS),
+    route("POST", "/v1/policies/unset", &[Policies], Async(Gate, |request| Box::pin(policy_changes::unset(request))))
+        .taking(policy_changes::PARAMETERS),
     route("GET", "/v1/policies/suggestion", &[Read], Trial(policies::suggestion)),
     route("GET", "/v1/policies/{id}", &[Read, Policies], Scan(policies::version)),
     route("GET", "/v1/baseline", &[Read, Policies], Scan(policies::baseline)),

@@ -6,8 +6,11 @@ use super::{
     reply::{self, Reply},
     request::{Purpose, Request},
 };
-use crate::domain::ErrorKind;
-use crate::encoding::checkpoint::Checkpoint;
+use crate::domain::{
+    ErrorKind,
+    time::{DAY, Time},
+};
+use crate::encoding::{checkpoint::Checkpoint, event_json};
 use crate::jobs::{
     integrity::verify::{Anchors, Extent, Verification, examine_trail},
     policies::{PolicyFile, Tenants},
@@ -15,12 +18,16 @@ use crate::jobs::{
     replay::Candidate,
 };
 use crate::server::queries;
-use serde::Deserialize;
+use crate::storage::now;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 /// The most characters in a candidate policy for one session.
 const SESSION_YML_MAX: usize = 65_536;
 
+const SEARCH_BYTES_MAX: usize = 1024;
+/// How far back names are searched for, unless the request says.
+const SEARCH_SPAN: i64 = 30 * DAY;
 const PAGING_PARAMETERS: &[&str] = &["limit", "cursor"];
 
 pub(super) fn events(request: &Request) -> Reply {
@@ -38,6 +45,42 @@ pub(super) fn explain(request: &Request) -> Reply {
     let selection = request.selection(&[])?;
     let explanation = queries::explain(&request.app.stores, &selection, &request.id, None)?;
     reply::json_text(explanation)
+}
+
+/// The explanation under the recorded policy, and beside it under a candidate.
+pub(super) fn explain_under_candidate(request: &Request) -> Reply {
+    let PolicyBody { yml } = request.parse_body()?;
+    let candidate = PolicyFile::parse("yml", &yml)?;
+    reply::json_text(queries::explain(&request.app.stores, &request.selection(&[])?, &request.id, Some(&candidate))?)
+}
+
+pub(super) fn search(request: &Request) -> Reply {
+    #[derive(Serialize)]
+    struct Body<Names> {
+        events: Vec<event_json::Embedded>,
+        agents: Names,
+        sessions: Names,
+        has_more: bool,
+        since: Option<Time>,
+    }
+    request.check_parameters(&["q", "tenant", "since", "until"])?;
+    let text =
+        request.query.get("q").map(|text| text.trim()).filter(|text| (1..=SEARCH_BYTES_MAX).contains(&text.len()));
+    let text = text.ok_or_else(|| {
+        Problem::invalid("`q` holds 1 to 1,024 bytes: an id, a hash, or part of an agent's or a session's name")
+    })?;
+    let mut selection = request.selection(&["q"])?;
+    selection.since.get_or_insert(selection.until.unwrap_or_else(now).minus(SEARCH_SPAN));
+    let trail = request.app.stores.trail_of(selection.tenant.as_ref())?;
+    let found = audit::search(&trail, &selection, text)?;
+    let events = found.events.iter().map(event_json::embedded).collect();
+    reply::json(&Body {
+        events,
+        agents: found.agents,
+        sessions: found.sessions,
+        has_more: found.has_more,
+        since: selection.since,
+    })
 }
 
 pub(super) fn stats(request: &Request) -> Reply {

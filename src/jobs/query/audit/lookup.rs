@@ -191,6 +191,12 @@ pub fn locate(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Vec<(T
     locate_within(trail, only, name, None)
 }
 
+/// `locate` for a server, where a mistyped name must not start a scan of the whole history.
+#[cfg(feature = "server")]
+pub(super) fn locate_for_request(trail: &Trail, only: Option<&Tenant>, name: &str) -> Result<Vec<(Tenant, Seq)>> {
+    locate_within(trail, only, name, Some(PREFIX_EVENTS_ON_SERVER))
+}
+
 fn locate_within(
     trail: &Trail,
     only: Option<&Tenant>,

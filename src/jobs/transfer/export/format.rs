@@ -26,12 +26,12 @@ impl Format {
     }
 
     /// The text that a file starts with.
-    pub(super) fn header(self) -> String {
+    pub(crate) fn header(self) -> String {
         if self == Self::Csv { csv::row(Column::NAMES) } else { String::new() }
     }
 
     /// One event in a text format, with its line ending.
-    pub(super) fn line(self, event: &Event) -> String {
+    pub(crate) fn line(self, event: &Event) -> String {
         match self {
             Self::Csv => csv::row(Column::ALL.iter().map(|column| csv_cell(event, *column))),
             Self::Ocsf => ocsf::line(event) + "\n",

@@ -4,24 +4,21 @@
 const ROUTE = "/console/sign-in";
 const redirectUri = `${location.origin}/`;
 
-/** The renewal that is under way. A refresh token may work only once, so all requests share one. */
-let renewal = /** @type {Promise<boolean> | null} */ (null);
-
 export function storedToken() {
-  return sessionStorage.getItem("token");
+  return localStorage.getItem("token");
 }
 
 /**
- * Keeps the token in this tab alone. Unlike a cookie, the browser never sends it by itself.
+ * Keeps the token for all of this browser's tabs. Unlike a cookie, the browser never sends it by itself.
  * @param {string | null} token
  * @param {string | null} [refreshToken]
  */
 export function storeToken(token, refreshToken) {
   for (const [name, value] of Object.entries({ token, refreshToken })) {
     if (value) {
-      sessionStorage.setItem(name, value);
+      localStorage.setItem(name, value);
     } else {
-      sessionStorage.removeItem(name);
+      localStorage.removeItem(name);
     }
   }
 }
@@ -30,7 +27,7 @@ export function storeToken(token, refreshToken) {
 async function ask(query, options) {
   const response = await fetch(ROUTE + query, options);
   const answer = await response.json();
-  if (!response.ok) throw new Error(answer.detail);
+  if (!response.ok) throw Object.assign(new Error(answer.detail), answer);
   return answer;
 }
 
@@ -60,16 +57,27 @@ export async function finish() {
   history.replaceState(null, "", `/${begun.page ?? ""}`);
   // A link that someone else made has another state. It would sign this tab in as them.
   if (answer.get("state") !== begun.state) throw new Error("That sign-in did not begin in this tab. Try again.");
-  if (!answer.has("code")) throw new Error(`The provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
+  if (!answer.has("code"))
+    throw new Error(`The provider refused: ${answer.get("error_description") ?? answer.get("error")}`);
   await exchange({ code: answer.get("code"), verifier: begun.verifier, redirect_uri: redirectUri });
 }
 
-/** Gets a new access token in place of one that has expired. Gives whether that worked. */
-export async function renew() {
-  const refreshToken = sessionStorage.getItem("refreshToken");
-  if (!refreshToken) return false;
-  renewal ??= exchange({ refresh_token: refreshToken })
-    .then(() => true, () => false)
-    .finally(() => (renewal = null));
-  return renewal;
+/**
+ * Gets a new access token in place of one that was refused. Gives whether there is a new one.
+ * @param {string | null} refused
+ * @returns {Promise<boolean>}
+ */
+export async function renew(refused) {
+  const once = async () => {
+    const refreshToken = localStorage.getItem("refreshToken");
+    if (storedToken() === refused && refreshToken) {
+      await exchange({ refresh_token: refreshToken }).catch((error) => {
+        // A provider that cannot be reached has not signed anyone out.
+        if (error.status !== 401) throw error;
+      });
+    }
+    return Boolean(storedToken()) && storedToken() !== refused;
+  };
+  // A refresh token may work only once, so the requests of all tabs take turns. Locks need HTTPS or loopback.
+  return navigator.locks ? navigator.locks.request("renewal", once) : once();
 }
