@@ -57,7 +57,9 @@ def made(agent):
 def allow_block_and_hold(agent, gate):
     lines = ["echo hello > allowed", "touch blocked", "mkdir held"]
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(run, agent, [*map(agent.shell, lines), agent.create("notes.txt"), agent.create("key.pem")])
+        running = pool.submit(
+            run, agent, [*map(agent.shell, lines), agent.create("notes.txt"), agent.create("key.pem")]
+        )
         held(gate)
         assert made(agent) == {"allowed"}
         review(gate, "grant")

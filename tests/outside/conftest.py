@@ -1,7 +1,10 @@
 """Fixtures for the tests that use the binary from outside. PRECEDENT_BIN names the binary."""
 
+import shutil
+
 import pytest
 from gate import Gate, stack_settings, until
+from playwright.sync_api import sync_playwright
 from provider import running_keycloak
 
 
@@ -46,3 +49,10 @@ def running(gate):
 def keycloak(tmp_path_factory):
     with running_keycloak(tmp_path_factory.mktemp("keycloak")) as provider:
         yield provider
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """The system's Chromium if there is one, or else Playwright's own."""
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))

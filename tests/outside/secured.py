@@ -16,6 +16,8 @@ from gate import PATIENCE, ROOT, until
 from kafka_agent import ANSWER
 
 USUAL_PORT = int(os.environ.get("PRECEDENT_STACK_PORT", "19092"))
+# Tests run side by side, so each worker has ports of its own.
+OWN_PORT = USUAL_PORT + 50 + 10 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
 # The controller's listener is the broker's own, and has no SASL.
 BROKER = """
 listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT
@@ -132,9 +134,9 @@ def own_stack(folder: Path, port: int, broker_settings: str, java_options: str) 
 
 @contextmanager
 def secured(folder: Path, accounts: list[str]) -> Iterator[Cluster]:
-    """A stack on the ports 50 above those of the tests' usual one. No account but `admin` has any right yet."""
+    """A stack beside the tests' usual one. No account but `admin` has any right yet."""
     users = " ".join(f'user_{account}="{password(account)}"' for account in ["admin", *accounts])
     (logging := folder / "log4j2.properties").write_text(LOGGING)
     broker = BROKER.format(password=password("admin"), users=users)
-    with own_stack(folder / "stack", USUAL_PORT + 50, broker, f"-Dlog4j2.configurationFile={logging}") as settings:
+    with own_stack(folder / "stack", OWN_PORT, broker, f"-Dlog4j2.configurationFile={logging}") as settings:
         yield Cluster(folder / "stack", settings)

@@ -72,6 +72,8 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
             "POST /v1/sessions/{id}/outcome": ("s1", {"outcome": "completed"}),
             "POST /v1/sessions/{id}/replay": ("s1", {"yml": OPEN}),
             "POST /v1/verify": (None, {}),
+            "POST /v1/events/{id}/explain": (pending, {"yml": OPEN}),
+            "POST /v1/policies/unset": (None, {"tenant": "default"}),
             "POST /v1/messages": (None, {"kind": "receipt", "decision": approved}),
             "POST /v1/stops": (None, {"reason": "A test."}),
             "POST /v1/stops/{id}/resume": (stop, {}),
@@ -92,6 +94,7 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
         assert {route for route in described if not route.startswith(("GET", "PARAMETERS"))} <= requests.keys()
         if parameter == "dry_run=true":
             del requests["POST /v1/baseline"], requests["POST /v1/policies"], requests["POST /v1/policies/rollback"]
+            del requests["POST /v1/policies/unset"]
 
         before = gate.events()
         statuses = {}

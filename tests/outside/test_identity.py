@@ -11,7 +11,6 @@ from gate import Gate, free_port, until
 from playwright.sync_api import expect
 from provider import PASSWORD, realm
 from served import Served
-from test_console import browser  # noqa: F401
 from trails import POLICY
 
 LARGE = {"tenant": "acme", "agent": "billing", "action": "pay", "args": {"amount": 5000}}
@@ -151,7 +150,7 @@ def sign_in(page, user):
     page.locator("#kc-login").click()
 
 
-def test_a_person_signs_in_to_the_console_and_approves(server, keycloak, browser):  # noqa: F811
+def test_a_person_signs_in_to_the_console_and_approves(server, keycloak, browser):
     hold = server.post("/v1/decisions", LARGE | {"tenant": "bolt"})["id"]
     user = keycloak.user("read:sessions", "write:approvals", tenant="bolt", groups=["finance"])
     with browser.new_context(base_url=server.url) as context:
@@ -164,21 +163,21 @@ def test_a_person_signs_in_to_the_console_and_approves(server, keycloak, browser
         assert server.get(f"/v1/approvals/{hold}?wait=30")["granted_by"] == [user]
 
 
-def test_the_console_renews_a_token_that_has_expired(embedded, keycloak, browser):  # noqa: F811
+def test_the_console_renews_a_token_that_has_expired(embedded, keycloak, browser):
     options = [*keycloak.options, "--oidc-client-id", "brief"]
     with Served(embedded, *options) as server, browser.new_context(base_url=server.url) as context:
         page = context.new_page()
         page.goto("/#/policies")
         sign_in(page, keycloak.user("admin"))
         expect(page.locator("h1")).to_have_text("Policies")
-        first = page.evaluate("sessionStorage.getItem('token')")
+        first = page.evaluate("localStorage.getItem('token')")
         until(lambda: status_of(server, first) == 401, "the token to expire")
         page.get_by_role("link", name="Sessions").click()
         expect(page.locator("h1")).to_have_text("Sessions")
-        assert page.evaluate("sessionStorage.getItem('token')") != first
+        assert page.evaluate("localStorage.getItem('token')") != first
 
 
-def test_a_sign_in_that_began_elsewhere_is_refused(server, browser):  # noqa: F811
+def test_a_sign_in_that_began_elsewhere_is_refused(server, browser):
     with browser.new_context(base_url=server.url) as context:
         page = context.new_page()
         page.goto("/?state=theirs&code=theirs")

@@ -23,7 +23,7 @@ from test_doctor import examine
 from test_kafka_agent import connect
 from trails import POLICY
 
-PORT = USUAL_PORT + 70
+PORT = USUAL_PORT + 90
 SCRAM_PORT, OAUTH_PORT = PORT + 6, PORT + 7
 LISTENERS = f"PLAINTEXT://127.0.0.1:{PORT},SCRAM://127.0.0.1:{SCRAM_PORT},OAUTH://127.0.0.1:{OAUTH_PORT}"
 SECURITY = "org.apache.kafka.common.security"

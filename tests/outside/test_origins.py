@@ -95,7 +95,7 @@ def test_a_decision_that_hangs_on_an_erased_result_is_not_replayed(running):
     running.apply(RULES)
     receipt = [running.decide(each) for each in reading()][2]
     assert outcomes(running) == EXPECTED
-    running.run("audit", "erase", receipt["id"], "--reason", "Asked for.", "--yes")
+    running.run("audit", "erase", "--event", receipt["id"], "--reason", "Asked for.", "--yes")
     report = running.json("replay")
     assert (report["changed_count"], report["not_replayed"]["reasons"]) == (0, {"erased": 3})
     assert running.decide(send(STRANGER))["outcome"] == "require_approval"

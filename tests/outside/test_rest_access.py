@@ -43,6 +43,15 @@ ROUTES = {
     "GET /v1/events/stream": ([READ], None, 200),
     "GET /v1/events/{id}": ([READ], None, 404),
     "GET /v1/events/{id}/explain": ([READ], None, 404),
+    "POST /v1/events/{id}/explain": ([READ], {"yml": HOLD}, 404),
+    "GET /v1/events/{id}/proof": ([READ], None, 404),
+    "GET /v1/events/export": ([READ], None, 200),
+    "GET /v1/search": ([READ], None, 200),
+    "GET /v1/overview": ([READ, APPROVE, POLICIES], None, 200),
+    "GET /v1/inbox": ([READ, APPROVE], None, 200),
+    "GET /v1/inbox/{id}": ([READ, APPROVE], None, 404),
+    "GET /v1/replays/{id}/lines": ([READ], None, 404),
+    "POST /v1/policies/unset": ([POLICIES], {"tenant": "owner"}, 403),
     "GET /v1/stats": ([READ], None, 200),
     "GET /v1/stats/approvals": ([READ], None, 200),
     "GET /v1/tenants": ([READ], None, 200),
@@ -119,6 +128,8 @@ def ask(server, route, query="", **options):
     """The status and text of a route's answer. A stream is not read, and an error must be a problem document."""
     method, path = route.split()
     path = path.format(id=server.ids[path.split("/")[2]]) if "{id}" in path else path
+    if path == "/v1/search":
+        query += "&q=s1" if query else "?q=s1"
     with closing(server.send(method, path + query, ROUTES[route][1], **options)) as connection:
         response = connection.getresponse()
         if response.status >= 400 and path.endswith("/evaluations"):
@@ -139,7 +150,11 @@ def problem(response):
 
 def listed(text):
     """The objects in an answer's lists that belong to a tenant."""
-    lists = [value for value in json.loads(text).values() if isinstance(value, list)] if text[:1] == "{" else []
+    lists = (
+        [value for value in json.loads(text).values() if isinstance(value, list)]
+        if text[:1] == "{" and "\n" not in text
+        else []
+    )
     return [item for items in lists for item in items if isinstance(item, dict) and "tenant" in item]
 
 

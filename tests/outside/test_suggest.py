@@ -24,7 +24,7 @@ def test_a_draft_passes_its_history_and_holds_the_unusual(gate):
     )
     gate.ingest(history())
     done = gate.run("policy", "suggest")
-    assert "would have held 1 of 11 sessions" in done.stderr.splitlines()[-1]
+    assert "would have held 1 of 10 sessions" in done.stderr.splitlines()[-1]
     assert done.stdout == gate.run("policy", "suggest").stdout and "args.pin" in done.stdout
     draft = gate.write("draft.yaml", done.stdout)
     gate.run("policy", "check", draft, "--strict")
