@@ -91,17 +91,26 @@ impl FromStr for Key {
     }
 }
 
-fn hex_digit(nibble: u8) -> u8 {
+const fn hex_digit(nibble: u8) -> u8 {
     let offset = if nibble < 10 { b'0' } else { b'a' - 10 };
     nibble + offset
 }
 
-fn hex_digit_value(digit: u8) -> Option<u8> {
-    match digit {
-        b'0'..=b'9' => Some(digit - b'0'),
-        b'a'..=b'f' => Some(digit - b'a' + 10),
-        _ => None,
+/// The value of each byte as a lowercase hex digit, or `NO_DIGIT`. Branches would be mispredicted on a hash's digits.
+const DIGIT_VALUES: [u8; 256] = {
+    let mut values = [NO_DIGIT; 256];
+    let mut value = 0;
+    while value < 16 {
+        values[hex_digit(value) as usize] = value;
+        value += 1;
     }
+    values
+};
+const NO_DIGIT: u8 = 0xff;
+
+fn hex_digit_value(digit: u8) -> Option<u8> {
+    let value = DIGIT_VALUES[usize::from(digit)];
+    (value != NO_DIGIT).then_some(value)
 }
 
 fn parse_hex<const N: usize>(hex: &str) -> Result<[u8; N]> {

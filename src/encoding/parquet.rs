@@ -38,6 +38,8 @@ const CHECKSUM_HEX_DIGITS: usize = 64;
 const REPLACES_KEY: &str = "precedent.replaces";
 
 const ZSTD_LEVEL: i32 = 3;
+/// Hex digits have no repeats worth finding. A higher level finds short ones, which only slow the reader down.
+const ZSTD_LEVEL_FOR_IDS: i32 = 1;
 const STATISTICS_BYTES_MAX: usize = 32;
 const BLOOM_FALSE_POSITIVE_RATE: f64 = 0.005;
 /// How many events are converted to Arrow at a time, which bounds the memory for the copy.
@@ -85,12 +87,12 @@ fn write_events<R: Row>(events: &[R], properties: WriterProperties) -> Result<Ve
 }
 
 fn common_properties() -> WriterPropertiesBuilder {
-    let level = ZstdLevel::try_new(ZSTD_LEVEL).expect("3 is a zstd level");
-    WriterProperties::builder().set_compression(Compression::ZSTD(level)).set_max_row_group_row_count(Some(GROUP_ROWS))
+    WriterProperties::builder().set_compression(zstd(ZSTD_LEVEL)).set_max_row_group_row_count(Some(GROUP_ROWS))
 }
 
 fn archive_properties(row_count: usize, footer_entries: Vec<KeyValue>) -> WriterProperties {
     let mut properties = common_properties()
+        .set_compression(Compression::SNAPPY)
         .set_created_by(CREATED_BY.to_owned())
         .set_statistics_enabled(EnabledStatistics::Chunk)
         .set_statistics_truncate_length(Some(STATISTICS_BYTES_MAX))
@@ -98,6 +100,7 @@ fn archive_properties(row_count: usize, footer_entries: Vec<KeyValue>) -> Writer
         .set_key_value_metadata(Some(footer_entries));
     for &column in Column::ALL {
         let path = ColumnPath::from(column.name());
+        properties = properties.set_column_compression(path.clone(), compression_of(column));
         if rarely_repeats(column) {
             properties = properties.set_column_dictionary_enabled(path.clone(), false);
         }
@@ -115,6 +118,19 @@ fn archive_properties(row_count: usize, footer_entries: Vec<KeyValue>) -> Writer
         }
     }
     properties.build()
+}
+
+/// The bulk of a file gets zstd. The many small columns get Snappy, since zstd takes longer to set up than to read them.
+fn compression_of(column: Column) -> Compression {
+    match column {
+        Column::Args | Column::Context | Column::ModelOutput | Column::Session => zstd(ZSTD_LEVEL),
+        _ if rarely_repeats(column) => zstd(ZSTD_LEVEL_FOR_IDS),
+        _ => Compression::SNAPPY,
+    }
+}
+
+fn zstd(level: i32) -> Compression {
+    Compression::ZSTD(ZstdLevel::try_new(level).expect("the level is one of zstd's"))
 }
 
 /// Whether nearly every event has its own value in the column, so that a dictionary would save nothing.

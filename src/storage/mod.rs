@@ -18,6 +18,7 @@ pub mod post;
 mod process;
 pub(crate) mod progress;
 mod shutdown;
+pub(crate) mod slow;
 pub mod sort;
 pub(crate) mod temporary;
 pub(crate) mod threads;

@@ -69,7 +69,7 @@ class Bench:
     repeat: int
     fresh: bool
     also: Path | None
-    stores: dict[int, Store] = field(default_factory=dict)
+    stores: dict[tuple[int, Path], Store] = field(default_factory=dict)
     replays: dict[tuple[object, ...], Usage] = field(default_factory=dict)
 
     @functools.cached_property
@@ -91,18 +91,19 @@ class Bench:
     def proposals(self, count: int) -> Path:
         return traffic.generate(self.source, self.folder(count) / "proposals.jsonl", count)
 
-    def store(self, count: int | None = None) -> Store:
-        count = count or self.count
-        if count not in self.stores:
-            self.stores[count] = self.load(count)
-        return self.stores[count]
+    def store(self, count: int | None = None, policy: Path = CURRENT) -> Store:
+        key = (count or self.count, policy)
+        if key not in self.stores:
+            self.stores[key] = self.load(*key)
+        return self.stores[key]
 
-    def load(self, count: int) -> Store:
-        saved, data = self.folder(count) / "ingest.json", self.folder(count) / "store"
+    def load(self, count: int, policy: Path) -> Store:
+        suffix = "" if policy == CURRENT else f"-{policy.stem}"
+        saved, data = self.folder(count) / f"ingest{suffix}.json", self.folder(count) / f"store{suffix}"
         if self.fresh or not saved.exists():
             saved.unlink(missing_ok=True)
             shutil.rmtree(data, ignore_errors=True)
-            once(self.command(data, "policy", "apply", CURRENT))
+            once(self.command(data, "policy", "apply", policy))
             ingest = once(self.command(data, "ingest", self.proposals(count)))
             once(self.command(data, "archive"))
             saved.write_text(json.dumps([asdict(ingest), self.build]))
@@ -112,10 +113,10 @@ class Bench:
         return Store(data, count, usage, build)
 
     def replay(self, policy: Path, *filters: str, cores: int | None = None) -> Usage:
-        """A replay of the full store, measured once a run however many sections compare themselves with it."""
+        """A full replay of the store, measured once a run however many sections compare themselves with it."""
         key = (policy, filters, cores)
         if key not in self.replays:
-            command = self.command(self.store().data, "replay", "--policy", policy, *filters)
+            command = self.command(self.store().data, "replay", "--full", "--policy", policy, *filters)
             self.replays[key] = self.timed(command, cores)
         return self.replays[key]
 

@@ -10,7 +10,8 @@ from measure import Command, agree, clean_environment, once, program
 from report import Section
 
 SAMPLE = 100_000
-TIMES_AS_FAST = 40
+TIMES_AS_FAST_AS_OPA = 50
+TIMES_AS_FAST_AS_CEDAR = 40
 
 
 def opa_program() -> Path:
@@ -50,7 +51,7 @@ def opa(bench: Bench, out: Section) -> None:
 
     theirs = rate(HERE)
     out.figure("OPA, evaluation only", theirs, "a second")
-    out.figure("Replay's speed against OPA, one core each", our_rate(bench) / theirs, least=TIMES_AS_FAST)
+    out.figure("Replay's speed against OPA, one core each", our_rate(bench) / theirs, least=TIMES_AS_FAST_AS_OPA)
     if bench.also:
         out.figure("Replay's speed against OPA with the other Rego", our_rate(bench) / rate(bench.also))
 
@@ -66,4 +67,4 @@ def cedar(bench: Bench, out: Section) -> None:
     out.figure("Cedar, authorizer only", whole, "a second")
     out.figure("Cedar, handed only the policies for each action", sliced, "a second")
     out.figure("Replay's speed against that, one core each", our_rate(bench) / sliced)
-    out.figure("Replay's speed against Cedar, one core each", our_rate(bench) / whole, least=TIMES_AS_FAST)
+    out.figure("Replay's speed against Cedar, one core each", our_rate(bench) / whole, least=TIMES_AS_FAST_AS_CEDAR)

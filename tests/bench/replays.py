@@ -3,19 +3,21 @@
 import itertools
 import json
 import os
+import shutil
 import statistics
 import sys
 from datetime import timedelta
 from pathlib import Path
 
 import sizing
-from bench import CANDIDATE, HERE, MEMORY_MIB, STATEFUL, Bench, counts, events_in, query
+from bench import CANDIDATE, CURRENT, HERE, MEMORY_MIB, STATEFUL, Bench, counts, events_in, query
 from measure import BenchError, agree, median, once
 from report import Section
 from trail import middle_event
 
 CANDIDATE_RULES = 12
 MANY_RULES = 1_000
+ORIGINS = HERE / "origins.yaml"
 
 
 def sql_seconds(bench: Bench, folder: Path) -> float:
@@ -44,11 +46,47 @@ def candidate(bench: Bench, out: Section) -> None:
     out.figure("Replay's peak memory", ours.peak_mib, "MiB", most=MEMORY_MIB)
 
 
+def change(bench: Bench, out: Section) -> None:
+    """One threshold is changed, on history that was recorded under the policy."""
+    store = bench.store(policy=CANDIDATE)
+    policy = bench.work / "one-change.yaml"
+    policy.write_text(CANDIDATE.read_text().replace("{gt: 100}", "{gt: 200}"))
+    command = bench.command(store.data, "replay", "--policy", policy)
+    pairs = [(once(command), once([*command, "--full"])) for _ in range(2 * bench.repeat - 1)]
+    quick, full = map(median, zip(*pairs, strict=True))
+    agree("the reports with and without --full", quick.output, full.output)
+    out.timing("Replay of one changed threshold", quick, store.count)
+    out.timing("The same with --full", full, store.count)
+    out.figure("Speed of one changed threshold against the full replay", full.wall / quick.wall, least=4)
+
+
+def origins(bench: Bench, out: Section) -> None:
+    """Each call gets a receipt, whose result is the arguments of the call after it in its session."""
+    count, data = bench.count // 10, bench.folder("origins") / "data"
+    shutil.rmtree(data, ignore_errors=True)
+    last_call: dict[str, dict[str, str]] = {}
+    with bench.proposals(count).open("rb") as lines, data.with_name("calls.jsonl").open("w") as messages:
+        for call in map(json.loads, lines):
+            if earlier := last_call.get(call["session"]):
+                receipt = {"kind": "receipt", "decision": earlier["id"], "result": json.dumps(call["args"])}
+                print(json.dumps(receipt | {"tenant": earlier["tenant"], "time": call["time"]}), file=messages)
+            print(json.dumps(call), file=messages)
+            last_call[call["session"]] = {"id": call["id"], "tenant": call.get("tenant", "default")}
+    once(bench.command(data, "policy", "apply", CURRENT))
+    once(bench.command(data, "ingest", data.with_name("calls.jsonl")))
+    ours, other = (
+        bench.timed(bench.command(data, "replay", "--full", "--policy", each)) for each in (ORIGINS, STATEFUL)
+    )
+    agree("decisions and those compared", count, json.loads(ours.output)["compared"])
+    out.timing("Replay, origins.yaml, with a receipt for each call", ours, count)
+    out.figure("Speed of origins.yaml against stateful.yaml", other.wall / ours.wall, least=0.5)
+
+
 def stateful(bench: Bench, out: Section) -> None:
     usage = bench.replay(STATEFUL)
     agree("decisions and those compared", bench.count, json.loads(usage.output)["compared"])
     out.timing("Replay, stateful.yaml", usage, bench.count)
-    out.figure("Speed of stateful.yaml against candidate.yaml", bench.replay(CANDIDATE).wall / usage.wall, least=1 / 3)
+    out.figure("Speed of stateful.yaml against candidate.yaml", bench.replay(CANDIDATE).wall / usage.wall, least=0.5)
     out.figure("Peak memory, with the policy's state", usage.peak_mib, "MiB", most=MEMORY_MIB)
 
 
@@ -76,7 +114,9 @@ def cores(bench: Bench, out: Section) -> None:
     if len(os.sched_getaffinity(0)) < 2:
         raise BenchError("this needs two cores")
     store = bench.store()
-    command = bench.command(store.data, "replay", "--policy", CANDIDATE, "--tenant", middle_event(store).tenant)
+    command = bench.command(
+        store.data, "replay", "--full", "--policy", CANDIDATE, "--tenant", middle_event(store).tenant
+    )
     pairs = [(once(command, cores=1), once(command, cores=2)) for _ in range(2 * bench.repeat - 1)]
     one, two = map(median, zip(*pairs, strict=True))
     start_up = bench.timed([*command, "--until", "1971-01-01"], cores=1)
@@ -107,7 +147,7 @@ def narrow(bench: Bench, out: Section) -> None:
 
 def growth(bench: Bench, out: Section) -> None:
     tenth = bench.store(bench.count // 10)
-    usage = bench.timed(bench.command(tenth.data, "replay", "--policy", CANDIDATE))
+    usage = bench.timed(bench.command(tenth.data, "replay", "--full", "--policy", CANDIDATE))
     agree("ingest's and replay's outcomes", tenth.outcomes, counts(json.loads(usage.output)["before"]))
     out.timing("Replay of a tenth of the history", usage, tenth.count)
     out.figure("Time for ten times the history", bench.replay(CANDIDATE).wall / usage.wall, most=11)

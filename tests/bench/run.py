@@ -11,6 +11,8 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+import console
+import distance
 import engines
 import history
 import lifecycle
@@ -26,11 +28,14 @@ from report import Report, Section, hardware
 
 SECTIONS: dict[str, Callable[[Bench, Section], None]] = {
     "ingest": trail.ingest,
+    "released": trail.released,
     "size": trail.size,
     "replay": replays.candidate,
+    "change": replays.change,
     "opa": engines.opa,
     "cedar": engines.cedar,
     "stateful": replays.stateful,
+    "origins": replays.origins,
     "rules": replays.rules,
     "cores": replays.cores,
     "growth": replays.growth,
@@ -42,9 +47,12 @@ SECTIONS: dict[str, Callable[[Bench, Section], None]] = {
     "history": history.history,
     "tenants": history.tenants,
     "crowd": state.crowd,
+    "console": console.console,
     "rest": rest.rest,
     "kafka": streaming.kafka,
+    "one_tenant": streaming.one_tenant,
     "s3": streaming.s3,
+    "distance": distance.distance,
     "lifecycle": lifecycle.lifecycle,
     "keys": state.keys,
     "soak": soak.soak,
@@ -58,6 +66,10 @@ NUMBERS = {
     "soak_seconds": (3600, "least length of the soak"),
     "repeat": (3, "runs of each short step"),
 }
+
+
+QUICK_NUMBERS = {"count": 1_000_000, "kafka_count": 100_000, "load_seconds": 8}
+QUICK_SECTIONS = ["ingest", "size", "replay", "change", "opa", "stateful", "verify", "rest", "kafka", "s3", "distance"]
 
 
 def positive(text: str) -> int:
@@ -79,7 +91,11 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--fresh", action="store_true", help="ingest again, in place of reusing the stores")
     also = "a folder with another candidate.sql and candidate.rego, to measure beside the benchmark's own"
     parser.add_argument("--also", type=Path, metavar="FOLDER", help=also)
+    parser.add_argument("--quick", action="store_true", help="the main sections at a tenth of the size, in ten minutes")
+    if parser.parse_args().quick:
+        parser.set_defaults(only=QUICK_SECTIONS, **QUICK_NUMBERS)
     args = parser.parse_args()
+
     if not args.proposals.is_file():
         parser.error(f"{args.proposals} is not a file")
     if args.count < 1000:

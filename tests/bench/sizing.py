@@ -9,6 +9,7 @@ KAFKA_BYTES = "A decision on the broker, in all topics"
 KAFKA_CPU = "Evaluator's and chainer's CPU for a decision"
 CHAINER_CPU = "Chainer's CPU for a decision"
 
+TENANT_RATE = "One tenant's ceiling"
 DAY = 86_400
 WEEK = 7 * DAY
 # Cores and partitions are sized to be half busy.
@@ -39,6 +40,7 @@ COLUMNS: list[tuple[str, str, Callable[[int, float], str]]] = [
     ("Kafka a day, each replica", KAFKA_BYTES, lambda rate, each: size(rate * DAY * each)),
     ("Evaluator and chainer cores", KAFKA_CPU, cores),
     ("Partitions, at least", CHAINER_CPU, cores),
+    ("Tenants, at least", TENANT_RATE, lambda rate, ceiling: cores(rate, 1e6 / ceiling)),
     ("Replay of a week, 1 core", REPLAY_RATE, lambda rate, speed: duration(rate * WEEK / speed)),
     ("On 64 cores", REPLAY_RATE, lambda rate, speed: duration(rate * WEEK / speed / 64)),
 ]

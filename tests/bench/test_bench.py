@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 BINARY = Path(os.environ.get("PRECEDENT_BIN", HERE.parents[1] / "target/debug/precedent")).resolve()
 COUNT = 1000
 EMBEDDED = ["ingest", "size", "replay", "stateful", "rules", "growth", "narrow", "explain", "verify", "decide", "hook"]
-EMBEDDED += ["history", "crowd"]
+EMBEDDED += ["change", "origins", "history", "crowd"]
 CALLS = [
     ("shell.exec", {"command": "ls -l"}),
     ("shell.exec", {"command": "cd build && RM -RF ."}),

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import sizing
 from bench import CURRENT, MEMORY_MIB, Bench, Store, query, size_of
-from measure import BenchError, Command, Usage, agree, clean_environment, median, once
+from measure import BenchError, Command, Usage, agree, clean_environment, median, once, program
 from report import Section
 
 CALL_RUNS = 21
@@ -58,6 +58,22 @@ def ingest(bench: Bench, out: Section) -> None:
     out.figure("Ingest's peak memory", store.ingest.peak_mib, "MiB", most=MEMORY_MIB)
 
 
+def released(bench: Bench, out: Section) -> None:
+    """Ingests one file with release 0.1 and with this build."""
+    old = program("RELEASED_BIN", "precedent-0.1", "build the commit 042e5aa with `cargo build --release`")
+    runs = []
+    for binary in (old, bench.binary):
+        with tempfile.TemporaryDirectory(dir=bench.work) as data:
+            once([binary, "--data", data, "policy", "apply", CURRENT])
+            os.sync()
+            runs.append(once([binary, "--json", "--data", data, "ingest", bench.proposals(bench.count)]))
+    theirs, ours = runs
+    agree("the two builds' outcomes", json.loads(ours.output)["outcomes"], json.loads(theirs.output)["outcomes"])
+    out.timing("Ingest by release 0.1", theirs, bench.count)
+    out.timing("Ingest by this build", ours, bench.count)
+    out.figure("Ingest's speed against release 0.1", theirs.wall / ours.wall, least=4)
+
+
 def size(bench: Bench, out: Section) -> None:
     store = bench.store()
     [(distinct,)] = query(store.data, "SELECT count(DISTINCT hash(payload_hash)) FROM decisions")
@@ -94,7 +110,7 @@ def verify(bench: Bench, out: Section) -> None:
     out.figure("Bytes that are hashed", hashed / 1e9, "GB")
     out.figure("Plain SHA-256 of them, on one core", plain, "s")
     out.figure("Verify on all cores against SHA-256 on one, by wall time", plain / ours.wall)
-    out.figure("Verify's speed against SHA-256, by CPU time", plain / ours.cpu, least=1 / 3)
+    out.figure("Verify's speed against SHA-256, by CPU time", plain / ours.cpu, least=0.4)
     out.figure("Verify's peak memory", ours.peak_mib, "MiB", most=MEMORY_MIB)
 
 

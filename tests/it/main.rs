@@ -9,6 +9,7 @@ mod fuzz;
 mod imports;
 mod language;
 mod logs;
+mod reuse;
 mod shards;
 mod shell;
 mod stored;

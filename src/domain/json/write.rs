@@ -10,27 +10,28 @@ pub(crate) fn compare_keys(left: &str, right: &str) -> Ordering {
 
 /// Writes a string, escaped as in RFC 8785.
 pub fn write_text(out: &mut String, text: &str) {
-    // Unlike `any`, `fold` has no early exit, so the compiler can test many bytes at once.
-    let has_escapes = text.bytes().fold(false, |found, byte| found | needs_escape(byte));
     out.push('"');
-    if has_escapes {
-        write_escaped(out, text);
-    } else {
-        out.push_str(text);
+    let mut rest = text;
+    while let Some(at) = first_escape(rest.as_bytes()) {
+        out.push_str(&rest[..at]);
+        write_char(out, rest.as_bytes()[at].into());
+        rest = &rest[at + 1..];
     }
+    out.push_str(rest);
     out.push('"');
 }
 
-fn write_escaped(out: &mut String, text: &str) {
-    let mut written = 0;
-    for (at, byte) in text.bytes().enumerate() {
-        if needs_escape(byte) {
-            out.push_str(&text[written..at]);
-            write_char(out, byte.into());
-            written = at + 1;
-        }
-    }
-    out.push_str(&text[written..]);
+/// The index of the first byte that must be escaped. For speed, it skips whole chunks that have none.
+#[inline]
+fn first_escape(bytes: &[u8]) -> Option<usize> {
+    const CHUNK_BYTES: usize = 16;
+
+    // Unlike `any`, `fold` has no early exit, so the compiler can test many bytes at once.
+    let is_plain = |chunk: &&[u8; CHUNK_BYTES]| !chunk.iter().fold(false, |found, byte| found | needs_escape(*byte));
+    let (chunks, _) = bytes.as_chunks::<CHUNK_BYTES>();
+    let skipped = chunks.iter().take_while(is_plain).count() * CHUNK_BYTES;
+    let offset = bytes[skipped..].iter().position(|byte| needs_escape(*byte))?;
+    Some(skipped + offset)
 }
 
 /// The text as a JSON string.

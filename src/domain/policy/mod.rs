@@ -38,6 +38,7 @@ pub mod glob;
 mod glob_set;
 mod implication;
 mod keywords;
+pub(crate) mod likeness;
 pub mod lint;
 mod masking;
 pub mod node;

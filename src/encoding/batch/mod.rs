@@ -38,6 +38,13 @@ impl Batch {
         Self::new(&to_arrow(events)).or_failed("cannot lay events out in columns")
     }
 
+    /// Takes these columns from another batch of the same rows.
+    pub(crate) fn add_columns(&mut self, columns: &[Column], other: &Self) {
+        for &column in columns {
+            self.columns[column as usize] = other.data(column).clone();
+        }
+    }
+
     /// The same batch, in which the inputs of the `erased` events read as null.
     pub fn hiding(self, erased: &Arc<SeqRanges>) -> Self {
         let erased = if erased.0.is_empty() { None } else { Some(erased.clone()) };
@@ -187,7 +194,24 @@ pub struct BatchRow<'a> {
     index: usize,
 }
 
-impl BatchRow<'_> {
+impl<'a> BatchRow<'a> {
+    /// As `text`, but the text lasts as long as the batch.
+    #[inline(always)]
+    pub(crate) fn lasting_text(&self, column: Column) -> Option<&'a str> {
+        if self.is_erased(column) {
+            return None;
+        }
+        let index = self.index;
+        match self.batch.data(column) {
+            ColumnData::Dictionary { keys, values } if keys.is_valid(index) => {
+                Some(values.value(keys.value(index) as usize))
+            }
+            ColumnData::View(texts) if texts.is_valid(index) => Some(texts.value(index)),
+            ColumnData::Plain(texts) if texts.is_valid(index) => Some(texts.value(index)),
+            _ => None,
+        }
+    }
+
     #[inline(always)]
     fn is_erased(&self, column: Column) -> bool {
         let Some(erased) = &self.batch.erased else { return false };
@@ -212,18 +236,7 @@ impl Row for BatchRow<'_> {
 
     #[inline(always)]
     fn text(&self, column: Column) -> Option<&str> {
-        if self.is_erased(column) {
-            return None;
-        }
-        let index = self.index;
-        match self.batch.data(column) {
-            ColumnData::Dictionary { keys, values } if keys.is_valid(index) => {
-                Some(values.value(keys.value(index) as usize))
-            }
-            ColumnData::View(texts) if texts.is_valid(index) => Some(texts.value(index)),
-            ColumnData::Plain(texts) if texts.is_valid(index) => Some(texts.value(index)),
-            _ => None,
-        }
+        self.lasting_text(column)
     }
 
     #[inline]

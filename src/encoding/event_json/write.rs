@@ -136,6 +136,15 @@ impl<F: FnMut(Option<&str>) -> String> MemberWriter<F> {
             out.push_str(memo.get(row));
             return;
         }
+        // Most fields that remain are ids and hashes, which are read more quickly as text than as a cell.
+        if matches!(self.field.column.kind(), Type::Label | Type::Text) {
+            if let Some(text) = row.text(self.field.column) {
+                out.push(',');
+                out.push_str(&self.field.key);
+                json::write_text(out, text);
+            }
+            return;
+        }
         let cell = row.cell(self.field.column);
         if !matches!(cell, Cell::Null) {
             out.push(',');

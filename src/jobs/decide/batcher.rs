@@ -2,7 +2,11 @@
 //!
 //! Proposals are evaluated before they join a batch, so that a slow one holds up no other.
 
-use super::{fair_pool::FairPool, gate::Gate};
+use super::{
+    fair_pool::FairPool,
+    gate::Gate,
+    quick_policies::{Entry, QuickPolicies},
+};
 use crate::domain::{
     Error, Result,
     message::{Answer, Status, Submission},
@@ -37,6 +41,7 @@ pub struct Batcher {
     room: Arc<Semaphore>,
     gate: Gate,
     evaluators: FairPool,
+    quick_policies: Arc<QuickPolicies>,
     /// How long the log lets a submission wait for its answer.
     timeout: Option<Duration>,
     /// A tenant's retries take turns at one of these locks, so that a backfill ties up one thread and not many.
@@ -70,6 +75,7 @@ impl Batcher {
             room: Arc::new(Semaphore::new(QUEUE_BYTES_MAX)),
             gate: Gate::new(stores),
             evaluators: FairPool::new(EVALUATING_TENANTS_MAX, cores),
+            quick_policies: Arc::default(),
             timeout: limits.timeout,
             retry_locks: Default::default(),
         }
@@ -95,10 +101,14 @@ impl Batcher {
         Ok(answers)
     }
 
-    async fn decide_in_shared_batch(&self, proposals: Arc<Vec<Proposal>>) -> Result<Vec<Answer>> {
-        let Some(Proposal(first)) = proposals.first() else { return Ok(Vec::new()) };
-        let tenant = first.tenant.clone();
+    /// Gives the submissions, and how long their evaluation waited to start.
+    async fn evaluate(&self, proposals: Arc<Vec<Proposal>>) -> Result<(Vec<Submission>, Duration)> {
+        if let Some(Entry { policy, key, .. }) = self.quick_policies.get(&proposals) {
+            return Ok((vec![self.gate.evaluate_under(&policy, &proposals[0], &key)?], Duration::ZERO));
+        }
+        let tenant = proposals[0].0.tenant.clone();
         let gate = self.gate.clone();
+        let quick_policies = self.quick_policies.clone();
         let timeout = self.timeout;
         let arrived_at = Instant::now();
         let evaluate = move || {
@@ -106,9 +116,21 @@ impl Batcher {
             if has_waited_too_long(waited, timeout) {
                 return Err(no_answer());
             }
-            Ok((gate.evaluate(proposals.iter(), identity)?, waited))
+            let submissions = match proposals.as_slice() {
+                [proposal] => vec![evaluate_and_offer(&gate, proposal, &quick_policies)?],
+                several => gate.evaluate(several.iter(), identity)?,
+            };
+            Ok((submissions, waited))
         };
-        let (submissions, waited) = self.evaluators.run(tenant.as_str(), evaluate).await.map_err(|_| no_answer())??;
+        self.evaluators.run(tenant.as_str(), evaluate).await.map_err(|_| no_answer())?
+    }
+
+    async fn decide_in_shared_batch(&self, proposals: Arc<Vec<Proposal>>) -> Result<Vec<Answer>> {
+        if proposals.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (submissions, waited) = self.evaluate(proposals).await?;
+
         let queued_at = Instant::now();
         let bytes: usize = submissions.iter().map(|submission| submission.draft.memory_bytes()).sum();
         let room = self.room.clone().acquire_many_owned(bytes.min(QUEUE_BYTES_MAX) as u32);
@@ -128,6 +150,16 @@ impl Batcher {
         let task = runtime().spawn_blocking(move || gate.decide_all(&proposals));
         task.await.map_err(|_| no_answer())?
     }
+}
+
+fn evaluate_and_offer(gate: &Gate, proposal: &Proposal, quick_policies: &QuickPolicies) -> Result<Submission> {
+    let tenant = &proposal.0.tenant;
+    let looked_up_at = Instant::now();
+    gate.prepare()?;
+    let entry = Entry { key: gate.request_key()?, policy: gate.policy_deferring_regexes(tenant)?, looked_up_at };
+    let submission = gate.evaluate_under(&entry.policy, proposal, &entry.key)?;
+    quick_policies.offer(tenant, &entry);
+    Ok(submission)
 }
 
 fn no_answer() -> Error {

@@ -163,13 +163,18 @@ impl Gate {
                 Entry::Occupied(known) => known.into_mut(),
                 Entry::Vacant(slot) => slot.insert(self.policy_deferring_regexes(tenant)?),
             };
-            let mut submission = submission::prepare(policy, proposal.clone(), &key, now());
-            // The chainer may be in another process, which would not learn that a regex failed here.
-            policy.check_regexes()?;
-            submission.known_tenant_only = self.refuses_unknown_tenants;
-            submissions.push(submission);
+            submissions.push(self.evaluate_under(policy, proposal, &key)?);
         }
         Ok(submissions.into_iter().map(adjust).collect())
+    }
+
+    /// Evaluates one proposal. It does not touch the log.
+    pub(super) fn evaluate_under(&self, policy: &Policy, proposal: &Proposal, key: &RequestKey) -> Result<Submission> {
+        let mut submission = submission::prepare(policy, proposal.clone(), key, now());
+        // The chainer may be in another process, which would not learn that a regex failed here.
+        policy.check_regexes()?;
+        submission.known_tenant_only = self.refuses_unknown_tenants;
+        Ok(submission)
     }
 
     /// Parses a live request. An invalid one is recorded as refused, if it is known whose it is.

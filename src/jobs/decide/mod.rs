@@ -13,6 +13,7 @@ pub mod approvals;
 pub mod batcher;
 pub(crate) mod fair_pool;
 pub mod gate;
+mod quick_policies;
 pub mod receipts;
 pub(crate) mod release;
 #[cfg(feature = "server")]

@@ -34,6 +34,8 @@ pub(crate) struct Reference<'a> {
     pub in_force: Option<&'a InForce<'a>>,
     /// The baseline to try. Without one, candidates are tried under the baseline in force.
     pub candidate_baseline: Option<Arc<Policy>>,
+    /// Whether every decision is evaluated, even where its record shows what an unchanged rule found.
+    pub is_full: bool,
 }
 
 pub(crate) type InForce<'a> = dyn Fn(&Tenant) -> Result<Arc<Policy>> + 'a;
@@ -42,7 +44,7 @@ impl Reference<'_> {
     pub(crate) const RECORD: Self = Self::new(Against::Record);
 
     pub(crate) const fn new(against: Against) -> Self {
-        Self { against, in_force: None, candidate_baseline: None }
+        Self { against, in_force: None, candidate_baseline: None, is_full: false }
     }
 
     /// Whether each candidate is compared both with the record and with the policy in force.

@@ -11,7 +11,7 @@ use super::{
     sums::{Sums, TimeRange},
 };
 use crate::domain::{
-    Result, Tenant,
+    Error, Result, Tenant,
     decision::{
         self, Count, ENGINE, Finding, MemoryCounterStore, Outcome,
         origins::{Digester, Questions},
@@ -22,11 +22,13 @@ use crate::domain::{
 };
 use crate::encoding::batch::{Batch, BatchRow};
 use crate::jobs::query::selection::Selection;
+use crate::storage::trail::Trail;
 use std::{iter, sync::Arc};
 
 /// Evaluates batches of one chain for one comparison.
 #[derive(Clone, Copy)]
 pub(super) struct BatchEvaluator<'a> {
+    pub trail: &'a Trail,
     pub tenant: &'a Tenant,
     pub selection: &'a Selection,
     pub set: &'a PolicySet,
@@ -35,6 +37,21 @@ pub(super) struct BatchEvaluator<'a> {
     pub every_line: bool,
     /// Whether changed and not replayed decisions are left for the ordered step, which makes their lines.
     pub wants_lines: bool,
+    /// Whether the batch has the inputs that the rules read.
+    pub has_inputs: bool,
+}
+
+/// Why a batch was not evaluated.
+pub(super) enum Interruption {
+    /// Some decision must be evaluated, or may become an example in the report.
+    NeedsInputs,
+    Failed(Error),
+}
+
+impl From<Error> for Interruption {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 /// The result of the first step for one batch.
@@ -62,7 +79,7 @@ struct IndexedTracker<'a> {
 }
 
 impl<'a> BatchEvaluator<'a> {
-    pub fn evaluate(&self, batch: &Batch) -> Result<Evaluated> {
+    pub fn evaluate(&self, batch: &Batch) -> Result<Evaluated, Interruption> {
         match &self.set.reference {
             Some(reference) => self.evaluate_with_reference(reference, batch),
             None => self.evaluate_alone(batch),
@@ -70,7 +87,7 @@ impl<'a> BatchEvaluator<'a> {
     }
 
     /// Evaluates every row under both policies, and judges at once the decisions that need no state under either.
-    fn evaluate_with_reference(&self, reference: &PolicySet, batch: &Batch) -> Result<Evaluated> {
+    fn evaluate_with_reference(&self, reference: &PolicySet, batch: &Batch) -> Result<Evaluated, Interruption> {
         // Neither side may sum up a decision alone, since that would compare it with the record.
         let candidate_side = BatchEvaluator { every_line: true, ..*self };
         let under_candidate = candidate_side.evaluate_alone(batch)?;
@@ -95,7 +112,7 @@ impl<'a> BatchEvaluator<'a> {
     }
 
     /// Evaluates every row under this set's own policies, whatever its reference is.
-    fn evaluate_alone(&self, batch: &Batch) -> Result<Evaluated> {
+    fn evaluate_alone(&self, batch: &Batch) -> Result<Evaluated, Interruption> {
         let Self { selection, set, every_line, .. } = *self;
         let is_narrow = selection.is_narrow();
         let reads_origins = set.reads_origins();
@@ -111,6 +128,8 @@ impl<'a> BatchEvaluator<'a> {
         let mut trackers = batch.memo(Column::Action, |action| self.trackers_of(action));
         // Each version gets its memo of plans when its first decision is met.
         let mut plans_by_version: Vec<_> = set.policies.iter().map(|_| None).collect();
+
+        let mut recorded_findings = set.reuse.as_ref().map(|reuse| reuse.findings(self.trail, batch));
 
         let mut evaluated = Evaluated::default();
         let mut no_counters = MemoryCounterStore::default();
@@ -140,7 +159,8 @@ impl<'a> BatchEvaluator<'a> {
             let is_decided_again = kind.is_decision() && (selected || (in_range && decides_unselected));
             if !is_decided_again {
                 let counts_as_recorded = matches!(kind, Kind::Decided | Kind::Released);
-                if counts_as_recorded && has_trackers {
+                if counts_as_recorded && has_trackers && !trackers.get(&row).is_empty() {
+                    self.need_inputs()?;
                     finding.counts = recorded_counts(trackers.get(&row), &row);
                 }
                 if !finding.counts.is_empty() || (selected && every_line) {
@@ -157,25 +177,38 @@ impl<'a> BatchEvaluator<'a> {
             };
             let version = if set.is_recorded { recorded_version } else { Some(0) };
             // No rule applies to an escalation, so its finding stays empty.
+
             if kind == Kind::Decided {
                 if let Some(version) = version {
                     let policy = &*set.policies[version];
                     let plans = plans_by_version[version]
                         .get_or_insert_with(|| batch.memo(Column::Action, move |action| self.plan(policy, action)));
                     let ActionPlan { plan, unseen_fields, is_idle } = plans.get(&row);
-                    if !is_idle && (selected || !plan.trackers.is_empty()) {
-                        let is_candidate = recorded_version.is_none();
-                        let engine = if set.is_recorded { engine_of(&row) } else { ENGINE };
-                        finding = decision::evaluate_as(engine, policy, plan, &row, is_candidate);
-                        if reads_origins {
-                            questions = Questions::of(policy, &finding, &row, is_candidate);
+                    let default = policy.default_outcome();
+                    let keeps_default = *is_idle && default <= Outcome::Warn && *outcomes.get(&row) == Some(default);
+                    if !keeps_default && (selected || !plan.trackers.is_empty()) {
+                        if let Some(recorded) = recorded_findings.as_mut().and_then(|findings| findings.get(&row)) {
+                            finding = recorded;
+                        } else {
+                            self.need_inputs()?;
+                            let is_candidate = recorded_version.is_none();
+                            let engine = if set.is_recorded { engine_of(&row) } else { ENGINE };
+                            finding = decision::evaluate_as(engine, policy, plan, &row, is_candidate);
+                            if reads_origins {
+                                questions = Questions::of(policy, &finding, &row, is_candidate);
+                            }
                         }
-                        self.field_coverage.look_for(unseen_fields, &row);
+                        if !unseen_fields.is_empty() {
+                            self.need_inputs()?;
+                            self.field_coverage.look_for(unseen_fields, &row);
+                        }
                     }
                 }
                 if set.is_recorded && has_trackers {
                     finding.counts = recorded_counts(trackers.get(&row), &row);
                 }
+            } else {
+                self.need_inputs()?;
             }
 
             if selected {
@@ -201,6 +234,10 @@ impl<'a> BatchEvaluator<'a> {
             evaluated.pending = origins::add_observations(batch, evaluated.pending);
         }
         Ok(evaluated)
+    }
+
+    fn need_inputs(&self) -> Result<(), Interruption> {
+        if self.has_inputs { Ok(()) } else { Err(Interruption::NeedsInputs) }
     }
 
     fn version_with_hash(&self, hash: Option<&str>) -> Option<usize> {

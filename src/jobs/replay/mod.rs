@@ -3,6 +3,7 @@
 //! Each chain is replayed in two steps, which `run` drives:
 //!
 //! 1. `evaluate` takes batches of rows on every core. It judges and sums up the decisions that need no state.
+//!    `reuse` spares it the decisions whose rules the candidate has not changed.
 //! 2. `chain_replay` takes the remaining rows in the chain's order, and keeps the counters that limits and session
 //!    rules read.
 //!
@@ -26,6 +27,7 @@ mod preview;
 mod reference;
 mod report;
 mod report_builder;
+mod reuse;
 mod run;
 mod scan_query;
 mod shadow;

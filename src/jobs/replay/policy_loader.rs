@@ -51,10 +51,14 @@ impl PolicyLoader<'_> {
         };
         let baseline = self.baseline_in_force(tenant)?;
         let policy = self.cache.under(policy, self.reference.candidate_baseline.as_ref().or(baseline.as_ref()));
-        match against {
-            Some(against) => Ok(PolicySet::compared(policy, self.cache.under(against.clone(), baseline.as_ref()))),
-            None => Ok(PolicySet::candidate(policy)),
+        let mut set = match against {
+            Some(against) => PolicySet::compared(policy, self.cache.under(against.clone(), baseline.as_ref())),
+            None => PolicySet::candidate(policy),
+        };
+        if !self.reference.is_full {
+            set.allow_reuse();
         }
+        Ok(set)
     }
 
     fn baseline_in_force(&self, tenant: &Tenant) -> Result<Option<Arc<Policy>>> {

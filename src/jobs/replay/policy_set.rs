@@ -1,6 +1,6 @@
 //! The policies that one comparison uses on one chain.
 
-use super::judge::Judgement;
+use super::{judge::Judgement, reuse::Reuse};
 use crate::domain::{
     Result,
     approval::Requirement,
@@ -22,6 +22,8 @@ pub(super) struct PolicySet {
     pub against: Option<Arc<Policy>>,
     /// The set that decides under `against`. It is left out where that policy made every recorded decision.
     pub reference: Option<Box<PolicySet>>,
+    /// Set if findings may be taken from the record.
+    pub reuse: Option<Reuse>,
 }
 
 impl PolicySet {
@@ -33,6 +35,7 @@ impl PolicySet {
             is_recorded: false,
             against: None,
             reference: None,
+            reuse: None,
         }
     }
 
@@ -51,7 +54,15 @@ impl PolicySet {
                 trackers.push(tracker.clone());
             }
         }
-        Self { policies, trackers, is_recorded: true, against: None, reference: None }
+        Self { policies, trackers, is_recorded: true, against: None, reference: None, reuse: None }
+    }
+
+    /// Lets a candidate and its reference take findings from the record.
+    pub fn allow_reuse(&mut self) {
+        self.reuse = Some(Reuse::new(self.policies[0].clone()));
+        if let Some(reference) = &mut self.reference {
+            reference.allow_reuse();
+        }
     }
 
     pub fn reads_origins(&self) -> bool {

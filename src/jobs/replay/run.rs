@@ -4,7 +4,7 @@ use super::{
     assessment::Assessment,
     candidate::{Against, Candidate, Reference},
     chain_replay::{ChainReplay, Lines},
-    evaluate::{BatchEvaluator, Evaluated},
+    evaluate::{BatchEvaluator, Evaluated, Interruption},
     field_coverage::FieldCoverage,
     line::Sink,
     pending::PendingRow,
@@ -12,7 +12,7 @@ use super::{
     policy_set::{PolicySet, all_trackers},
     report::Report,
     report_builder::{ReportBuilder, assess_all},
-    scan_query::{LINE_COLUMNS, scan_query},
+    scan_query::{LINE_COLUMNS, deferred_columns, scan_query},
 };
 use crate::domain::{
     Error, Result, Tenant,
@@ -21,7 +21,7 @@ use crate::domain::{
 };
 use crate::encoding::batch::Batch;
 use crate::jobs::{PolicyCache, Progress, query::selection::Selection};
-use crate::storage::trail::{Query, Trail};
+use crate::storage::trail::{Deferral, Query, Trail};
 use std::{cell::OnceCell, sync::Arc};
 
 /// Decides recorded proposals again under another policy, and reports what would change. It writes nothing.
@@ -203,8 +203,15 @@ impl Replay<'_> {
         }
 
         let coverages: Vec<_> = builders.iter().map(|builder| builder.field_coverage.clone()).collect();
-        let evaluate = |batch: &Batch| self.evaluate_batch(&scan, &coverages, batch);
-        self.trail.scan(scan.tenant, &scan.query, evaluate, |batch, evaluated| {
+        let evaluate = |batch: &Batch, has_inputs| match self.evaluate_batch(&scan, &coverages, batch, has_inputs) {
+            Ok(evaluated) => Some(Ok(evaluated)),
+            Err(Interruption::Failed(error)) => Some(Err(error)),
+            Err(Interruption::NeedsInputs) => None,
+        };
+        let with_inputs = |batch: &Batch| evaluate(batch, true).expect("a batch with inputs needs no more");
+        let columns = deferred_columns(self.selection, scan.policy_sets);
+        let deferral = Deferral { columns: &columns, map_without: &|batch| evaluate(batch, false) };
+        self.trail.scan_deferring(scan.tenant, &scan.query, deferral, with_inputs, |batch, evaluated| {
             for (comparison, Evaluated { sums, pending }) in evaluated?.into_iter().enumerate() {
                 builders[comparison].sums.merge(sums);
                 on_pending(comparison, batch, &pending)?;
@@ -221,10 +228,13 @@ impl Replay<'_> {
         scan: &ChainScan,
         coverages: &[Arc<FieldCoverage>],
         batch: &Batch,
-    ) -> Result<Vec<Evaluated>> {
+        has_inputs: bool,
+    ) -> Result<Vec<Evaluated>, Interruption> {
         let mut evaluated = Vec::with_capacity(coverages.len());
         for (set, field_coverage) in scan.policy_sets.iter().zip(coverages) {
             let evaluator = BatchEvaluator {
+                trail: self.trail,
+                has_inputs,
                 tenant: scan.tenant,
                 selection: self.selection,
                 set,

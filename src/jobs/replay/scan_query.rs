@@ -3,11 +3,12 @@
 use super::{
     origins,
     policy_set::{PolicySet, all_trackers},
+    reuse,
 };
 use crate::domain::{
     Result, Tenant,
     decimal::Decimal,
-    event::Column,
+    event::{Column, INPUTS},
     policy::{
         columns::{columns_of, scope_columns},
         tracker::Tracker,
@@ -46,6 +47,16 @@ pub(super) fn scan_query(trail: &Trail, tenant: &Tenant, selection: &Selection, 
         origins::bound(&mut query, trail, tenant, selection, windows_since(selection, sets))?;
     }
     Ok(query)
+}
+
+/// The inputs that a scan need fetch only where some decision has to be evaluated.
+pub(super) fn deferred_columns(selection: &Selection, sets: &[PolicySet]) -> Vec<Column> {
+    let mut all_sets = sets.iter().flat_map(PolicySet::and_reference);
+    if all_sets.any(|set| set.reuse.is_none() || set.reads_origins()) {
+        return Vec::new();
+    }
+    let filtered = selection.query(&[]).columns;
+    INPUTS.iter().map(|(input, _)| *input).filter(|input| !filtered.contains(input)).collect()
 }
 
 /// The start of the longest window that ends at the start of the range.
@@ -89,6 +100,9 @@ fn add_columns_read_by(set: &PolicySet, columns: &mut Vec<Column>) {
     }
     if set.is_recorded {
         columns.push(Column::Engine);
+    }
+    if set.reuse.is_some() {
+        columns.extend(reuse::COLUMNS);
     }
     if set.reads_origins() {
         columns.extend(ORIGIN_COLUMNS);

@@ -177,8 +177,8 @@ impl EventLog for EmbeddedLog {
     }
 
     fn limits(&self) -> LogLimits {
-        // SQLite has one writer.
-        LogLimits { batches_in_flight: 1, timeout: None }
+        // SQLite has one writer. Each transaction rewrites most of the index of ids, so few large ones are best.
+        LogLimits { batches_in_flight: 1, timeout: None, history_batch: 20_000 }
     }
 }
 

@@ -178,7 +178,12 @@ impl EventLog for KafkaLog {
     }
 
     fn limits(&self) -> LogLimits {
-        LogLimits { batches_in_flight: BATCHES_IN_FLIGHT, timeout: Some(self.kafka.address.timeout) }
+        // The clients hold several copies of each record that is under way.
+        LogLimits {
+            batches_in_flight: BATCHES_IN_FLIGHT,
+            timeout: Some(self.kafka.address.timeout),
+            history_batch: 4096,
+        }
     }
 }
 

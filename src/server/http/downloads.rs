@@ -6,13 +6,13 @@ use super::{
     request::{FoundEvent, Purpose, Request},
 };
 use crate::domain::Error;
-use crate::jobs::{Backend, integrity::checkpoints, query::audit, transfer::export::Format};
+use crate::jobs::{integrity::checkpoints, query::audit, transfer::export::Format};
 use std::collections::BTreeMap;
 
 /// The largest list that is given as a file.
 const DOWNLOAD_BYTES_MAX: usize = 64 << 20;
 
-/// The proof leads to the newest stored checkpoint. Only an embedded server, which has the signing key, signs a newer one.
+/// The proof leads to the newest stored checkpoint. Only a server that has the signing key signs a newer one.
 pub(super) fn proof(request: &Request) -> Reply {
     let FoundEvent { trail, event } = request.find_event(&request.id, Purpose::View)?;
     let stores = &request.app.stores;
@@ -20,9 +20,7 @@ pub(super) fn proof(request: &Request) -> Reply {
     let checkpoint =
         match stored.and_then(|stored| stored.usable).filter(|checkpoint| checkpoint.size >= event.seq as u64) {
             Some(checkpoint) => checkpoint,
-            None if matches!(stores.backend, Backend::Embedded(_)) => {
-                checkpoints::sign(&trail, &stores.keys, &event.tenant)?
-            }
+            None if stores.keys.has_signing_key() => checkpoints::sign(&trail, &stores.keys, &event.tenant)?,
             None => {
                 return Err(Error::refused(
                     "no signed checkpoint covers this event yet; try again once it is archived",

@@ -33,6 +33,7 @@ pub(super) struct ReplayTask {
     pub candidate: Candidate,
     pub baseline: Option<Arc<Policy>>,
     pub against: Against,
+    pub is_full: bool,
     /// Whether a person watches it. It then keeps its lines, and gives way to others once they have left.
     pub is_interactive: bool,
 }
@@ -179,7 +180,7 @@ impl Job {
     }
 
     fn replay(&self, task: ReplayTask) -> Result<Assessment> {
-        let ReplayTask { stores, selection, candidate, baseline, against, is_interactive } = task;
+        let ReplayTask { stores, selection, candidate, baseline, against, is_full, is_interactive } = task;
         // The baseline and the default policy are not in the tenant's chain.
         let trail = stores.trail_with_defaults(selection.tenant.as_ref())?;
         let mut events_total = 0;
@@ -189,7 +190,7 @@ impl Job {
         self.events_total.store(events_total as u64, Relaxed);
 
         let replay = Replay { trail: &trail, selection: &selection, every_line: false, progress: self };
-        let reference = Reference { candidate_baseline: baseline, ..Reference::new(against) };
+        let reference = Reference { candidate_baseline: baseline, is_full, ..Reference::new(against) };
         let assessment = if is_interactive {
             let mut lines = KeptLines::new()?;
             let mut assessments = replay.assess(&[candidate], &reference, Some(&mut |_, line| lines.add(&line)))?;

@@ -92,7 +92,7 @@ fn lines_as_file(request: &Request, lines: &mut KeptLines, part: &Part) -> Reply
     reply::file(downloads::content_type(format), text)
 }
 
-/// Reads a body that holds filters, and perhaps `yml`, `baseline` and `against`.
+/// Reads a body that holds filters, and perhaps `yml`, `baseline`, `against` and `full`.
 fn read_task(request: &Request) -> Result<ReplayTask, Problem> {
     let interactive = request.query.get("interactive").map_or("false", String::as_str);
     let is_interactive = interactive.parse().map_err(|_| Problem::invalid("`interactive` is true or false"))?;
@@ -105,6 +105,11 @@ fn read_task(request: &Request) -> Result<ReplayTask, Problem> {
         Some(yml) => Candidate::Policy(PolicyFile::parse("yml", &yml)?.policy),
         None if baseline.is_some() => Candidate::Current,
         None => Candidate::Recorded,
+    };
+    let is_full = match fields.remove("full").as_deref() {
+        None | Some("false") => false,
+        Some("true") => true,
+        Some(_) => return Err(Problem::invalid("`full` is true or false")),
     };
     let against = fields.remove("against");
     if against.is_some() && matches!(candidate, Candidate::Recorded) {
@@ -120,7 +125,7 @@ fn read_task(request: &Request) -> Result<ReplayTask, Problem> {
             Against::Policy(find_version(request, &trail, hash, None)?)
         }
     };
-    Ok(ReplayTask { stores, selection, candidate, baseline, against, is_interactive })
+    Ok(ReplayTask { stores, selection, candidate, baseline, against, is_full, is_interactive })
 }
 
 /// Reads the body's filters. The tenant may be given in the query instead.
@@ -130,7 +135,7 @@ fn read_selection(request: &Request, mut filters: Arguments) -> Result<Selection
         filters.insert("tenant".to_owned(), tenant.to_owned());
     }
     if let Some(unknown) = filters.keys().find(|name| !queries::FILTERS.contains(&name.as_str())) {
-        let known = [queries::FILTERS.as_slice(), &["yml", "baseline", "against"]].concat();
+        let known = [queries::FILTERS.as_slice(), &["yml", "baseline", "against", "full"]].concat();
         return Err(Problem::invalid(text::unknown("field", unknown, &known)));
     }
     Ok(queries::selection(&filters, request.own_tenant())?)

@@ -141,12 +141,12 @@ mod tests {
     use serde_json::Value;
     use std::collections::BTreeSet;
 
-    /// The routes in the OpenAPI document, without the probes, which are not in the table.
+    /// The routes in the OpenAPI document, without the probes and discovery, which are not in the table.
     fn described_routes() -> BTreeSet<String> {
         let document: Value = serde_json::from_str(system::OPENAPI).unwrap();
         let mut routes = BTreeSet::new();
         for (path, item) in document["paths"].as_object().unwrap() {
-            if path.contains("health") || path.contains("readyz") {
+            if path.contains("health") || path.contains("readyz") || path.contains(".well-known") {
                 continue;
             }
             for method in item.as_object().unwrap().keys() {

@@ -131,7 +131,8 @@ impl OpenFile {
         self.statistics(group, column)?.null_count_opt()
     }
 
-    fn is_all_null(&self, group: usize, column: Column) -> bool {
+    /// An empty list counts as null here, since the statistics do not tell the two apart.
+    pub(crate) fn is_all_null(&self, group: usize, column: Column) -> bool {
         self.null_count(group, column) == Some(self.rows_in(group) as u64)
     }
 

@@ -95,4 +95,6 @@ pub(crate) struct LogLimits {
     pub batches_in_flight: usize,
     /// How long a submission waits for its answer, if that is limited.
     pub timeout: Option<Duration>,
+    /// How many records of history are best submitted together.
+    pub history_batch: usize,
 }

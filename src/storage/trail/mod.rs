@@ -14,3 +14,4 @@ pub(crate) use evidence::{EvidenceChecker, tampered};
 pub use parallel::Flow;
 pub use query::Query;
 pub(crate) use tiles::Subtrees;
+pub(crate) use {parallel::cores, scan::Deferral};

@@ -26,6 +26,9 @@ pub struct Args {
     /// Take "before" from this policy's outcomes on the same history [default: the recorded outcomes]
     #[arg(long, value_name = "FILE|HASH|current")]
     pub against: Option<String>,
+    /// Evaluate every decision, even where its record shows what an unchanged rule found
+    #[arg(long)]
+    pub full: bool,
     /// Try several values of one setting of the candidate
     #[arg(long, value_name = "RULE.PATH=v1,v2,…")]
     pub sweep: Option<String>,

@@ -48,7 +48,7 @@ fn policy_to_sweep(global: &Global, args: &Args, named: &[(String, Candidate)]) 
 /// policy in force, so that it sees a rule in force that a candidate drops.
 pub fn reference(global: &Global, args: &Args, trail: &Trail, may_fail: bool) -> Result<Reference<'static>> {
     let candidate_baseline = args.baseline.as_deref().map(|name| resolve_baseline(global, name)).transpose()?;
-    Ok(Reference { candidate_baseline, ..Reference::new(against(global, args, trail, may_fail)?) })
+    Ok(Reference { candidate_baseline, is_full: args.full, ..Reference::new(against(global, args, trail, may_fail)?) })
 }
 
 fn resolve_baseline(global: &Global, name: &str) -> Result<Arc<Policy>> {

@@ -7,7 +7,10 @@ use super::{
 use crate::domain::{ErrorKind, Result};
 use crate::jobs::Stores;
 use crate::storage::{Shutdown, log::sqlite::Sqlite, metrics::Halted, threads};
-use std::time::{Duration, Instant};
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
 
 /// How often the service looks whether a batch has filled up.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
@@ -23,7 +26,13 @@ pub(crate) fn run(stores: &Stores, log: &Sqlite, plan: Plan, shutdown: &Shutdown
         halted_gauge: Halted::new("archiver", 0),
     };
     service.halted_gauge.set(0);
-    threads::keep_running("the archiver", shutdown, || service.run_until(shutdown));
+    thread::scope(|scope| {
+        let _guard = threads::PanicGuard;
+        threads::spawn_in(scope, "checkpoints", || {
+            threads::keep_running("the log's checkpoints", shutdown, || log.run_checkpoints(shutdown));
+        });
+        threads::keep_running("the archiver", shutdown, || service.run_until(shutdown));
+    });
     Ok(())
 }
 

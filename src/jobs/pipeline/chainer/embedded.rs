@@ -32,6 +32,8 @@ const SHORT_CHAIN_MAX: Seq = 2000;
 /// A backfill is repeated if the events after it were archived meanwhile. After this many tries, the transaction reads
 /// them from the archive.
 const BACKFILLS_MAX: usize = 3;
+/// From this many decisions of history on, a batch is stored in packs.
+const BULK_DECISIONS_MIN: usize = 1024;
 
 /// What to do with a submission that needs a long backfill first.
 #[derive(Clone, Copy, PartialEq)]
@@ -188,8 +190,11 @@ impl EmbeddedChainer<'_> {
             Some(failure) if failure.tenant == backfill.tenant => Ok(Some(Err(failure.error.clone()))),
             _ => self.count_remainder(state_store, backfill, read_from),
         };
-        self.log
-            .transact(|state_store| self.chainer.answer_queue(state_store, queue, Some(clocks), front, run_backfill))
+        let is_bulk = queue.len() >= BULK_DECISIONS_MIN && queue.iter().all(is_decision_of_history);
+        let answer = |state_store: &mut dyn StateStore| {
+            self.chainer.answer_queue(state_store, queue, Some(clocks), front, run_backfill)
+        };
+        if is_bulk { self.log.transact_in_bulk(answer) } else { self.log.transact(answer) }
     }
 
     /// Counts the events that no long backfill has counted. Gives `None` if they are too many for a transaction, or
@@ -264,6 +269,10 @@ impl EmbeddedChainer<'_> {
         let policy_in_force = state_store.tenant_store(&submission.draft.tenant)?.head().policy.clone();
         Ok(Some(LongBackfill { backfill, policy_in_force }))
     }
+}
+
+fn is_decision_of_history(submission: &Submission) -> bool {
+    submission.intent == Intent::Ingest && message::MessageKind::of(&submission.draft).is_none()
 }
 
 /// Tells the first submission to retry, since its look-up failed. History must come in order, so then all are told to.

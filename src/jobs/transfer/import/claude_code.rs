@@ -140,8 +140,8 @@ fn import_users_turn(emitter: &mut Emitter, turn: Turn) -> Result<()> {
 }
 
 fn import_prompt(emitter: &mut Emitter, line: Json, text: &str) -> Result<()> {
-    let (true, Some(session), Some(time)) = (is_users_own(text), line.text_at("sessionId"), line.at("timestamp"))
-    else {
+    let place = if is_users_own(text) { line.text_at("sessionId").zip(line.at("timestamp")) } else { None };
+    let Some((session, time)) = place else {
         emitter.pass_over("turns that no person wrote");
         return Ok(());
     };

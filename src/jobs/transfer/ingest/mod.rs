@@ -1,8 +1,10 @@
 //! Loads history through the gate, in order of time. Memory stays bounded however long the input and the trail are.
 //!
-//! `run` evaluates and masks each record as it is read, and keeps it in the `spool`, which sorts by time. Once all are
+//! `evaluators` test and mask each record as it is read, and the `spool` sorts them by time. Once all are
 //! read, `repeats` finds those whose id was used before, and `run` hands the rest to the chainer.
 
+mod backlog;
+mod evaluators;
 mod line;
 mod repeats;
 mod run;

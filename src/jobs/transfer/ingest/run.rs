@@ -1,6 +1,8 @@
 //! Runs one ingest: takes its records, and hands those that are new to the chainer.
 
 use super::{
+    backlog::Backlog,
+    evaluators::{Evaluators, Task},
     line::Line,
     repeats::{IdStatus, RepeatFinder, Repeats},
     spool::Spool,
@@ -9,12 +11,10 @@ use crate::domain::{
     Error, Result, Tenant,
     decision::Outcome,
     digest::RequestKey,
-    message::{Answer, Intent, Status, Submission},
+    message::{Answer, Status, Submission},
     policy::{self, Policy},
     proposal::{Proposal, message::MessageKind},
-    submission,
     time::{SECOND, Time},
-    view::Note,
 };
 use crate::jobs::{
     Progress, Stores,
@@ -28,12 +28,11 @@ use std::{
     collections::{BTreeMap, btree_map::Entry},
     mem,
     sync::Arc,
+    thread,
 };
 
-const BATCH_RECORDS_MAX: usize = 8192;
 const BATCH_BYTES_MAX: usize = 16 << 20;
-/// The embedded log is archived whenever it holds this many events.
-const BACKLOG_MAX: u64 = 400_000;
+
 /// A record may be this far in the future, since clocks differ a little.
 const CLOCK_SKEW_MAX: i64 = 5 * SECOND;
 
@@ -60,6 +59,7 @@ pub struct Ingest<'a> {
     request_key: RequestKey,
     /// The policy of each tenant that has a record.
     policies: BTreeMap<Tenant, Arc<Policy>>,
+    evaluators: Evaluators,
     spool: Spool,
     summary: Summary,
     /// How many messages other than proposals were recorded.
@@ -88,7 +88,8 @@ impl<'a> Ingest<'a> {
             allow_future,
             request_key,
             policies: BTreeMap::new(),
-            spool: Spool::new(request_key),
+            evaluators: Evaluators::new(request_key, stores.settings.refuse_unknown_tenants),
+            spool: Spool::new(),
             summary: Summary::default(),
             messages: 0,
             report,
@@ -98,10 +99,9 @@ impl<'a> Ingest<'a> {
     /// Takes one record, or the error that reading it gave. A bad record is reported, and does not fail the ingest.
     pub fn add(&mut self, line: Line, record: Result<Imported>) -> Result<()> {
         self.summary.read += 1;
-        let started = now();
-        let timed = record.and_then(|record| Ok((self.checked_time(&record, started)?, record.proposal)));
+        let timed = record.and_then(|record| Ok((self.checked_time(&record, now())?, record.proposal)));
         match timed {
-            Ok((at, proposal)) => self.evaluate_and_spool(line, proposal, at, started),
+            Ok((at, proposal)) => self.evaluate_and_spool(line, proposal, at),
             Err(error) => {
                 self.reject(line, &error);
                 Ok(())
@@ -124,28 +124,17 @@ impl<'a> Ingest<'a> {
         Ok(at)
     }
 
-    fn evaluate_and_spool(&mut self, line: Line, mut proposal: Proposal, at: Time, started: Time) -> Result<()> {
-        let Proposal(draft) = &mut proposal;
+    fn evaluate_and_spool(&mut self, line: Line, proposal: Proposal, at: Time) -> Result<()> {
+        let Proposal(draft) = &proposal;
         let policy = match self.policies.entry(draft.tenant.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(slot) => slot.insert(self.gate.joined_policy(&draft.tenant)?),
         };
         // A record that brings its own outcome does not need a policy.
-        if MessageKind::of(&*draft).is_none() && draft.outcome.is_none() && policy.document == policy::EMPTY {
+        if MessageKind::of(draft).is_none() && draft.outcome.is_none() && policy.document == policy::EMPTY {
             self.summary.without_policy = true;
         }
-        draft.note(Note::History);
-        let unsealed_hash = if draft.request_id.is_none() { Some(proposal.digest()) } else { None };
-
-        let mut submission = submission::prepare(policy, proposal, &self.request_key, started);
-        // A release lets a live hold go ahead now, whenever it was written.
-        if submission.intent != Intent::Release {
-            submission.intent = Intent::Ingest;
-        }
-        submission.wants_event = false;
-        submission.draft.at = at;
-        submission.known_tenant_only = self.stores.settings.refuse_unknown_tenants;
-        self.spool.push(line, &submission, unsealed_hash)
+        self.evaluators.add(Task { line, policy: policy.clone(), proposal, at }, &mut self.spool)
     }
 
     fn reject(&mut self, line: Line, error: &Error) {
@@ -161,8 +150,14 @@ impl<'a> Ingest<'a> {
 
     /// As `finish`, and it also gives how many messages other than proposals were recorded.
     pub(crate) fn finish_counting_messages(mut self, progress: &dyn Progress) -> Result<(Summary, u64)> {
+        self.evaluators.finish(&mut self.spool)?;
         let repeats = self.find_repeats(progress)?;
-        self.submit_new(&repeats, progress)?;
+        let stores = self.stores;
+        thread::scope(|scope| {
+            let mut backlog = Backlog::new(scope, stores);
+            let submitted = self.submit_new(&repeats, &mut backlog, progress);
+            submitted.and(backlog.wait())
+        })?;
         progress.begin("archiving", None);
         Archiver::new(self.stores).archive_even_unsigned(progress)?;
         Ok((self.summary, self.messages))
@@ -178,9 +173,10 @@ impl<'a> Ingest<'a> {
         finder.finish(&self.request_key)
     }
 
-    fn submit_new(&mut self, repeats: &Repeats, progress: &dyn Progress) -> Result<()> {
+    fn submit_new(&mut self, repeats: &Repeats, backlog: &mut Backlog, progress: &dyn Progress) -> Result<()> {
         // The spool is taken out, so that `self` can be changed while the spool is read.
-        let mut spool = mem::replace(&mut self.spool, Spool::new(self.request_key));
+        let mut spool = mem::replace(&mut self.spool, Spool::new());
+        let records_max = self.stores.event_log.limits().history_batch;
         let mut batch = Batch::default();
         progress.begin("deciding", Some(repeats.statuses.len() as u64));
         spool.for_each(|record| {
@@ -196,15 +192,15 @@ impl<'a> Ingest<'a> {
                     batch.submissions.push(record.submission()?);
                     batch.lines.push(record.line());
                     batch.bytes += record.size();
-                    if batch.submissions.len() == BATCH_RECORDS_MAX || batch.bytes >= BATCH_BYTES_MAX {
+                    if batch.submissions.len() == records_max || batch.bytes >= BATCH_BYTES_MAX {
                         self.submit(mem::take(&mut batch))?;
+                        backlog.limit()?;
                     }
                 }
             }
             Ok(())
         })?;
-        // The spool's memory is freed first, since the last batch may start the archiver.
-        drop(spool);
+
         self.submit(batch)
     }
 
@@ -213,14 +209,7 @@ impl<'a> Ingest<'a> {
         for (line, answer) in batch.lines.into_iter().zip(answers) {
             self.count_answer(line, answer)?;
         }
-        if self.stores.event_log.writers_backlog()? < BACKLOG_MAX {
-            return Ok(());
-        }
-        let (_, _, failures) = Archiver::new(self.stores).archive_tail(&())?;
-        match failures.into_iter().next() {
-            Some(failure) => Err(failure),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     fn count_answer(&mut self, line: Line, answer: Answer) -> Result<()> {

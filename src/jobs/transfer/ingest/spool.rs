@@ -18,7 +18,7 @@ use crate::domain::{
 use crate::encoding::avro::Record;
 use crate::storage::sort::Sorter;
 use serde::{Deserialize, Serialize};
-use std::{collections::HashMap, mem};
+use std::collections::HashMap;
 
 /// How much memory a sorter may use before it writes to its file.
 pub(super) const SORT_BYTES: usize = 64 << 20;
@@ -32,13 +32,18 @@ const TENANTS_PER_GROUP: usize = 64;
 /// Takes only submissions, which are masked already, so that nothing unmasked reaches the temporary file.
 pub(super) struct Spool {
     sorter: Sorter,
-    request_key: RequestKey,
     /// How many records have been added.
     count: u64,
     /// Each tenant's group, which goes by where the tenant first appears in the input.
     groups: HashMap<Tenant, u16>,
-    /// A buffer that is reused for each header.
-    header_bytes: Vec<u8>,
+}
+
+/// A submission that is ready for the spool. Any thread may make one.
+pub(super) struct Encoded {
+    tenant: Tenant,
+    at: Time,
+    header: Vec<u8>,
+    submission: Vec<u8>,
 }
 
 /// What finding repeats needs of a record, so that its submission need not be decoded for that. Digests are plain
@@ -77,32 +82,62 @@ pub(super) struct SpooledRecord<'a> {
     encoded: &'a [u8],
 }
 
-impl Spool {
-    pub fn new(request_key: RequestKey) -> Self {
-        Self {
-            sorter: Sorter::new(SORT_BYTES),
-            request_key,
-            count: 0,
-            groups: HashMap::new(),
-            header_bytes: Vec::new(),
-        }
+impl Encoded {
+    /// `unsealed_hash` is the digest of the submission's proposal, and is given only if that has no id.
+    pub fn new(
+        request_key: &RequestKey,
+        line: Line,
+        submission: Submission,
+        unsealed_hash: Option<Digest>,
+    ) -> Result<Self> {
+        let header = Self::header(request_key, line, &submission, unsealed_hash)?;
+        Ok(Self {
+            header: postcard::to_allocvec(&header).or_failed(UNWRITABLE)?,
+            submission: submission.encode()?,
+            at: submission.draft.at,
+            tenant: submission.draft.tenant,
+        })
     }
 
-    /// Adds a submission. `unsealed_hash` is the digest of its proposal, and is given only if that has no id.
-    pub fn push(&mut self, line: Line, submission: &Submission, unsealed_hash: Option<Digest>) -> Result<()> {
-        let header = self.header(line, submission, unsealed_hash)?;
-        self.header_bytes.clear();
-        self.header_bytes = postcard::to_extend(&header, mem::take(&mut self.header_bytes)).or_failed(UNWRITABLE)?;
+    fn header(
+        request_key: &RequestKey,
+        line: Line,
+        submission: &Submission,
+        unsealed_hash: Option<Digest>,
+    ) -> Result<Header> {
+        let draft = &submission.draft;
+        let tenant_key = Key::of(draft.tenant.as_str());
+        let request_hash: Digest = draft.request_hash.as_deref().unwrap_or_default().parse()?;
+        let id = match unsealed_hash {
+            Some(unsealed) => {
+                let other_hash = if unsealed == request_hash { request_key.seal(&unsealed) } else { unsealed };
+                RecordId::Derived { tenant_key: tenant_key.0, other_hash: other_hash.0, kind: MessageKind::of(draft) }
+            }
+            None => {
+                let given = retry_id(draft).unwrap_or_default();
+                RecordId::Given { key: id_key(tenant_key, &given).0 }
+            }
+        };
+        let Line(file, line) = line;
+        Ok(Header { file, line, request_hash: request_hash.0, id })
+    }
+}
+
+impl Spool {
+    pub fn new() -> Self {
+        Self { sorter: Sorter::new(SORT_BYTES), count: 0, groups: HashMap::new() }
+    }
+
+    pub fn push(&mut self, record: &Encoded) -> Result<()> {
         self.count += 1;
-        let Time(at) = submission.draft.at;
-        let encoded = submission.encode()?;
-        let group = self.group_of(&submission.draft.tenant);
+        let Time(at) = record.at;
+        let group = self.group_of(&record.tenant);
         self.sorter.push(&[
             &group.to_be_bytes(),
             &at.to_be_bytes(),
             &self.count.to_be_bytes(),
-            &self.header_bytes,
-            &encoded,
+            &record.header,
+            &record.submission,
         ])
     }
 
@@ -113,24 +148,6 @@ impl Spool {
         let group = u16::try_from(self.groups.len() / TENANTS_PER_GROUP).unwrap_or(u16::MAX);
         self.groups.insert(tenant.clone(), group);
         group
-    }
-
-    fn header(&self, line: Line, submission: &Submission, unsealed_hash: Option<Digest>) -> Result<Header> {
-        let draft = &submission.draft;
-        let tenant_key = Key::of(draft.tenant.as_str());
-        let request_hash: Digest = draft.request_hash.as_deref().unwrap_or_default().parse()?;
-        let id = match unsealed_hash {
-            Some(unsealed) => {
-                let other_hash = if unsealed == request_hash { self.request_key.seal(&unsealed) } else { unsealed };
-                RecordId::Derived { tenant_key: tenant_key.0, other_hash: other_hash.0, kind: MessageKind::of(draft) }
-            }
-            None => {
-                let given = retry_id(draft).unwrap_or_default();
-                RecordId::Given { key: id_key(tenant_key, &given).0 }
-            }
-        };
-        let Line(file, line) = line;
-        Ok(Header { file, line, request_hash: request_hash.0, id })
     }
 
     /// Gives every record, group by group and in order of time. It may be called again.

@@ -25,6 +25,10 @@ use std::{
 /// more. The cost of snapshots for each event then does not grow with the state.
 const TAIL_EVENTS_LEAST: u64 = 20_000;
 const BYTES_PER_TAIL_EVENT: usize = 1024;
+/// Answers wait while a snapshot is saved, so a middling state waits longer for one: for one event for each
+/// `BYTES_PER_SHORT_TAIL_EVENT`, up to as many events as a restart reads in a second or two.
+const SHORT_TAIL_EVENTS_MAX: u64 = 200_000;
+const BYTES_PER_SHORT_TAIL_EVENT: usize = 32;
 /// A snapshot is also due once the events after it are this old, which is long before retention could delete them.
 const TAIL_AGE_MAX: Duration = Duration::from_secs(600);
 /// How much of the state's memory one commit saves for a snapshot. A tenant is always saved whole.
@@ -152,7 +156,9 @@ impl Snapshots {
     }
 
     fn is_pass_due(&self, position: &Position, list: &SaveList, state_store: &MemoryStateStore) -> bool {
-        let tail_events_max = TAIL_EVENTS_LEAST.max((state_store.bytes_used() / BYTES_PER_TAIL_EVENT) as u64);
+        let bytes = state_store.bytes_used();
+        let short_tail = ((bytes / BYTES_PER_SHORT_TAIL_EVENT) as u64).clamp(TAIL_EVENTS_LEAST, SHORT_TAIL_EVENTS_MAX);
+        let tail_events_max = short_tail.max((bytes / BYTES_PER_TAIL_EVENT) as u64);
         // A restart reads every listed save, so a snapshot also pays once those out of turn have doubled them.
         let has_many_saves = list.later_bytes > list.snapshot_bytes;
         position.tail_events >= tail_events_max || has_many_saves || self.has_work(position)

@@ -24,7 +24,7 @@ use crate::domain::{
 use crate::encoding::avro::{Record, State};
 use crate::storage::{
     log::{Controls, StateStore, memory::MemoryStateStore},
-    metrics,
+    metrics, slow,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -164,6 +164,7 @@ impl Partition {
     /// Commits the state store's new events with their answers. If the state was just `rebuilt`, the commit also writes
     /// a snapshot and publishes every tenant's policy again.
     pub fn commit(&mut self, state_store: &mut MemoryStateStore, outgoing: &[Outgoing], rebuilt: bool) -> Result<()> {
+        let mut steps = slow::Steps::new("a commit");
         self.stage(state_store)?;
         let mut staged = std::mem::take(&mut self.staged);
         if rebuilt {
@@ -177,10 +178,12 @@ impl Partition {
         let must_save = if rebuilt { MustSave::Everything } else { self.must_save(&staged, state_store)? };
         let snapshot_records = self.snapshots.prepare(&*self.writer, &mut self.position, state_store, must_save)?;
         self.saved_shared = shared_state(state_store)?;
+        steps.end("snapshot");
         self.answers.prepare(outgoing)?;
         let hold_changes = std::mem::take(&mut state_store.hold_changes);
         self.notices.prepare(&hold_changes)?;
 
+        steps.end("routes");
         self.writer.transact(&mut || {
             self.send_events(&staged.records)?;
             staged.unpublished.send(&*self.writer, self.broker.address(), state_store)?;
@@ -190,8 +193,11 @@ impl Partition {
                 self.answers.send(&*self.writer, answer, traceparent)?;
             }
             self.snapshots.send(&*self.writer, &snapshot_records)?;
-            self.send_position()
+            self.send_position()?;
+            steps.end("queue");
+            Ok(())
         })?;
+        steps.end("transaction");
         hold_changes.iter().for_each(metrics::hold_changed);
         Ok(())
     }

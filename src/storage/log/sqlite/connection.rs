@@ -23,13 +23,15 @@ const SCHEMA: &str = "
 
 /// `secure_delete` zeroes the rows that are trimmed, so that an erased payload is not left in a free page.
 const PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -65536; \
-    PRAGMA journal_size_limit = 67108864; PRAGMA wal_autocheckpoint = 8000;";
+    PRAGMA journal_size_limit = 67108864; ";
+/// A commit copies the write-ahead log into the database once the log has this many pages.
+pub(super) const CHECKPOINT_PAGES: i64 = 8000;
 
 const CACHED_STATEMENTS: usize = 32;
 
 /// Together these make a process wait about a minute for another's transaction.
-const BUSY_PAUSE: Duration = Duration::from_millis(2);
-const BUSY_TRIES_MAX: i32 = 30_000;
+pub(super) const BUSY_PAUSE: Duration = Duration::from_millis(1);
+const BUSY_TRIES_MAX: i32 = 60_000;
 
 /// Creates the tables in a temporary file. No journal is needed, since the file is published only once it is whole.
 pub(super) fn create_staged(path: &Path) -> Result<Connection> {
@@ -51,6 +53,7 @@ pub(super) fn open(path: &Path) -> Result<Connection> {
     let mut connection = Connection::open_with_flags(path, flags).or_sql_error()?;
     connection.busy_handler(Some(wait_while_busy)).or_sql_error()?;
     connection.execute_batch(PRAGMAS).or_sql_error()?;
+    connection.pragma_update(None, "wal_autocheckpoint", CHECKPOINT_PAGES).or_sql_error()?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     check_version(&connection, path)?;
     Ok(connection)

@@ -3,6 +3,7 @@
 use super::{
     connection,
     error::SqlContext,
+    events::Stored,
     rows::from_json,
     state_store::{self, SqliteStateStore},
     tail,
@@ -18,7 +19,7 @@ use crate::domain::{
     stop::Stop,
     time::Time,
 };
-use crate::encoding::event_json;
+
 use crate::storage::{
     archive::Archive,
     clock::MachineClock,
@@ -30,7 +31,7 @@ use crate::storage::{
 };
 use rusqlite::{Connection, OptionalExtension};
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex,
@@ -84,7 +85,7 @@ impl Sqlite {
         Ok(())
     }
 
-    /// An upper bound on how many events wait to be archived.
+    /// About how many events wait to be archived. It errs upwards, but for the events of one pack.
     pub fn backlog(&self) -> Result<u64> {
         let sql = "SELECT coalesce((SELECT max(rowid) FROM events) - (SELECT min(rowid) FROM events) + 1, 0)";
         self.read(|connection| connection.query_row(sql, [], |row| row.get(0)).or_sql_error())
@@ -93,11 +94,10 @@ impl Sqlite {
     /// When the event that has waited longest was recorded.
     pub fn oldest(&self) -> Result<Option<Time>> {
         let sql = "SELECT event FROM events ORDER BY rowid LIMIT 1";
-        let line: Option<String> =
+        let stored: Option<Stored> =
             self.read(|connection| connection.query_row(sql, [], |row| row.get(0)).optional().or_sql_error())?;
-        let Some(line) = line else { return Ok(None) };
-        let event = event_json::parse_stored(&line)?;
-        Ok(Some(event.recorded_at))
+        let Some(stored) = stored else { return Ok(None) };
+        Ok(stored.events()?.first().map(|event| event.recorded_at))
     }
 
     /// The head of each chain that has more than this many events.
@@ -178,6 +178,19 @@ impl Sqlite {
     /// Runs one transaction on the state.
     pub(crate) fn transact<T>(&self, work: impl FnOnce(&mut dyn StateStore) -> Result<T>) -> Result<T> {
         self.write(|state_store| work(state_store))
+    }
+
+    /// As `transact`, for many decisions of history and nothing else.
+    pub(crate) fn transact_in_bulk<T>(&self, work: impl FnOnce(&mut dyn StateStore) -> Result<T>) -> Result<T> {
+        self.write(|state_store| {
+            state_store.packs = Some(BTreeMap::new());
+            work(state_store)
+        })
+    }
+
+    /// Runs `work` between two of this process's transactions.
+    pub(super) fn with_writer<T>(&self, work: impl FnOnce(&mut Connection) -> Result<T>) -> Result<T> {
+        self.with_connection(&self.writer, work)
     }
 
     pub(super) fn write<T>(&self, work: impl FnOnce(&mut SqliteStateStore) -> Result<T>) -> Result<T> {

@@ -3,6 +3,7 @@
 use super::{
     connection,
     error::SqlContext,
+    events::{self, OpenPack},
     rows::{Rows, to_json},
     tenant_store::SqliteTenantStore,
 };
@@ -12,12 +13,12 @@ use crate::domain::{
     digest::Key,
     event::{Event, Kind, Row},
 };
-use crate::encoding::event_json;
+
 use crate::storage::{
     log::{Controls, StateStore, TENANTS_MAX, TenantStore},
-    metrics,
+    metrics, slow,
 };
-use rusqlite::{Connection, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior};
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 const CONTROLS_SETTING: &str = "controls";
@@ -32,6 +33,8 @@ pub(super) struct SqliteStateStore<'a> {
     hold_changes: Vec<HoldChange>,
     /// How many tenants there are, once a new one has asked for room.
     tenant_count: Option<i64>,
+    /// Set if decisions are packed. Nothing in the transaction may then look one up.
+    pub packs: Option<BTreeMap<Tenant, OpenPack>>,
 }
 
 /// Runs `work` in a write transaction, and commits if it succeeds.
@@ -39,13 +42,18 @@ pub(super) fn transact<T>(
     connection: &mut Connection,
     work: impl FnOnce(&mut SqliteStateStore) -> Result<T>,
 ) -> Result<T> {
+    let mut steps = slow::Steps::new("a transaction");
     // The write lock is taken at the start. A read that turned into a write could fail without waiting for the lock.
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate).or_sql_error()?;
+    steps.end("lock");
     let mut state_store = SqliteStateStore::new(&transaction);
     let result = work(&mut state_store)?;
     let hold_changes = mem::take(&mut state_store.hold_changes);
+    steps.end("work");
     state_store.save_heads()?;
+    steps.end("sweeps");
     transaction.commit().or_sql_error()?;
+    steps.end("commit");
     hold_changes.iter().for_each(metrics::hold_changed);
     Ok(result)
 }
@@ -59,6 +67,7 @@ impl<'a> SqliteStateStore<'a> {
             cached_controls: None,
             hold_changes: Vec::new(),
             tenant_count: None,
+            packs: None,
         }
     }
 
@@ -70,7 +79,10 @@ impl<'a> SqliteStateStore<'a> {
         Ok(self.tenant_stores.get_mut(tenant).expect("it was just put there"))
     }
 
-    fn save_heads(self) -> Result<()> {
+    fn save_heads(mut self) -> Result<()> {
+        for (tenant, pack) in self.packs.iter_mut().flatten() {
+            pack.write(self.rows, tenant)?;
+        }
         for tenant_store in self.tenant_stores.values() {
             tenant_store.save_head()?;
         }
@@ -135,9 +147,7 @@ impl StateStore for SqliteStateStore<'_> {
             return Ok(None);
         }
         let Some(answer) = self.tenant_store(tenant)?.recall(Key::of(name))? else { return Ok(None) };
-        let sql = "SELECT event FROM events WHERE tenant = ? AND seq = ?";
-        let line: Option<String> = self.rows.value(sql, params![tenant.as_str(), answer.decision.seq])?;
-        line.as_deref().map(event_json::parse_stored).transpose()
+        events::find(self.rows, tenant, answer.decision.seq)
     }
 
     fn document(&mut self, hash: &str) -> Result<Option<String>> {
@@ -153,8 +163,14 @@ impl StateStore for SqliteStateStore<'_> {
         if Row::kind(&event) == Some(Kind::Erased) {
             self.open_tenant_store(&event.tenant)?.drop_backfill()?;
         }
-        let line = event_json::line(&event);
-        let values = params![event.tenant.as_str(), event.seq, event.kind, line];
-        self.rows.execute("INSERT INTO events VALUES (?, ?, ?, ?)", values)
+        if let Some(packs) = &mut self.packs {
+            let pack = packs.entry(event.tenant.clone()).or_default();
+            if Row::kind(&event) == Some(Kind::Decided) {
+                return pack.add(self.rows, &event);
+            }
+            // Other events are found by their kind, so each has a row of its own.
+            pack.write(self.rows, &event.tenant)?;
+        }
+        events::insert(self.rows, &event)
     }
 }

@@ -1,6 +1,6 @@
 //! The unarchived events in SQLite, seen through one read transaction.
 
-use super::{error::SqlContext, rows::from_json};
+use super::{connection::BUSY_PAUSE, error::SqlContext, events::Stored, rows::from_json};
 use crate::domain::{
     Error, Result, Tenant,
     event::{Event, Seq},
@@ -12,10 +12,13 @@ use crate::storage::{
     trail::Flow,
 };
 use rusqlite::{Connection, Params, params};
-use std::{collections::BTreeMap, sync::Mutex};
+use std::{collections::BTreeMap, sync::Mutex, thread};
 
 /// Rows are fetched a page at a time, so that a reader may start another read from inside its own.
 const PAGE_ROWS: usize = 512;
+/// How many rows one transaction trims, beside other writers and with none.
+const TRIM_ROWS_LEAST: usize = 256;
+const TRIM_ROWS_MOST: usize = 16_384;
 
 struct SqliteTail {
     connection: Mutex<Connection>,
@@ -57,12 +60,21 @@ pub(super) fn query_pairs(connection: &Connection, sql: &str, values: impl Param
 }
 
 impl SqliteTail {
-    /// The `seq` and the JSON of the tenant's next events, from `first` on.
-    fn page(&self, tenant: &Tenant, first: Seq) -> Result<Vec<(String, String)>> {
-        let sql =
-            "SELECT CAST(seq AS TEXT), event FROM events WHERE tenant = ? AND seq >= ? ORDER BY events.seq LIMIT ?";
+    /// The tenant's next rows from `first` on, each with its `seq`. A pack ends the page.
+    fn page(&self, tenant: &Tenant, first: Seq) -> rusqlite::Result<Vec<(Seq, Stored)>> {
         let connection = lock(&self.connection);
-        query_pairs(&connection, sql, params![tenant.as_str(), first, PAGE_ROWS])
+        let sql =
+            "SELECT CAST(seq AS INTEGER), event FROM events WHERE tenant = ? AND seq >= ? ORDER BY events.seq LIMIT ?";
+        let mut statement = connection.prepare_cached(sql)?;
+        let mut rows = statement.query(params![tenant.as_str(), first, PAGE_ROWS])?;
+        let mut page = Vec::new();
+        while let Some(row) = rows.next()? {
+            page.push((row.get(0)?, row.get(1)?));
+            if matches!(page.last(), Some((_, Stored::Pack(_)))) {
+                break;
+            }
+        }
+        Ok(page)
     }
 }
 
@@ -70,17 +82,22 @@ impl TailSource for SqliteTail {
     fn read(&self, tenant: &Tenant, first: Seq, each: &mut dyn FnMut(Event) -> Flow) -> Result<()> {
         let mut next = first;
         loop {
-            let page = self.page(tenant, next)?;
-            for (seq, line) in &page {
-                next = seq.parse::<Seq>().unwrap_or(next) + 1;
-                let event = event_json::parse_stored(line)
-                    .map_err(|error| error.at(format_args!("event #{seq} of {tenant} in log.db")))?;
-                let wants_more = each(event)?;
-                if !wants_more {
-                    return Ok(());
+            let page = self.page(tenant, next).or_sql_error()?;
+            for (seq, stored) in &page {
+                next = next.max(*seq).saturating_add(1);
+                let mut events =
+                    stored.events().map_err(|error| error.at(format_args!("event #{seq} of {tenant} in log.db")))?;
+                if matches!(stored, Stored::Pack(_)) {
+                    events.retain(|event| event.seq >= first);
+                }
+                for event in events {
+                    if !each(event)? {
+                        return Ok(());
+                    }
                 }
             }
-            if page.len() < PAGE_ROWS {
+            let may_go_on = page.len() == PAGE_ROWS || matches!(page.last(), Some((_, Stored::Pack(_))));
+            if !may_go_on {
                 return Ok(());
             }
         }
@@ -88,17 +105,42 @@ impl TailSource for SqliteTail {
 
     fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, has_erasures: bool) -> Result<()> {
         let connection = lock(&self.connection);
-        connection.execute_batch("COMMIT; BEGIN IMMEDIATE").or_sql_error()?;
-        for (tenant, tip) in tips {
-            let sql = "DELETE FROM events WHERE tenant = ? AND seq <= ?";
-            connection.execute(sql, params![tenant.as_str(), tip.seq]).or_sql_error()?;
-        }
-        connection.execute_batch("COMMIT").or_sql_error()?;
+        // A trim that a power cut undoes is simply done again, so its commits need not wait for the disk.
+        connection.execute_batch("COMMIT; PRAGMA synchronous = NORMAL").or_sql_error()?;
+        delete_in_turns(&connection, tips).or_sql_error()?;
         if has_erasures {
             empty_write_ahead_log(&connection)?;
         }
         Ok(())
     }
+}
+
+/// Deletes each chain's events up to its tip, oldest first, and lets other writers in between the transactions.
+///
+/// The transactions grow for as long as nobody else writes.
+fn delete_in_turns(connection: &Connection, tips: &BTreeMap<Tenant, Tip>) -> rusqlite::Result<()> {
+    let sql = "DELETE FROM events WHERE rowid IN \
+               (SELECT rowid FROM events WHERE tenant = ? AND seq <= ? ORDER BY seq LIMIT ?)";
+    let others_version = || connection.query_row("PRAGMA data_version", [], |row| row.get::<_, i64>(0));
+    let mut turn_rows = TRIM_ROWS_LEAST;
+    let mut rows_left = turn_rows;
+    connection.execute_batch("BEGIN IMMEDIATE")?;
+    for (tenant, tip) in tips {
+        loop {
+            rows_left -= connection.prepare_cached(sql)?.execute(params![tenant.as_str(), tip.seq, rows_left])?;
+            if rows_left > 0 {
+                break;
+            }
+            let version = others_version()?;
+            connection.execute_batch("COMMIT")?;
+            thread::sleep(2 * BUSY_PAUSE);
+            connection.execute_batch("BEGIN IMMEDIATE")?;
+            let is_alone = others_version()? == version;
+            turn_rows = if is_alone { TRIM_ROWS_MOST.min(2 * turn_rows) } else { TRIM_ROWS_LEAST };
+            rows_left = turn_rows;
+        }
+    }
+    connection.execute_batch("COMMIT")
 }
 
 /// The write-ahead log keeps old pages, and so erased inputs, until it is emptied.

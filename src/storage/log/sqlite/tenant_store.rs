@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// Old answers and holds are deleted each time a chain's length passes a multiple of this.
-const SWEEP_EVERY: i64 = 32_768;
+const SWEEP_EVERY: i64 = 4096;
 
 /// How often a tracker's old counters are deleted within the length of its window.
 const SWEEPS_PER_WINDOW: i64 = 4;
@@ -71,6 +71,9 @@ struct SweepPoint {
     seq: Seq,
     clock: Time,
     rowid: i64,
+    /// The `rowid` of the point before, up to which the answers are gone once that point is.
+    #[serde(default)]
+    after_rowid: i64,
 }
 
 impl<'a> SqliteTenantStore<'a> {
@@ -111,14 +114,16 @@ impl<'a> SqliteTenantStore<'a> {
         let setting = format!("answers/{}", self.tenant);
         let mut points: Vec<SweepPoint> = self.rows.json_setting(&setting)?.unwrap_or_default();
         let expired_count = points.partition_point(|point| is_past_retry_horizon(point.seq, point.clock, &self.head));
+        let after_rowid = points.last().map_or(0, |point| point.rowid);
+        let swept_through = points.first().map_or(0, |point| point.after_rowid);
         let newest_expired = points.drain(..expired_count).next_back();
         if let Some(point) = newest_expired {
             // The `+` keeps SQLite from using the tenant's index in place of the range of rowids.
-            let sql = "DELETE FROM answers WHERE rowid <= ? AND +tenant = ? AND seq <= ?";
-            self.rows.execute(sql, params![point.rowid, self.tenant.as_str(), point.seq])?;
+            let sql = "DELETE FROM answers WHERE rowid > ? AND rowid <= ? AND +tenant = ? AND seq <= ?";
+            self.rows.execute(sql, params![swept_through, point.rowid, self.tenant.as_str(), point.seq])?;
         }
         let rowid = self.rows.value("SELECT coalesce(max(rowid), 0) FROM answers", [])?.unwrap_or(0);
-        points.push(SweepPoint { seq: self.head.tip.seq, clock: self.head.clock, rowid });
+        points.push(SweepPoint { seq: self.head.tip.seq, clock: self.head.clock, rowid, after_rowid });
         self.rows.put_setting(&setting, &to_json(&points)?)
     }
 

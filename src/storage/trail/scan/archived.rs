@@ -3,10 +3,10 @@
 //! For each group of files, the scan opens their footers, plans its steps from the footers alone, and runs the steps in
 //! parallel. A fault is a step too, so that it is reported only after the events before it have been delivered.
 
-use super::context::{Consumer, MappedBatch, Scan};
+use super::context::{Consumer, Deferral, MappedBatch, Scan};
 use crate::domain::{
     Damage, Error, Result,
-    event::{Row, Seq},
+    event::{Column, INPUTS, Row, Seq},
 };
 use crate::encoding::{batch::Batch, chain};
 use crate::storage::{
@@ -21,6 +21,8 @@ const FILES_AT_ONCE: usize = 64;
 const FOOTER_WORKERS: usize = 8;
 /// A scan of a bucket has this many more workers than cores, so that some fetch while the others decode.
 const EXTRA_REMOTE_WORKERS: usize = 2;
+/// The same for a scan that defers columns. Its batches are small, so it mostly waits.
+const EXTRA_DEFERRING_WORKERS: usize = 8;
 
 enum Step<'a> {
     Read(RowGroup<'a>),
@@ -51,7 +53,7 @@ impl<T> StepOutput<T> {
     }
 }
 
-impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
+impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M, T> {
     /// The indexes of the files that the scan must open.
     pub(super) fn wanted_files(&self, files: &[EventFile]) -> Result<Range<usize>> {
         // A name does not tell where its file ends. So a file is skipped only if the next file starts early enough, or
@@ -183,17 +185,17 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
                 None => Ok(true),
             }
         };
-        let extra_workers = if self.trail.archive.store.is_remote() { EXTRA_REMOTE_WORKERS } else { 0 };
+        let extra_workers = match self.deferral {
+            _ if !self.trail.archive.store.is_remote() => 0,
+            Some(_) => EXTRA_DEFERRING_WORKERS,
+            None => EXTRA_REMOTE_WORKERS,
+        };
         in_order(steps, cores() + extra_workers, |step| self.run_step(step), deliver)
     }
 
     fn run_step(&self, step: &Step) -> StepOutput<T> {
         match step {
-            Step::Read(group) => match self.read_group(group) {
-                Ok(Some(batch)) => self.check_and_map(group, batch),
-                Ok(None) => StepOutput::EMPTY,
-                Err(error) => StepOutput::failed(error),
-            },
+            Step::Read(group) => self.read_group(group).unwrap_or_else(StepOutput::failed),
             Step::CheckBytes(file) => match file.check_bytes() {
                 Ok(()) => StepOutput::EMPTY,
                 Err(error) => StepOutput::failed(error.with_damage(Damage::BadFile { seq: file.file.first })),
@@ -202,22 +204,49 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
         }
     }
 
-    /// Returns `None` if the group's bloom filters show that it has no event for the query.
-    fn read_group(&self, group: &RowGroup) -> Result<Option<Batch>> {
+    fn read_group(&self, group: &RowGroup) -> Result<StepOutput<T>> {
         let file = group.file;
         if let Some((columns, value)) = &self.query.probe
             && !file.may_hold(group.index, columns, value)?
         {
-            return Ok(None);
+            return Ok(StepOutput::EMPTY);
         }
-        let batch = if self.query.thorough {
-            file.read(group.index, &self.query.columns)?
-        } else {
-            let hides_inputs = self.erased.overlaps(group.first, group.first + file.rows_in(group.index));
-            let columns = file.needed(group.index, &self.query.columns, hides_inputs);
-            file.read(group.index, &columns)?
-        };
-        Ok(Some(batch))
+        if self.query.thorough {
+            return Ok(self.check_and_map(group, file.read(group.index, &self.query.columns)?));
+        }
+        let hides_inputs = self.erased.overlaps(group.first, group.first + file.rows_in(group.index));
+        let columns = file.needed(group.index, &self.query.columns, hides_inputs);
+        match &self.deferral {
+            Some(deferral) => self.read_deferring(group, columns, deferral),
+            None => Ok(self.check_and_map(group, file.read(group.index, &columns)?)),
+        }
+    }
+
+    fn read_deferring(
+        &self,
+        group: &RowGroup,
+        mut columns: Vec<Column>,
+        deferral: &Deferral<T>,
+    ) -> Result<StepOutput<T>> {
+        let file = group.file;
+        columns.retain(|column| !file.is_all_null(group.index, *column));
+        // Only the inputs themselves tell which rows have lost theirs.
+        let may_lack_inputs = INPUTS.iter().any(|(_, hash)| columns.contains(hash));
+        let (later, first): (Vec<_>, Vec<_>) =
+            columns.into_iter().partition(|column| !may_lack_inputs && deferral.columns.contains(column));
+
+        let mut batch = file.read(group.index, &first)?;
+        if later.is_empty() {
+            return Ok(self.check_and_map(group, batch));
+        }
+        if batch.numbered_from(group.first) == batch.len()
+            && let Some(batch) = self.cut_batch(batch.clone(), group.first, group.repeated_rows..batch.len())
+            && let Some(mapped) = (deferral.map_without)(&batch)
+        {
+            return Ok(StepOutput { rows: Some(MappedBatch { batch, mapped }), fault: None });
+        }
+        batch.add_columns(&later, &file.read(group.index, &later)?);
+        Ok(self.check_and_map(group, batch))
     }
 
     /// Cuts the batch at the first row that is out of place, and maps the rows before the cut.

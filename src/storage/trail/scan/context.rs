@@ -2,7 +2,7 @@
 
 use crate::domain::{
     Damage, Error, Tenant,
-    event::{Seq, SeqRanges},
+    event::{Column, Seq, SeqRanges},
 };
 use crate::encoding::batch::Batch;
 use crate::storage::trail::{chains::Trail, parallel::Flow, query::Query};
@@ -11,7 +11,14 @@ use std::{ops::Range, sync::Arc};
 /// The caller's function that takes each batch in order, with what `map` made of it.
 pub(super) type Consumer<'a, T> = dyn FnMut(&Batch, T) -> Flow + 'a;
 
-pub(super) struct Scan<'a, M> {
+/// Large columns that a scan fetches only for the row groups that turn out to need them.
+pub(crate) struct Deferral<'a, T> {
+    pub columns: &'a [Column],
+    /// Maps a batch that lacks those columns, or gives `None` to ask for them.
+    pub map_without: &'a (dyn Fn(&Batch) -> Option<T> + Sync),
+}
+
+pub(super) struct Scan<'a, M, T> {
     pub trail: &'a Trail,
     pub tenant: &'a Tenant,
     pub query: Query,
@@ -23,6 +30,7 @@ pub(super) struct Scan<'a, M> {
     pub erased: Arc<SeqRanges>,
     /// The caller's function that runs on each batch in parallel.
     pub map: M,
+    pub deferral: Option<Deferral<'a, T>>,
 }
 
 /// A batch that is ready for the consumer. It is never empty.
@@ -31,22 +39,25 @@ pub(super) struct MappedBatch<T> {
     pub mapped: T,
 }
 
-impl<T, M: Fn(&Batch) -> T> Scan<'_, M> {
+impl<T, M: Fn(&Batch) -> T> Scan<'_, M, T> {
     /// Keeps the rows that are in `usable` and that the query wants, hides erased inputs, and runs `map`. Returns
     /// `None` if no row is left.
     ///
     /// `first` is the `seq` of the batch's first row, and `usable` is a range of row indexes.
-    pub fn map_batch(&self, mut batch: Batch, first: Seq, usable: Range<usize>) -> Option<MappedBatch<T>> {
+    pub fn map_batch(&self, batch: Batch, first: Seq, usable: Range<usize>) -> Option<MappedBatch<T>> {
+        let batch = self.cut_batch(batch, first, usable)?;
+        let mapped = (self.map)(&batch);
+        Some(MappedBatch { batch, mapped })
+    }
+
+    /// As `map_batch`, without `map`.
+    pub fn cut_batch(&self, mut batch: Batch, first: Seq, usable: Range<usize>) -> Option<Batch> {
         let rows_before_query = (self.query.first - first).max(0) as usize;
         let rows_to_query_end = self.query.last.saturating_sub(first - 1).max(0) as usize;
         batch.narrow(0, usable.end.min(rows_to_query_end));
         batch.narrow(usable.start.max(rows_before_query), usize::MAX);
         let batch = batch.hiding(&self.erased);
-        if batch.is_empty() {
-            return None;
-        }
-        let mapped = (self.map)(&batch);
-        Some(MappedBatch { batch, mapped })
+        if batch.is_empty() { None } else { Some(batch) }
     }
 
     /// The error for finding the event `found` where the event `expected` should come next.

@@ -19,6 +19,7 @@ use crate::encoding::{
     manifest::Manifest,
 };
 use crate::storage::archive::EventFile;
+pub(crate) use context::Deferral;
 use context::{Consumer, Scan};
 use plan::Stretch;
 use std::{collections::BTreeSet, mem, sync::Arc};
@@ -34,7 +35,19 @@ impl Trail {
         map: impl Fn(&Batch) -> T + Sync,
         mut each: impl FnMut(&Batch, T) -> Flow,
     ) -> Flow {
-        self.scan_for_keys(tenant, query, plan::keys_of(query), map, &mut each)
+        self.scan_for_keys(tenant, query, plan::keys_of(query), None, map, &mut each)
+    }
+
+    /// As `scan`, with some columns deferred. An empty list may read as null.
+    pub(crate) fn scan_deferring<T: Send>(
+        &self,
+        tenant: &Tenant,
+        query: &Query,
+        deferral: Deferral<T>,
+        map: impl Fn(&Batch) -> T + Sync,
+        mut each: impl FnMut(&Batch, T) -> Flow,
+    ) -> Flow {
+        self.scan_for_keys(tenant, query, plan::keys_of(query), Some(deferral), map, &mut each)
     }
 
     /// Passes each row to `each` in order, until `each` returns false.
@@ -53,7 +66,7 @@ impl Trail {
         mut each: impl FnMut(&BatchRow) -> Flow,
     ) -> Flow {
         let keys = values.map(|value| index::key(column, value)).collect();
-        self.scan_for_keys(tenant, query, keys, |_| (), &mut |batch, ()| each_row(batch, &mut each))
+        self.scan_for_keys(tenant, query, keys, None, |_| (), &mut |batch, ()| each_row(batch, &mut each))
     }
 
     /// Collects what `pick` returns for each row, in the rows' order. `pick` runs in parallel.
@@ -111,11 +124,13 @@ impl Trail {
         tenant: &Tenant,
         query: &Query,
         keys: Option<BTreeSet<u64>>,
+        deferral: Option<Deferral<T>>,
         map: impl Fn(&Batch) -> T + Sync,
         each: &mut Consumer<T>,
     ) -> Flow {
         let erased = Arc::new(self.tail.erased.get(tenant).cloned().unwrap_or_default());
-        let mut scan = Scan { trail: self, tenant, query: query.clone(), erased, map, start: 0, committed: 0 };
+        let mut scan =
+            Scan { trail: self, tenant, query: query.clone(), erased, map, deferral, start: 0, committed: 0 };
         let reads_inputs = INPUTS.iter().any(|(input, _)| query.columns.contains(input));
         // A thorough scan must see an erased input that has come back, so it ignores the archive's list.
         if reads_inputs && !query.thorough {
@@ -159,7 +174,7 @@ fn each_row(batch: &Batch, each: &mut impl FnMut(&BatchRow) -> Flow) -> Flow {
     Ok(true)
 }
 
-impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M> {
+impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M, T> {
     /// Scans the files that `list` gives.
     ///
     /// Merging and erasing rewrite files, and archiving moves events from the log to new files. If one of these may

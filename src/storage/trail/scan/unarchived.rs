@@ -27,7 +27,7 @@ impl Accepted {
     }
 }
 
-impl<T, M: Fn(&Batch) -> T> Scan<'_, M> {
+impl<T, M: Fn(&Batch) -> T> Scan<'_, M, T> {
     /// Delivers the log's events from `start` on.
     pub(super) fn read_tail(&self, start: Seq, each: &mut Consumer<T>) -> Flow {
         let Some(seqs) = self.probe_tail(start) else { return self.read_range(start, self.query.last, each) };
