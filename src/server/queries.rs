@@ -207,14 +207,21 @@ pub fn replay_session(stores: &Stores, selection: Selection, session: &str, cand
     let Some((report, decisions)) = replay::session(&trail, &selection, candidate)? else {
         return Err(Error::not_found(format!("there is no session {}", text::quote(session))));
     };
-    to_json(&json!({
-        "session_id": session,
-        "policy_hash": report.policy_hash,
-        "decisions": decisions,
-        "changed_count": report.changed_count,
-        "unsupported_kinds": report.unsupported_kinds,
-        "not_replayed": report.not_replayed,
-        "unknown_fields": report.unknown_fields,
-        "changed_by_missing_default": report.changed_by_missing_default,
-    }))
+    let mut answer = json!({ "session_id": session,
+    "policy_hash": report.policy_hash,
+    "decisions": decisions,
+    "changed_count": report.changed_count,
+    "unsupported_kinds": report.unsupported_kinds,
+    });
+    // Each warning is given only if there is one.
+    if report.not_replayed.count > 0 {
+        answer["not_replayed"] = json!(report.not_replayed);
+    }
+    if !report.unknown_fields.is_empty() {
+        answer["unknown_fields"] = json!(report.unknown_fields);
+    }
+    if report.changed_by_missing_default > 0 {
+        answer["changed_by_missing_default"] = json!(report.changed_by_missing_default);
+    }
+    to_json(&answer)
 }

@@ -67,6 +67,7 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
         requests = {
             "POST /v1/decisions": (None, DROP),
             "POST /access/v1/evaluation": (None, question),
+            "POST /access/v1/evaluations": (None, question),
             "POST /v1/receipts": (None, {"decision": approved}),
             "POST /v1/external": (None, {"kind": "external.triage", "about": DROP}),
             "POST /v1/sessions/{id}/outcome": ("s1", {"outcome": "completed"}),
@@ -101,7 +102,7 @@ def test_every_write_route_refuses_a_parameter_that_it_does_not_know(changed, pa
         for route, (name, body) in requests.items():
             method, path = route.format(id=name).split()
             statuses[route] = served.request(method, f"{path}?{parameter}", body, token=token).status
-    assert statuses == dict.fromkeys(requests, 422)
+    assert statuses == dict.fromkeys(requests, 422) | {"POST /access/v1/evaluations": 400}
     assert gate.events() == before
 
 

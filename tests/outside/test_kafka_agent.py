@@ -131,7 +131,7 @@ BAD = {
     "tenant": (as_json(PAYMENT | {"tenant": "../x"}), "tenant"),
     "reserved-tenant": (as_json(PAYMENT | {"tenant": "_default"}), "tenant"),
     "too-deep": (b'{"agent":"a","action":"b","args":{"x":' + b"[" * 70 + b"]" * 70 + b"}}", "64"),
-    "too-large": (as_json(PAYMENT | {"model_output": "x" * 300_000}), "256"),
+    "too-large": (as_json(PAYMENT | {"target": "x" * 300_000}), "target"),
     "cut-avro": (as_avro(PAYMENT)[:-9], "request.avsc"),
     "other-schema": (b"\xc3\x01" + bytes(12), "request.avsc"),
     "registry-frame": (b"\x00\x00\x00\x00\x07data", "registry"),

@@ -93,7 +93,7 @@ def prepare(server):
     policy = server.post("/v1/policies", {"yml": f"{HOLD}description: {SECRET}", "tenant": "owner"})
     held = server.post("/v1/decisions", OWNED | {"id": "held"})["id"]
     job = server.post("/v1/replays", {}, status=202)["id"]
-    server.ids = {"events": held, "approvals": held, "sessions": "s1", "replays": job}
+    server.ids = {"events": held, "approvals": held, "inbox": held, "sessions": "s1", "replays": job}
     server.ids["policies"] = policy["policy_hash"]
     server.ids["stops"] = server.post("/v1/stops", STOP, status=201)["id"]
     server.ids["tokens"] = server.get("/v1/whoami", token=server.token(READ, tenant="owner", name=SECRET))["id"]
@@ -168,7 +168,8 @@ def test_the_table_holds_every_documented_route(server):
         for path, operations in DOCUMENT["paths"].items()
         for method, operation in operations.items()
     }
-    assert documented == {route: row[0] for route, row in ROUTES.items()} | {"GET /healthz": None, "GET /readyz": None}
+    public = dict.fromkeys(["GET /healthz", "GET /readyz", "GET /.well-known/authzen-configuration"])
+    assert documented == {route: row[0] for route, row in ROUTES.items()} | public
     assert server.get("/healthz", token=None) == {"status": "ok"}
 
 
@@ -224,7 +225,8 @@ def test_a_token_is_stored_hashed_and_stops_working_when_revoked(server):
         answer = server.request("GET", "/v1/whoami", token=token)
         assert (answer.status, answer.headers["WWW-Authenticate"]) == (401, "Bearer")
         server.post("/v1/decisions", PROPOSAL)
-        assert b"data:" not in stream.read()
+        # The token's own making and revoking may still come, since they were recorded while it was valid.
+        assert b"action.decided" not in stream.read()
 
 
 def test_a_wait_ends_with_401_if_its_token_was_revoked_meanwhile(server):
@@ -316,16 +318,16 @@ def stall(server, path, length, **options):
 def test_an_oversized_request_gets_413(server):
     with stall(server, "/v1/decisions", 1 << 40) as connection:
         assert problem(connection.getresponse())["status"] == 413
-    server.post("/v1/decisions", PROPOSAL | {"model_output": "x" * 300_000}, status=413)
+    server.post("/v1/decisions", PROPOSAL | {"model_output": "x" * (16 * MIB)}, status=413)
 
 
 def test_a_client_that_sends_all_of_an_oversized_body_first_still_gets_413(server):
-    server.post("/v1/decisions", b" " * (16 * MIB), status=413)
+    server.post("/v1/decisions", b" " * (24 * MIB), status=413)
 
 
 def test_an_oversized_chunked_request_gets_413(server):
     with closing(server.send("POST", "/v1/decisions", headers={"Transfer-Encoding": "chunked"})) as connection:
-        connection.send(b"%x\r\n%s" % (4 * MIB + 1, b" " * (4 * MIB + 1)))
+        connection.send(b"%x\r\n%s" % (17 * MIB + 1, b" " * (17 * MIB + 1)))
         assert problem(connection.getresponse())["status"] == 413
 
 

@@ -65,8 +65,8 @@ impl EvaluationResponse {
 }
 
 pub(super) async fn evaluate(request: Request) -> Reply {
-    let body = request.stored_body()?;
-    let answer = decide(&request, Json(&body)).await?;
+    let body = request.stored_body().map_err(as_bad_request)?;
+    let answer = decide(&request, Json(&body)).await.map_err(as_bad_request)?;
     reply::json(&EvaluationResponse::of(Ok(answer)))
 }
 
