@@ -70,7 +70,7 @@ def test_a_history_gives_its_number_of_calls(embedded, name, source, count):
 
     detected, named = embedded.json("ingest", history), embedded.json("ingest", history, "--from", source)
     assert (detected["ingested"], detected["rejected"]) == (count, 0)
-    assert (named["ingested"], named["duplicates"]) == (0, count)
+    assert (named["ingested"], named["duplicates"]) == (0, count + detected.get("messages", 0))
     assert len({event["request_id"] for event in embedded.events("--kind", "action.decided")}) == count
     assert embedded.json("audit", "verify")["intact"]
 
