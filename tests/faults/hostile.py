@@ -36,7 +36,7 @@ def bad_values(rng: Random, good: Json) -> dict[str, bytes | None]:
         "half a surrogate pair": edited(model_output="\ud800"),
         "a key twice": b'{"action": "read", ' + text[1:],
         "deep nesting": b'{"agent": "a", "action": "pay", "args": ' + b'{"a":' * 20_000 + b"1" + b"}" * 20_001,
-        "900 KB": edited(model_output="x" * 900_000),
+        "a target of 900 KB": edited(target="x" * 900_000),
         "its own outcome": edited(outcome="allow"),
         "a path as tenant": edited(tenant="../acme"),
         "the defaults as tenant": edited(tenant="_default"),
