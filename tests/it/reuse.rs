@@ -132,7 +132,7 @@ fn the_arguments_of_an_action_that_meets_no_changed_rule_are_not_read() {
   - {id: large, match: {action: pay}, when: {args.n: {gt: 20}}, outcome: block}
   - {id: long, match: {action: mail}, when: {args.n: {gt: 20}}, outcome: warn}\n";
     site.apply(None, policy);
-    // The first tenant shows the replay that records have the field.
+    // The first tenant shows the replay that records have the field. With `--out`, it is done before the second begins.
     let call = |(tenant, action)| {
         text(&format!(
             r#""tenant": "{tenant}", "time": "2020-01-01T00:00:00Z", "action": "{action}", "args": {{"n": 30}}"#
@@ -149,7 +149,7 @@ fn the_arguments_of_an_action_that_meets_no_changed_rule_are_not_read() {
     fs::write(&file, bytes).unwrap();
 
     site.write("candidate.yaml", policy.replacen("gt: 20", "gt: 40", 1));
-    let report = site.json("replay --policy candidate.yaml");
+    let report = site.json("replay --policy candidate.yaml --out changes.jsonl");
     assert_eq!((report["loosened"].as_u64(), report["after"]["warn"].as_u64()), (Some(1), Some(1)));
     for line in ["replay --policy candidate.yaml --full", "replay"] {
         assert!(site.run(line, "").err.contains("unreadable"), "{line}");

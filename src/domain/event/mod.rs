@@ -217,10 +217,12 @@ pub trait Row {
         items
     }
 
+    #[inline]
     fn seq(&self) -> Seq {
         self.int(Column::Seq).unwrap_or(0)
     }
 
+    #[inline]
     fn at(&self) -> Time {
         self.time(Column::At).unwrap_or_default()
     }
@@ -239,6 +241,7 @@ pub trait Row {
         self.cell(Column::Enforced) != Cell::Bool(false)
     }
 
+    #[inline]
     fn detail(&self) -> Json<'_> {
         self.text(Column::Detail).map_or(Json::NULL, Json)
     }

@@ -57,6 +57,11 @@ impl ColumnData {
 
 impl Nested {
     #[inline]
+    pub(super) fn is_empty(&self, index: usize) -> bool {
+        self.offsets[index] == self.offsets[index + 1]
+    }
+
+    #[inline]
     pub(super) fn cell(&self, index: usize) -> Cell<'_> {
         if self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(index)) {
             return Cell::Null;

@@ -129,6 +129,31 @@ impl Batch {
         }
     }
 
+    /// Clears the flag of each row that does not have this number in `column`.
+    pub(crate) fn sift_number(&self, flags: &mut [bool], column: Column, number: i64) {
+        match self.data(column) {
+            ColumnData::Int(numbers) => {
+                for (flag, index) in flags.iter_mut().zip(self.rows.clone()) {
+                    *flag &= numbers.values()[index] == number;
+                }
+                if let Some(nulls) = numbers.nulls() {
+                    for (flag, index) in flags.iter_mut().zip(self.rows.clone()) {
+                        *flag &= nulls.is_valid(index);
+                    }
+                }
+            }
+            _ => flags.fill(false),
+        }
+    }
+
+    /// Clears the flag of each row that has an item in this column of lists or maps.
+    pub(crate) fn sift_empty(&self, flags: &mut [bool], column: Column) {
+        let ColumnData::Nested(nested) = self.data(column) else { return };
+        for (flag, index) in flags.iter_mut().zip(self.rows.clone()) {
+            *flag &= nested.is_empty(index);
+        }
+    }
+
     /// Each row's `at` in milliseconds, if every row has one.
     pub fn times(&self) -> Option<&[i64]> {
         match self.data(Column::At) {

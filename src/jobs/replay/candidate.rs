@@ -38,7 +38,7 @@ pub(crate) struct Reference<'a> {
     pub is_full: bool,
 }
 
-pub(crate) type InForce<'a> = dyn Fn(&Tenant) -> Result<Arc<Policy>> + 'a;
+pub(crate) type InForce<'a> = dyn Fn(&Tenant) -> Result<Arc<Policy>> + Sync + 'a;
 
 impl Reference<'_> {
     pub(crate) const RECORD: Self = Self::new(Against::Record);

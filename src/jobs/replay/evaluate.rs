@@ -8,6 +8,7 @@ use super::{
     origins,
     pending::{Pending, PendingRow, Role, uses_counters},
     policy_set::PolicySet,
+    reuse::RecordedFindings,
     sums::{Sums, TimeRange},
 };
 use crate::domain::{
@@ -133,7 +134,7 @@ impl<'a> BatchEvaluator<'a> {
 
         let mut evaluated = Evaluated::default();
         let mut no_counters = MemoryCounterStore::default();
-        let is_summed = self.sum_idle_decisions(batch, &mut evaluated.sums);
+        let is_summed = self.sum_idle_decisions(batch, recorded_findings.as_mut(), &mut evaluated.sums);
         for (index, row) in batch.rows().enumerate() {
             if is_summed.get(index) == Some(&true) {
                 continue;
@@ -177,7 +178,6 @@ impl<'a> BatchEvaluator<'a> {
             };
             let version = if set.is_recorded { recorded_version } else { Some(0) };
             // No rule applies to an escalation, so its finding stays empty.
-
             if kind == Kind::Decided {
                 if let Some(version) = version {
                     let policy = &*set.policies[version];
@@ -301,10 +301,10 @@ impl<'a> BatchEvaluator<'a> {
         Ok(true)
     }
 
-    /// A fast path. Most decisions are of actions that no rule names, and stay as they were. This counts them column
-    /// by column, and gives a flag for each row that says whether it was counted. The list is empty if the fast path
-    /// does not apply.
-    fn sum_idle_decisions(&self, batch: &Batch, sums: &mut Sums) -> Vec<bool> {
+    /// A fast path. Most decisions stay as they were, because no rule names their action, or because the record shows
+    /// that none fired. This counts them column by column, and gives a flag for each row that says whether it was
+    /// counted. The list is empty if the fast path does not apply.
+    fn sum_idle_decisions(&self, batch: &Batch, recorded: Option<&mut RecordedFindings>, sums: &mut Sums) -> Vec<bool> {
         let [policy] = &self.set.policies[..] else { return Vec::new() };
         let Some(times) = batch.times() else { return Vec::new() };
         let default = policy.default_outcome();
@@ -318,7 +318,16 @@ impl<'a> BatchEvaluator<'a> {
         if self.set.is_recorded {
             batch.sift(&mut flags, Column::PolicyHash, |hash| hash == Some(&policy.own().hash));
         }
+        let has_default_outcome = flags.clone();
         batch.sift(&mut flags, Column::Action, |action| self.is_idle(policy, action));
+        if let Some(recorded) = recorded {
+            let mut unfired: Vec<_> = has_default_outcome.iter().zip(&flags).map(|(kept, idle)| kept & !idle).collect();
+            recorded.sift_unfired(&mut unfired);
+            batch.sift(&mut unfired, Column::Action, |action| self.plan(policy, action).unseen_fields.is_empty());
+            for (flag, is_unfired) in flags.iter_mut().zip(unfired) {
+                *flag |= is_unfired;
+            }
+        }
 
         // Every row takes the same steps, whatever its flag, so that the compiler can vectorise the loop.
         let mut count = 0;

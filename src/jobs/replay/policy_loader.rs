@@ -12,7 +12,10 @@ use crate::domain::{
 use crate::encoding::batch::{Batch, BatchRow};
 use crate::jobs::{PolicyCache, policies, query::selection::Selection};
 use crate::storage::trail::{Query, Trail};
-use std::{cell::OnceCell, collections::BTreeSet, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, OnceLock},
+};
 
 pub(super) struct PolicyLoader<'a> {
     pub trail: &'a Trail,
@@ -21,7 +24,7 @@ pub(super) struct PolicyLoader<'a> {
     pub reference: &'a Reference<'a>,
     pub cache: PolicyCache,
     /// The baseline that the chain `_default` has in force, once it has been read.
-    pub current_baseline: OnceCell<Option<Arc<Policy>>>,
+    pub current_baseline: OnceLock<Option<Arc<Policy>>>,
 }
 
 impl PolicyLoader<'_> {

@@ -117,6 +117,29 @@ impl<'a> RecordedFindings<'a> {
         (finding.hits.len() == matched.len() + signals.len()).then_some(finding)
     }
 
+    /// Leaves a flag set only where `get` would give a finding with no hits. No flagged row may be a block.
+    ///
+    /// It works column by column, and so only for the rows that have the same version as the first flagged one.
+    pub fn sift_unfired(&mut self, flags: &mut [bool]) {
+        let batch = self.batch;
+        let Some(first) = flags.iter().position(|flag| *flag) else { return };
+        self.follow_version(&batch.row(first));
+        let (policy_hash, detail) = self.last_texts;
+        let plans = match &mut self.plans {
+            Some(plans) if !self.may_lack_inputs => plans,
+            _ => return flags.fill(false),
+        };
+
+        batch.sift_number(flags, Column::Engine, ENGINE);
+        for column in [Column::Matched, Column::Signals, Column::Undetermined, Column::Withheld] {
+            batch.sift_empty(flags, column);
+        }
+        batch.sift(flags, Column::PolicyHash, |other| other == policy_hash);
+        for (flag, row) in flags.iter_mut().zip(batch.rows()) {
+            *flag = *flag && plans.get(&row).is_some() && is_same(row.lasting_text(Column::Detail), detail);
+        }
+    }
+
     /// Makes `plans` those of the version that this row was recorded with.
     #[inline]
     fn follow_version(&mut self, row: &BatchRow<'a>) {

@@ -1,4 +1,4 @@
-//! Runs a replay on one machine, chain by chain.
+//! Runs a replay on one machine, a few chains at a time.
 
 use super::{
     assessment::Assessment,
@@ -13,6 +13,7 @@ use super::{
     report::Report,
     report_builder::{ReportBuilder, assess_all},
     scan_query::{LINE_COLUMNS, deferred_columns, scan_query},
+    sums::Sums,
 };
 use crate::domain::{
     Error, Result, Tenant,
@@ -21,8 +22,16 @@ use crate::domain::{
 };
 use crate::encoding::batch::Batch;
 use crate::jobs::{PolicyCache, Progress, query::selection::Selection};
-use crate::storage::trail::{Deferral, Query, Trail};
-use std::{cell::OnceCell, sync::Arc};
+use crate::storage::trail::{Deferral, Query, Sharers, Trail, cores, parallel::in_order};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+/// A second chain uses the cores while the first is being opened, or settles its counters.
+const LOCAL_CHAINS_AT_ONCE: usize = 2;
+/// In a bucket, a chain waits for about ten requests in a row before its first rows come.
+const REMOTE_CHAINS_AT_ONCE: usize = 8;
 
 /// Decides recorded proposals again under another policy, and reports what would change. It writes nothing.
 pub struct Replay<'a> {
@@ -45,6 +54,28 @@ pub(super) struct ChainScan<'a> {
     pub query: Query,
     /// Whether lines will be made of the rows, which takes more columns.
     pub wants_lines: bool,
+}
+
+/// What the chains of one replay have in common.
+struct Shared {
+    /// One for each comparison.
+    coverages: Vec<Arc<FieldCoverage>>,
+    scans: Sharers,
+    /// Set once a chain's error is the replay's result, so that the other chains end early.
+    has_failed: AtomicBool,
+}
+
+/// Both lists have one entry for each comparison.
+struct ReplayedChain {
+    policy_sets: Vec<PolicySet>,
+    sums: Vec<Sums>,
+}
+
+impl Shared {
+    fn of(builders: &[ReportBuilder]) -> Self {
+        let coverages = builders.iter().map(|builder| builder.field_coverage.clone()).collect();
+        Self { coverages, scans: Sharers::default(), has_failed: AtomicBool::new(false) }
+    }
 }
 
 impl Replay<'_> {
@@ -116,9 +147,25 @@ impl Replay<'_> {
                 builder.add_policies(set);
             }
         }
-        for tenant in &tenants {
-            let policy_sets = loader.load(tenant)?;
-            self.replay_chain(tenant, &policy_sets, candidates.len(), &mut builders, &mut sink)?;
+        let shared = Shared::of(&builders);
+        let mut add = |chain: Result<ReplayedChain>| {
+            let ReplayedChain { policy_sets, sums } = chain.inspect_err(|_| shared.has_failed.store(true, Relaxed))?;
+            for ((builder, set), sums) in builders.iter_mut().zip(&policy_sets).zip(sums) {
+                builder.add_policies(set);
+                builder.sums.merge(sums);
+            }
+            Ok(true)
+        };
+        if sink.is_some() {
+            // Lines must come in the trail's order.
+            for tenant in &tenants {
+                add(self.replay_chain(tenant, &loader, &shared, &mut sink))?;
+            }
+        } else {
+            let is_remote = self.trail.archive.store.is_remote();
+            let chains_at_once = if is_remote { REMOTE_CHAINS_AT_ONCE } else { LOCAL_CHAINS_AT_ONCE.min(cores()) };
+            let replay = |tenant: &Tenant| self.replay_chain(tenant, &loader, &shared, &mut None);
+            in_order(&tenants, chains_at_once, replay, |_, chain| add(chain))?;
         }
         Ok(assess_all(builders, candidates.len()))
     }
@@ -134,7 +181,7 @@ impl Replay<'_> {
             candidates,
             reference,
             cache: PolicyCache::default(),
-            current_baseline: OnceCell::new(),
+            current_baseline: OnceLock::new(),
         }
     }
 
@@ -145,19 +192,19 @@ impl Replay<'_> {
         Ok(tenants)
     }
 
-    /// Runs both steps over one chain, and adds the results to the builders.
+    /// Runs both steps over one chain.
     fn replay_chain(
         &self,
         tenant: &Tenant,
-        policy_sets: &[PolicySet],
-        candidate_count: usize,
-        builders: &mut [ReportBuilder],
+        loader: &PolicyLoader,
+        shared: &Shared,
         sink: &mut Option<Sink>,
-    ) -> Result<()> {
+    ) -> Result<ReplayedChain> {
+        let policy_sets = loader.load(tenant)?;
         let wants_lines = sink.is_some();
         let mut chain_replays = Vec::with_capacity(policy_sets.len());
         for (comparison, set) in policy_sets.iter().enumerate() {
-            let lines = if !wants_lines || comparison >= candidate_count {
+            let lines = if !wants_lines || comparison >= loader.candidates.len() {
                 Lines::None
             } else if self.every_line {
                 Lines::All
@@ -167,10 +214,13 @@ impl Replay<'_> {
             chain_replays.push(ChainReplay::new(tenant, set, lines));
         }
 
-        let query = scan_query(self.trail, tenant, self.selection, policy_sets)?;
-        let scan = ChainScan { tenant, policy_sets, query, wants_lines };
-        self.scan_chain(scan, builders, |comparison, batch, rows| {
-            for PendingRow { index, pending } in rows {
+        let query = scan_query(self.trail, tenant, self.selection, &policy_sets)?;
+        let scan = ChainScan { tenant, policy_sets: &policy_sets, query, wants_lines };
+        // These stay apart from the second step's sums, whose rows must come in the chain's order.
+        let mut sums: Vec<_> = policy_sets.iter().map(|_| Sums::default()).collect();
+        self.evaluate_chain(scan, shared, |comparison, batch, evaluated| {
+            sums[comparison].merge(evaluated.sums);
+            for PendingRow { index, pending } in &evaluated.pending {
                 if let Some(line) = chain_replays[comparison].settle(&batch.row(*index), pending)?
                     && let Some(sink) = sink
                 {
@@ -180,44 +230,56 @@ impl Replay<'_> {
             Ok(())
         })?;
 
-        for (builder, chain_replay) in builders.iter_mut().zip(chain_replays) {
-            builder.sums.merge(chain_replay.sums);
+        for (sums, chain_replay) in sums.iter_mut().zip(chain_replays) {
+            sums.merge(chain_replay.sums);
         }
-        Ok(())
+        Ok(ReplayedChain { policy_sets, sums })
     }
 
     /// Runs the first step, on every core. Decisions that need no state go into the builders. `on_pending` gets the
     /// other rows in the chain's order, with the index of their comparison.
     pub(super) fn scan_chain(
         &self,
-        mut scan: ChainScan,
+        scan: ChainScan,
         builders: &mut [ReportBuilder],
         mut on_pending: impl FnMut(usize, &Batch, &[PendingRow]) -> Result<()>,
+    ) -> Result<()> {
+        for (builder, set) in builders.iter_mut().zip(scan.policy_sets) {
+            builder.add_policies(set);
+        }
+        self.evaluate_chain(scan, &Shared::of(builders), |comparison, batch, evaluated| {
+            builders[comparison].sums.merge(evaluated.sums);
+            on_pending(comparison, batch, &evaluated.pending)
+        })
+    }
+
+    /// Evaluates batches on every core. `take` gets them in the chain's order, with the index of their comparison.
+    fn evaluate_chain(
+        &self,
+        mut scan: ChainScan,
+        shared: &Shared,
+        mut take: impl FnMut(usize, &Batch, Evaluated) -> Result<()>,
     ) -> Result<()> {
         self.check_lookback(&scan)?;
         if scan.wants_lines {
             scan.query.columns.extend(LINE_COLUMNS);
         }
-        for (builder, set) in builders.iter_mut().zip(scan.policy_sets) {
-            builder.add_policies(set);
-        }
-
-        let coverages: Vec<_> = builders.iter().map(|builder| builder.field_coverage.clone()).collect();
-        let evaluate = |batch: &Batch, has_inputs| match self.evaluate_batch(&scan, &coverages, batch, has_inputs) {
+        let coverages = &shared.coverages;
+        let evaluate = |batch: &Batch, has_inputs| match self.evaluate_batch(&scan, coverages, batch, has_inputs) {
             Ok(evaluated) => Some(Ok(evaluated)),
             Err(Interruption::Failed(error)) => Some(Err(error)),
             Err(Interruption::NeedsInputs) => None,
         };
         let with_inputs = |batch: &Batch| evaluate(batch, true).expect("a batch with inputs needs no more");
         let columns = deferred_columns(self.selection, scan.policy_sets);
-        let deferral = Deferral { columns: &columns, map_without: &|batch| evaluate(batch, false) };
+        let deferral =
+            Deferral { columns: &columns, map_without: &|batch| evaluate(batch, false), sharers: &shared.scans };
         self.trail.scan_deferring(scan.tenant, &scan.query, deferral, with_inputs, |batch, evaluated| {
-            for (comparison, Evaluated { sums, pending }) in evaluated?.into_iter().enumerate() {
-                builders[comparison].sums.merge(sums);
-                on_pending(comparison, batch, &pending)?;
+            for (comparison, evaluated) in evaluated?.into_iter().enumerate() {
+                take(comparison, batch, evaluated)?;
             }
             self.progress.advance(batch.len() as u64)?;
-            Ok(true)
+            Ok(!shared.has_failed.load(Relaxed))
         })?;
         Ok(())
     }

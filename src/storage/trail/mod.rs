@@ -14,4 +14,7 @@ pub(crate) use evidence::{EvidenceChecker, tampered};
 pub use parallel::Flow;
 pub use query::Query;
 pub(crate) use tiles::Subtrees;
-pub(crate) use {parallel::cores, scan::Deferral};
+pub(crate) use {
+    parallel::{Sharers, cores},
+    scan::Deferral,
+};

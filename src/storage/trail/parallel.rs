@@ -6,6 +6,7 @@ use std::{
     collections::VecDeque,
     sync::{
         LazyLock, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
         mpsc::{self, Receiver, Sender, SyncSender},
     },
     thread,
@@ -16,6 +17,30 @@ pub type Flow = Result<bool>;
 
 /// How many items may be queued, under way or finished but not yet taken, for each worker.
 const IN_FLIGHT_PER_WORKER: usize = 3;
+
+/// Counts the calls of `in_order_sharing` that run side by side.
+#[derive(Default)]
+pub(crate) struct Sharers(AtomicUsize);
+
+struct Membership<'a>(&'a AtomicUsize);
+
+impl Sharers {
+    fn join(&self) -> Membership<'_> {
+        self.0.fetch_add(1, Relaxed);
+        Membership(&self.0)
+    }
+
+    /// It is at least one.
+    fn share_of(&self, total: usize) -> usize {
+        total.div_ceil(self.0.load(Relaxed).max(1))
+    }
+}
+
+impl Drop for Membership<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
 
 /// An item for a worker, and where to send its result.
 struct Task<'a, I, T> {
@@ -30,8 +55,21 @@ pub fn in_order<I: Sync, T: Send>(
     items: &[I],
     workers: usize,
     work: impl Fn(&I) -> T + Sync,
+    take: impl FnMut(&I, T) -> Flow,
+) -> Flow {
+    in_order_sharing(items, workers, &Sharers::default(), work, take)
+}
+
+/// As `in_order`, with only this call's share of the items in flight, so that memory does not grow with the sharers.
+pub(crate) fn in_order_sharing<I: Sync, T: Send>(
+    items: &[I],
+    workers: usize,
+    sharers: &Sharers,
+    work: impl Fn(&I) -> T + Sync,
     mut take: impl FnMut(&I, T) -> Flow,
 ) -> Flow {
+    let _membership = sharers.join();
+    let in_flight_total = workers * IN_FLIGHT_PER_WORKER;
     let workers = workers.min(items.len());
     if workers <= 1 {
         for item in items {
@@ -49,7 +87,7 @@ pub fn in_order<I: Sync, T: Send>(
         for _ in 0..workers {
             scope.spawn(|| run_tasks(&queue, &work));
         }
-        take_results(items, workers * IN_FLIGHT_PER_WORKER, sender, take)
+        take_results(items, || sharers.share_of(in_flight_total), sender, take)
     })
 }
 
@@ -70,7 +108,7 @@ fn run_tasks<I, T>(queue: &Mutex<Receiver<Task<I, T>>>, work: &impl Fn(&I) -> T)
 /// closes and the workers end however it returns.
 fn take_results<'a, I, T>(
     items: &'a [I],
-    in_flight_max: usize,
+    in_flight_max: impl Fn() -> usize,
     queue: Sender<Task<'a, I, T>>,
     mut take: impl FnMut(&I, T) -> Flow,
 ) -> Flow {
@@ -81,24 +119,42 @@ fn take_results<'a, I, T>(
         receiver
     };
     let mut unqueued = items.iter();
-    let mut in_flight = VecDeque::with_capacity(in_flight_max.min(items.len()));
-    for item in unqueued.by_ref().take(in_flight_max) {
-        in_flight.push_back((item, enqueue(item)));
-    }
-    while let Some((item, receiver)) = in_flight.pop_front() {
+    let mut in_flight = VecDeque::new();
+    loop {
+        let room = in_flight_max().saturating_sub(in_flight.len());
+        in_flight.extend(unqueued.by_ref().take(room).map(|item| (item, enqueue(item))));
+        let Some((item, receiver)) = in_flight.pop_front() else { return Ok(true) };
         let result = receiver.recv().expect("a worker ends early only by a panic");
         if !take(item, result)? {
             return Ok(false);
         }
-        if let Some(item) = unqueued.next() {
-            in_flight.push_back((item, enqueue(item)));
-        }
     }
-    Ok(true)
 }
 
 /// How many threads this process can run at once.
 pub fn cores() -> usize {
     static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
     *CORES
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_shares_with_others_keeps_only_its_share_in_flight() {
+        let sharers = Sharers::default();
+        let _others = [sharers.join(), sharers.join()];
+        let items: Vec<usize> = (0..200).collect();
+        let started = AtomicUsize::new(0);
+        let mut taken = Vec::new();
+        let take = |item: &usize, _| {
+            assert!(started.load(Relaxed) <= item + 2);
+            taken.push(*item);
+            Ok(true)
+        };
+        assert!(in_order_sharing(&items, 2, &sharers, |_| started.fetch_add(1, Relaxed), take).unwrap());
+        assert_eq!(taken, items);
+        assert_eq!(sharers.share_of(6), 3);
+    }
 }

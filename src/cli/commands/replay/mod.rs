@@ -36,7 +36,10 @@ use crate::storage::{
 };
 use fail_on::FailOn;
 use present::Presenter;
-use std::{cell::OnceCell, path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, OnceLock},
+};
 
 /// An argument with one of these endings is a file even if it does not exist.
 const FILE_ENDINGS: [&str; 4] = [".jsonl", ".json", ".gz", ".db"];
@@ -142,7 +145,7 @@ impl Request<'_> {
         }
         // The file holds no policy, so the policy in force comes from --data or --kafka. Most replays never ask for
         // it, so those stores are opened on first use.
-        let configured_stores = OnceCell::new();
+        let configured_stores = OnceLock::new();
         let in_force = |tenant: &Tenant| match configured_stores.get_or_init(|| self.global.stores()) {
             Ok(stores) => applied_policy(stores, tenant),
             Err(error) => Err(error.clone()),

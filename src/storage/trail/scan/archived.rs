@@ -11,18 +11,18 @@ use crate::domain::{
 use crate::encoding::{batch::Batch, chain};
 use crate::storage::{
     archive::{EventFile, OpenFile},
-    trail::parallel::{Flow, cores, in_order},
+    trail::parallel::{Flow, cores, in_order, in_order_sharing},
 };
 use std::ops::Range;
 
 /// Footers are held in memory for this many files at a time.
 const FILES_AT_ONCE: usize = 64;
 /// How many footers are fetched from a bucket in parallel.
-const FOOTER_WORKERS: usize = 8;
+const FOOTER_WORKERS: usize = 16;
 /// A scan of a bucket has this many more workers than cores, so that some fetch while the others decode.
 const EXTRA_REMOTE_WORKERS: usize = 2;
 /// The same for a scan that defers columns. Its batches are small, so it mostly waits.
-const EXTRA_DEFERRING_WORKERS: usize = 8;
+const EXTRA_DEFERRING_WORKERS: usize = 6;
 
 enum Step<'a> {
     Read(RowGroup<'a>),
@@ -185,12 +185,15 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M, T> {
                 None => Ok(true),
             }
         };
-        let extra_workers = match self.deferral {
-            _ if !self.trail.archive.store.is_remote() => 0,
-            Some(_) => EXTRA_DEFERRING_WORKERS,
-            None => EXTRA_REMOTE_WORKERS,
-        };
-        in_order(steps, cores() + extra_workers, |step| self.run_step(step), deliver)
+        let run_step = |step: &Step| self.run_step(step);
+        let is_remote = self.trail.archive.store.is_remote();
+        match &self.deferral {
+            Some(deferral) => {
+                let workers = cores() + if is_remote { EXTRA_DEFERRING_WORKERS } else { 0 };
+                in_order_sharing(steps, workers, deferral.sharers, run_step, deliver)
+            }
+            None => in_order(steps, cores() + if is_remote { EXTRA_REMOTE_WORKERS } else { 0 }, run_step, deliver),
+        }
     }
 
     fn run_step(&self, step: &Step) -> StepOutput<T> {

@@ -5,7 +5,11 @@ use crate::domain::{
     event::{Column, Seq, SeqRanges},
 };
 use crate::encoding::batch::Batch;
-use crate::storage::trail::{chains::Trail, parallel::Flow, query::Query};
+use crate::storage::trail::{
+    chains::Trail,
+    parallel::{Flow, Sharers},
+    query::Query,
+};
 use std::{ops::Range, sync::Arc};
 
 /// The caller's function that takes each batch in order, with what `map` made of it.
@@ -16,6 +20,8 @@ pub(crate) struct Deferral<'a, T> {
     pub columns: &'a [Column],
     /// Maps a batch that lacks those columns, or gives `None` to ask for them.
     pub map_without: &'a (dyn Fn(&Batch) -> Option<T> + Sync),
+    /// The scans that run beside this one.
+    pub sharers: &'a Sharers,
 }
 
 pub(super) struct Scan<'a, M, T> {
