@@ -92,8 +92,9 @@ def test_a_stop_overtakes_any_number_of_proposals_that_wait_for_the_archive(kafk
         with connect(kafka) as agent:
             for _ in range(10_500):
                 agent.producer.produce(agent.requests, json.dumps(PAY), "s1")
-            assert agent.ask(json.dumps(PAY).encode(), "s1")["status"] == "retry"
-        assert stall.reached.is_set()
+            answer = agent.ask(json.dumps(PAY).encode(), "s1")
+            assert answer["status"] == "retry" and "still being counted" in answer["error"]
+        assert stall.reached.wait(30)
         stop(kafka, "--tenant", "acme")
 
 

@@ -1,17 +1,22 @@
 //! The evaluator's loop: it reads the requests topics, and writes to the decisions topic.
 
-use super::{registry::SchemaRegistry, requests::Evaluator, throttle::Throttle};
-use crate::domain::{Error, Result, message::Submission};
-use crate::encoding::avro::Record;
+use super::{
+    batch::{Batch, Encoded},
+    registry::SchemaRegistry,
+    requests::Evaluator,
+    throttle::Throttle,
+};
+use crate::domain::{Error, Result};
 use crate::jobs::{Stores, decide::gate::Gate};
 use crate::storage::{
     Shutdown,
-    log::kafka::{BorrowedMessage, Kafka, Message, Topic, Writer, group::Member},
+    log::kafka::{Kafka, Topic, Writer, group::Member},
     threads,
 };
-use std::{collections::BTreeMap, time::Duration};
+use std::{mem, panic::resume_unwind, thread, time::Duration};
 
-const BATCH_RECORDS_MAX: usize = 2000;
+/// It is short, so that a batch leaves soon after the one before it is durable.
+const WAIT_WHILE_WRITING: Duration = Duration::from_millis(1);
 /// How long a batch waits for its first record. It does not wait for later ones.
 const FIRST_RECORD_WAIT: Duration = Duration::from_millis(100);
 
@@ -47,88 +52,81 @@ fn run_until_failure(
     let decisions = DecisionsWriter::new(kafka)?;
     let mut evaluator = Evaluator::new(stores, gate, kafka, registry);
     let mut throttle = Throttle::new(kafka);
+    let mut batch = Batch::default();
     while !shutdown.requested() {
-        let runs = evaluate_batch(&member, &mut evaluator, &decisions)?;
-        // Requests are marked as done only once their submissions are durable. After a crash between the two they are
-        // evaluated and sent again, and the chainer drops the repeats by their source offsets.
-        decisions.drain()?;
-        for run in &runs {
-            throttle.count(&run.topic, run.records);
+        batch = write_and_evaluate_next(batch, &member, &mut evaluator, &decisions)?;
+        for (topic, records) in batch.records_by_topic() {
+            throttle.count(topic, records);
         }
-        member.done(&next_offsets(runs));
-
-        refuse_unreadable_batches(&member, &mut evaluator, &decisions)?;
+        if member.has_met_unreadable() {
+            write(mem::take(&mut batch), &member, &decisions)?;
+            refuse_unreadable_batches(&member, &mut evaluator, &decisions)?;
+        }
         throttle.adjust(&member);
         if member.is_stranded() {
             return Err(Error::failed("its group has given it no partition"));
         }
     }
+    write(batch, &member, &decisions)
+}
+
+/// Requests are marked as done only once their submissions are durable. After a crash between the two they are
+/// evaluated and sent again, and the chainer drops the repeats by their source offsets.
+fn write(batch: Batch, member: &Member, decisions: &DecisionsWriter) -> Result<()> {
+    decisions.write(&batch.submissions)?;
+    member.done(&batch.next_offsets());
     Ok(())
 }
 
-/// Evaluates the requests that wait, and queues their submissions. Gives what it has read.
-fn evaluate_batch(member: &Member, evaluator: &mut Evaluator, decisions: &DecisionsWriter) -> Result<Vec<RecordRun>> {
-    let mut runs: Vec<RecordRun> = Vec::new();
-    let mut wait = FIRST_RECORD_WAIT;
-    for _ in 0..BATCH_RECORDS_MAX {
-        let Some(message) = member.poll(wait)? else {
-            break;
+/// As `write`, and it evaluates the next batch meanwhile. No record of that one is sent before this one is durable.
+fn write_and_evaluate_next(
+    batch: Batch,
+    member: &Member,
+    evaluator: &mut Evaluator,
+    decisions: &DecisionsWriter,
+) -> Result<Batch> {
+    if batch.submissions.is_empty() {
+        return evaluate_batch(member, evaluator, || false);
+    }
+    thread::scope(|scope| {
+        let writing = threads::spawn_in(scope, "decisions", || decisions.write(&batch.submissions));
+        let next = evaluate_batch(member, evaluator, || !writing.is_finished());
+        writing.join().unwrap_or_else(|cause| resume_unwind(cause))?;
+        member.done(&batch.next_offsets());
+        next
+    })
+}
+
+/// Evaluates the requests that wait, and those that come while the batch before is still being written.
+fn evaluate_batch(member: &Member, evaluator: &mut Evaluator, is_writing: impl Fn() -> bool) -> Result<Batch> {
+    let mut batch = Batch::default();
+    while !batch.is_full() {
+        let was_writing = is_writing();
+        let wait = if was_writing {
+            WAIT_WHILE_WRITING
+        } else if batch.submissions.is_empty() {
+            FIRST_RECORD_WAIT
+        } else {
+            Duration::ZERO
         };
-        wait = Duration::ZERO;
-        let submission = evaluator.evaluate(&message)?;
-        decisions.send(&submission)?;
-        match runs.last_mut() {
-            Some(run) if run.is_of_same_partition(&message) => run.add(&message),
-            _ => runs.push(RecordRun::starting_with(&message)),
+        match member.poll(wait)? {
+            Some(message) => batch.add(&message, &evaluator.evaluate(&message)?)?,
+            None if was_writing => {}
+            None => break,
         }
     }
-    Ok(runs)
+    Ok(batch)
 }
 
 /// Gets past the record batches that the client cannot unpack, and refuses their requests.
 fn refuse_unreadable_batches(member: &Member, evaluator: &mut Evaluator, decisions: &DecisionsWriter) -> Result<()> {
     for batch in member.unreadable_batches()? {
-        for refusal in evaluator.refuse_batch(&batch)? {
-            decisions.send(&refusal)?;
-        }
+        let refusals: Vec<_> = evaluator.refuse_batch(&batch)?.iter().map(Encoded::of).collect::<Result<_>>()?;
         // The refusals are durable before the batch is skipped, so a crash between the two only repeats them.
-        decisions.drain()?;
+        decisions.write(&refusals)?;
         member.skip(&batch)?;
     }
     Ok(())
-}
-
-/// Records that were read one after another from one partition.
-struct RecordRun {
-    topic: String,
-    partition: i32,
-    next_offset: i64,
-    records: usize,
-}
-
-impl RecordRun {
-    fn starting_with(message: &BorrowedMessage) -> Self {
-        Self {
-            topic: message.topic().to_owned(),
-            partition: message.partition(),
-            next_offset: message.offset() + 1,
-            records: 1,
-        }
-    }
-
-    fn is_of_same_partition(&self, message: &BorrowedMessage) -> bool {
-        self.partition == message.partition() && self.topic == message.topic()
-    }
-
-    fn add(&mut self, message: &BorrowedMessage) {
-        self.next_offset = message.offset() + 1;
-        self.records += 1;
-    }
-}
-
-/// The next offset to read, by topic and partition. Of a partition's runs, the last one counts.
-fn next_offsets(runs: Vec<RecordRun>) -> BTreeMap<(String, i32), i64> {
-    runs.into_iter().map(|run| ((run.topic, run.partition), run.next_offset)).collect()
 }
 
 /// Writes each submission to its tenant's partition of the decisions topic.
@@ -144,15 +142,12 @@ impl<'a> DecisionsWriter<'a> {
         Ok(Self { kafka, writer, topic: kafka.address.topic(Topic::Decisions) })
     }
 
-    /// Queues a submission. It is durable only after `drain`.
-    fn send(&self, submission: &Submission) -> Result<()> {
-        let tenant = &submission.draft.tenant;
-        let partition = self.kafka.partition_of(tenant);
-        let payload = submission.encode()?;
-        self.writer.send(&self.topic, Some(partition), tenant.as_str(), Some(&payload), &[])
-    }
-
-    fn drain(&self) -> Result<()> {
+    /// Returns once all of them are durable.
+    fn write(&self, submissions: &[Encoded]) -> Result<()> {
+        for Encoded { tenant, payload } in submissions {
+            let partition = self.kafka.partition_of(tenant);
+            self.writer.send(&self.topic, Some(partition), tenant.as_str(), Some(payload), &[])?;
+        }
         self.writer.drain()
     }
 }

@@ -15,6 +15,8 @@ use crate::storage::{
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    panic::resume_unwind,
+    thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
@@ -37,12 +39,21 @@ pub(super) struct Throttle<'a> {
     kafka: &'a Kafka,
     /// Measures the chainer's backlog. It is made at the first flood.
     gauge: Option<Gauge>,
+    /// The measurement that is under way. It takes three requests to the cluster, which no batch should wait for.
+    reading: Option<JoinHandle<Result<Reading>>>,
     next_check: Instant,
     /// How many records each topic has given since the last check.
     records_by_topic: BTreeMap<String, usize>,
     paused: Vec<PausedFlood>,
     /// How far each partition's chainer had read at the last check, and when that last changed.
     progress: BTreeMap<i32, (i64, Instant)>,
+}
+
+struct Reading {
+    gauge: Gauge,
+    lags: Vec<Lag>,
+    /// The floods for which the reading was taken.
+    floods: Vec<Flood>,
 }
 
 /// A topic that gives many records.
@@ -63,6 +74,7 @@ impl<'a> Throttle<'a> {
         Self {
             kafka,
             gauge: None,
+            reading: None,
             next_check: Instant::now(),
             records_by_topic: BTreeMap::new(),
             paused: Vec::new(),
@@ -75,27 +87,44 @@ impl<'a> Throttle<'a> {
         *self.records_by_topic.entry(topic.to_owned()).or_default() += records;
     }
 
-    /// Pauses and resumes topics by the chainer's backlog, if a check is due.
+    /// Acts on a reading of the chainer's backlog that has come in, and starts the next one if it is due.
     pub fn adjust(&mut self, member: &Member) {
-        if Instant::now() < self.next_check {
-            return;
+        if let Some(reading) = self.reading.take_if(|reading| reading.is_finished()) {
+            match reading.join().unwrap_or_else(|cause| resume_unwind(cause)) {
+                Ok(Reading { gauge, lags, floods }) => {
+                    self.gauge = Some(gauge);
+                    self.pause_and_resume(member, floods, &lags);
+                }
+                Err(error) => {
+                    tracing::warn!("floods are not held back, since the chainer's progress is unknown: {error}");
+                    self.next_check = Instant::now() + WAIT_AFTER_FAILURE;
+                    // With no lags every backlog counts as zero, so all topics are resumed.
+                    self.pause_and_resume(member, Vec::new(), &[]);
+                }
+            }
         }
-        self.next_check = Instant::now() + CHECK_EVERY;
+        if self.reading.is_none() && Instant::now() >= self.next_check {
+            self.next_check = Instant::now() + CHECK_EVERY;
+            self.start_reading();
+        }
+    }
+
+    fn start_reading(&mut self) {
         let floods = self.take_floods();
         if floods.is_empty() && self.paused.is_empty() {
             return;
         }
-        let lags = match self.read_lags() {
-            Ok(lags) => lags,
-            Err(error) => {
-                tracing::warn!("floods are not held back, since the chainer's progress is unknown: {error}");
-                self.next_check = Instant::now() + WAIT_AFTER_FAILURE;
-                // With no lags every backlog counts as zero, so all topics are resumed.
-                Vec::new()
-            }
-        };
+        let gauge = self.gauge.take();
+        let kafka = self.kafka.clone();
+        self.reading = Some(thread::spawn(move || {
+            let gauge = gauge.map_or_else(|| Gauge::new(&kafka, Topic::Decisions), Ok)?;
+            let lags = gauge.read()?;
+            Ok(Reading { gauge, lags, floods })
+        }));
+    }
 
-        let backlogs = self.backlogs(&lags);
+    fn pause_and_resume(&mut self, member: &Member, floods: Vec<Flood>, lags: &[Lag]) {
+        let backlogs = self.backlogs(lags);
         let has_caught_up = |paused: &mut PausedFlood| backlogs.of(&paused.flood) < RESUME_BELOW_BACKLOG;
         for paused in self.paused.extract_if(.., has_caught_up) {
             member.resume(&paused.partitions);
@@ -145,14 +174,6 @@ impl<'a> Throttle<'a> {
             }
         }
         backlogs
-    }
-
-    fn read_lags(&mut self) -> Result<Vec<Lag>> {
-        let gauge = match self.gauge.take() {
-            Some(gauge) => gauge,
-            None => Gauge::new(self.kafka, Topic::Decisions)?,
-        };
-        self.gauge.insert(gauge).read()
     }
 }
 

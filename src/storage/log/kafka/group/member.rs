@@ -88,6 +88,11 @@ impl Member {
         }
     }
 
+    /// Whether `unreadable_batches` has anything to look for.
+    pub(crate) fn has_met_unreadable(&self) -> bool {
+        self.met_unreadable.load(Ordering::Relaxed)
+    }
+
     /// The batches at which this member's partitions are stuck. The caller must first mark as `done` every record that
     /// `poll` has given.
     pub(crate) fn unreadable_batches(&self) -> Result<Vec<UnreadableBatch>> {
