@@ -1,8 +1,9 @@
 //! Runs long-lived threads. A service needs every one of them, so a panic in any one must end the process.
 
-use super::{Shutdown, metrics};
+use super::{Shutdown, metrics, runtime};
 use crate::domain::{Error, Result};
 use std::{
+    panic::resume_unwind,
     sync::OnceLock,
     thread::{self, Builder, JoinHandle, Scope, ScopedJoinHandle},
     time::Duration,
@@ -10,6 +11,8 @@ use std::{
 
 /// How long `keep_running` waits after a failure.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+
+const LOW_PRIORITY_NICENESS: i32 = 10;
 
 /// The name of the first long-lived thread that panicked.
 static PANICKED: OnceLock<String> = OnceLock::new();
@@ -59,6 +62,34 @@ pub(crate) fn spawn_in<'scope, T: Send + 'scope>(
     builder.spawn_scoped(scope, || guarded(work)).expect("the system can start threads")
 }
 
+/// How some work competes for the cores with the threads that answer agents.
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub(crate) enum Priority {
+    #[default]
+    Normal,
+    /// On Linux, the work gets about a tenth of a core that another thread also wants. It must hold no lock that an
+    /// answer waits for.
+    Low,
+}
+
+impl Priority {
+    pub fn run<T: Send>(self, work: impl FnOnce() -> T + Send) -> T {
+        if self == Self::Normal || !cfg!(target_os = "linux") {
+            return work();
+        }
+        // New threads inherit a priority, so the runtime's must be there first.
+        runtime();
+        // A thread may lower its priority but never raise it again, so the work gets a thread of its own.
+        let lowered = || {
+            // If this is refused, the work merely runs at the usual priority.
+            let _ = rustix::process::nice(LOW_PRIORITY_NICENESS);
+            work()
+        };
+        thread::scope(|scope| spawn_in(scope, "background", lowered).join())
+            .unwrap_or_else(|cause| resume_unwind(cause))
+    }
+}
+
 /// Runs `work` again after each failure, until it succeeds or a shutdown is requested. `what` names the worker in the
 /// log and in the metrics.
 pub fn keep_running(what: &str, shutdown: &Shutdown, mut work: impl FnMut() -> Result<()>) {
@@ -68,5 +99,18 @@ pub fn keep_running(what: &str, shutdown: &Shutdown, mut work: impl FnMut() -> R
         if !shutdown.pause(RESTART_DELAY) {
             return;
         }
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn low_priority_work_leaves_its_callers_priority_alone() {
+        let niceness = || rustix::process::getpriority_process(None).unwrap();
+        let before = niceness();
+        assert_eq!(Priority::Low.run(niceness), (before + LOW_PRIORITY_NICENESS).min(19));
+        assert_eq!(Priority::Normal.run(niceness), before);
     }
 }

@@ -144,6 +144,10 @@ impl EventLog for EmbeddedLog {
         self.sqlite.tail(&self.archive, only)
     }
 
+    fn tail_to_archive(&self) -> Result<Tail> {
+        self.sqlite.tail_to_archive()
+    }
+
     fn subscribe(&self) -> Result<Box<dyn Subscription + '_>> {
         let tips = self.tail(None)?.tips;
         let seen = tips.into_iter().map(|(tenant, tip)| (tenant, tip.seq)).collect();

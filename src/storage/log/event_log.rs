@@ -60,6 +60,11 @@ pub(crate) trait EventLog: Send + Sync {
     /// The events that are recorded but may not be archived yet. With `only`, other tenants may be left out.
     fn tail(&self, only: Option<&Tenant>) -> Result<Tail>;
 
+    /// As `tail`, for the archiver. It may skip events that another archiver takes from the log meanwhile.
+    fn tail_to_archive(&self) -> Result<Tail> {
+        self.tail(None)
+    }
+
     /// Follows every chain from its present end.
     fn subscribe(&self) -> Result<Box<dyn Subscription + '_>>;
 

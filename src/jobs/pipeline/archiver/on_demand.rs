@@ -12,6 +12,7 @@ use crate::storage::{
     archive::Archive,
     keys::Keys,
     log::{EventLog, Tail},
+    threads::Priority,
     trail::Trail,
 };
 use std::{collections::BTreeMap, mem};
@@ -21,6 +22,7 @@ pub struct Archiver<'a> {
     log: &'a dyn EventLog,
     archive: &'a Archive,
     keys: &'a Keys,
+    priority: Priority,
 }
 
 /// What came of archiving the log. A chain that fails does not hold the others back.
@@ -45,7 +47,11 @@ impl Archived {
 
 impl<'a> Archiver<'a> {
     pub fn new(stores: &'a Stores) -> Self {
-        Self { log: &*stores.event_log, archive: &stores.archive, keys: &stores.keys }
+        Self { log: &*stores.event_log, archive: &stores.archive, keys: &stores.keys, priority: Priority::Normal }
+    }
+
+    pub(super) fn with_priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
     }
 
     /// Archives all that is recorded, carries out erasures, and signs checkpoints. Gives how many events were waiting.
@@ -63,7 +69,7 @@ impl<'a> Archiver<'a> {
     pub(super) fn archive_and_sign_if_possible(&self, progress: &dyn Progress) -> Result<Archived> {
         let mut archived = self.archive_and_trim(progress)?;
         if !archived.tips.is_empty() && checkpoints::can_sign(self.archive, self.keys)? {
-            self.sign(&mut archived);
+            self.priority.run(|| self.sign(&mut archived));
         }
         Ok(archived)
     }
@@ -101,19 +107,23 @@ impl<'a> Archiver<'a> {
     }
 
     fn archive_and_trim(&self, progress: &dyn Progress) -> Result<Archived> {
-        let tail = self.log.tail(None)?;
+        let tail = self.log.tail_to_archive()?;
         let mut archived = Archived::default();
-        for tenant in tail.tips.keys() {
-            if let Err(error) = self.archive_chain(&tail, tenant, progress, &mut archived) {
-                archived.failures.push(error);
+        self.priority.run(|| {
+            for tenant in tail.tips.keys() {
+                if let Err(error) = self.archive_chain(&tail, tenant, progress, &mut archived) {
+                    archived.failures.push(error);
+                }
             }
-        }
+        });
         // The log forgets only what the archive holds. A crash before this leaves the events in both, and readers take
         // each event once. The next run compares them with the archive, skips them and trims the log.
         tail.trim(&archived.tips)?;
-        for tenant in archived.tips.keys() {
-            index::catch_up_or_warn(self.archive, tenant, Budget::BETWEEN_FLUSHES);
-        }
+        self.priority.run(|| {
+            for tenant in archived.tips.keys() {
+                index::catch_up_or_warn(self.archive, tenant, Budget::BETWEEN_FLUSHES);
+            }
+        });
         Ok(archived)
     }
 

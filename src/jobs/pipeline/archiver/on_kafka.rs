@@ -11,6 +11,7 @@ use crate::storage::{
     Shutdown,
     log::kafka::{Kafka, Topic, group},
     metrics::Halted,
+    now,
 };
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -46,6 +47,7 @@ fn run_partition(
     while !shutdown.requested() {
         let mut memory = BatchMemory { process_bytes, own_bytes: 0 };
         collect_batch(&mut worker, plan, &mut memory, shutdown)?;
+        worker.priority = plan.priority(worker.oldest(), now());
         worker.flush(|tenant| checkpoints::publish_once_reached(&stores.archive, &stores.keys, tenant))?;
         for (tenant, error) in worker.halted() {
             tracing::error!(%tenant, "this chain is not being archived: {error}");

@@ -6,7 +6,13 @@ use super::{
 };
 use crate::domain::{ErrorKind, Result};
 use crate::jobs::Stores;
-use crate::storage::{Shutdown, log::sqlite::Sqlite, metrics::Halted, threads};
+use crate::storage::{
+    Shutdown,
+    log::sqlite::Sqlite,
+    metrics::Halted,
+    now,
+    threads::{self, Priority},
+};
 use std::{
     thread,
     time::{Duration, Instant},
@@ -72,7 +78,10 @@ impl Service<'_> {
 
     /// Archives the log. A damaged chain is halted and reported. Any other failure restarts the service.
     fn flush(&mut self) -> Result<()> {
-        let failures = Archiver::new(self.stores).archive_and_sign_if_possible(&())?.failures;
+        // An unreadable event must not keep the other chains from being archived.
+        let priority = self.log.oldest().map_or(Priority::Normal, |oldest| self.plan.priority(oldest, now()));
+        let archiver = Archiver::new(self.stores).with_priority(priority);
+        let failures = archiver.archive_and_sign_if_possible(&())?.failures;
         if let Some(transient) = failures.iter().find(|error| error.kind() != ErrorKind::Damaged) {
             return Err(transient.clone());
         }

@@ -4,12 +4,17 @@ use super::{
     index::{self, Budget, Check},
     merge::merge,
 };
-use crate::domain::{Result, Tenant, time::Span};
+use crate::domain::{
+    Result, Tenant,
+    time::{Span, Time},
+};
 use crate::jobs::{Stores, integrity::erase};
-use crate::storage::now;
+use crate::storage::{now, threads::Priority};
 use std::time::{Duration, Instant};
 
 const UPKEEP_EVERY: Duration = Duration::from_secs(600);
+/// How far past its interval the archiver may fall before it competes with decisions.
+const GIVES_WAY_FOR: Duration = Duration::from_secs(60);
 /// Small files are merged once a day has this many in a row.
 const MERGE_FILES_MIN: usize = 16;
 
@@ -22,6 +27,15 @@ pub struct Plan {
     pub batch: usize,
     /// Erase inputs once they are this old.
     pub retention: Option<Span>,
+}
+
+impl Plan {
+    /// Archiving gives way to decisions until its `oldest` event is overdue, so that a busy gate cannot starve it.
+    pub(super) fn priority(&self, oldest: Option<Time>, now: Time) -> Priority {
+        let patience = self.interval.saturating_add(GIVES_WAY_FOR);
+        let is_overdue = oldest.is_some_and(|oldest| Duration::from_millis(now.0.abs_diff(oldest.0)) > patience);
+        if is_overdue { Priority::Normal } else { Priority::Low }
+    }
 }
 
 /// Merges small files, repairs the index and applies retention, at intervals.
@@ -61,4 +75,16 @@ fn apply_retention(stores: &Stores, plan: Plan, tenant: &Tenant) -> Result<()> {
         erase::apply_retention(stores, tenant, age)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_archiver_that_has_fallen_behind_no_longer_gives_way() {
+        let plan = Plan { interval: Duration::from_secs(30), batch: 1, retention: None };
+        assert_eq!(plan.priority(Some(Time(0)), Time(90_000)), Priority::Low);
+        assert_eq!(plan.priority(Some(Time(0)), Time(90_001)), Priority::Normal);
+    }
 }

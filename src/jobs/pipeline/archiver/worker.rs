@@ -7,6 +7,7 @@ use super::{
 use crate::domain::{
     Error, ErrorKind, Result, Tenant,
     event::{Event, Kind, Row},
+    time::Time,
 };
 use crate::encoding::chain::Tip;
 use crate::storage::{
@@ -15,6 +16,7 @@ use crate::storage::{
         ArchiveOffset, Topic,
         broker::{Broker, Cursor},
     },
+    threads::Priority,
 };
 use std::{collections::BTreeMap, mem, time::Duration};
 
@@ -28,6 +30,7 @@ pub struct Worker {
     /// The chains that are damaged. While there is one, the offset stays where it is, so that none of its events is
     /// forgotten. The other chains are still archived.
     halted: BTreeMap<Tenant, Error>,
+    pub(super) priority: Priority,
 }
 
 /// An event that now waits to be written.
@@ -45,12 +48,24 @@ impl Worker {
         let archive_offset = ArchiveOffset::load(archive, &topic_id, number)?;
         let reader = broker.cursor("archiver-progress", Topic::Audit, number, archive_offset.offset)?;
         reader.report(archive_offset.offset);
-        Ok(Self { archive: archive.clone(), archive_offset, reader, waiting: BTreeMap::new(), halted: BTreeMap::new() })
+        Ok(Self {
+            archive: archive.clone(),
+            archive_offset,
+            reader,
+            waiting: BTreeMap::new(),
+            halted: BTreeMap::new(),
+            priority: Priority::Normal,
+        })
     }
 
     /// The chains that are not being archived, each with the reason.
     pub fn halted(&self) -> &BTreeMap<Tenant, Error> {
         &self.halted
+    }
+
+    /// When the event that has waited longest was recorded.
+    pub(super) fn oldest(&self) -> Option<Time> {
+        self.waiting.values().filter_map(|events| events.first()).map(|event| event.recorded_at).min()
     }
 
     /// Takes the next event, if one comes within `wait`. A record that cannot be read halts its chain.
@@ -105,11 +120,12 @@ impl Worker {
         events: Vec<Event>,
         sign: impl Fn(&Tenant) -> Result<()>,
     ) -> Result<Tip> {
-        let tip = append(&self.archive, tenant, Tip::default(), events)?;
+        let archive = &self.archive;
+        let tip = self.priority.run(|| append(archive, tenant, Tip::default(), events))?;
         // A crash here leaves archived events with no checkpoint. The offset has not moved, so the next worker comes to
         // this chain again and signs it.
         sign(tenant)?;
-        index::catch_up_or_warn(&self.archive, tenant, Budget::BETWEEN_FLUSHES);
+        self.priority.run(|| index::catch_up_or_warn(archive, tenant, Budget::BETWEEN_FLUSHES));
         Ok(tip)
     }
 }

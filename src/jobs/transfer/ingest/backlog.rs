@@ -5,7 +5,7 @@ use crate::jobs::{Stores, pipeline::archiver::Archiver};
 use std::thread::{Scope, ScopedJoinHandle};
 
 /// Archiving starts once the log holds this many events.
-const START_AT: u64 = 200_000;
+const START_AT: u64 = 60_000;
 /// The ingest waits for the archiver once the log holds this many.
 const WAIT_AT: u64 = 500_000;
 

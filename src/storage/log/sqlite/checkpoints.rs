@@ -18,6 +18,9 @@ const CATCH_UP_TRIES: usize = 8;
 /// A commit still copies the log if it grows to this many pages.
 const BACKSTOP_PAGES: i64 = 200_000;
 
+/// Most commits walk the whole page cache, which costs a server's small transactions more than a large cache saves.
+const SERVING_CACHE_PAGES: i64 = 3000;
+
 /// How far one checkpoint has come, in pages.
 struct Progress {
     in_log: i64,
@@ -34,6 +37,7 @@ impl Sqlite {
         }
         let connection = connection::open(&self.path)?;
         self.set_automatic_checkpoint(BACKSTOP_PAGES)?;
+        self.with_writer(|writer| writer.pragma_update(None, "cache_size", SERVING_CACHE_PAGES).or_sql_error())?;
         let mut result = Ok(());
         while result.is_ok() && shutdown.pause(COPY_EVERY) {
             result = self.checkpoint(&connection);

@@ -22,8 +22,9 @@ const SCHEMA: &str = "
         PRIMARY KEY (tenant, tracker, key, at)) WITHOUT ROWID;";
 
 /// `secure_delete` zeroes the rows that are trimmed, so that an erased payload is not left in a free page.
+/// The write-ahead log is cut back only past 512 MiB, since the commit that does it waits for the file system.
 const PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA secure_delete = ON; PRAGMA cache_size = -65536; \
-    PRAGMA journal_size_limit = 67108864; ";
+    PRAGMA journal_size_limit = 536870912; ";
 /// A commit copies the write-ahead log into the database once the log has this many pages.
 pub(super) const CHECKPOINT_PAGES: i64 = 8000;
 

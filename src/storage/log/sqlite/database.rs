@@ -6,7 +6,7 @@ use super::{
     events::Stored,
     rows::from_json,
     state_store::{self, SqliteStateStore},
-    tail,
+    tail::{self, View},
     tenant_store::stops_setting,
 };
 use crate::domain::{
@@ -98,6 +98,18 @@ impl Sqlite {
             self.read(|connection| connection.query_row(sql, [], |row| row.get(0)).optional().or_sql_error())?;
         let Some(stored) = stored else { return Ok(None) };
         Ok(stored.events()?.first().map(|event| event.recorded_at))
+    }
+
+    /// The tail for the archiver, whose long read would otherwise make the write-ahead log grow.
+    pub(crate) fn tail_to_archive(&self) -> Result<Tail> {
+        self.open_tail(None, View::Released)
+    }
+
+    fn open_tail(&self, only: Option<&Tenant>, view: View) -> Result<Tail> {
+        if !self.exists() {
+            return Ok(Tail::default());
+        }
+        tail::open(connection::open(&self.path)?, only, view)
     }
 
     /// The head of each chain that has more than this many events.
@@ -245,11 +257,7 @@ impl Log for Sqlite {
     }
 
     fn tail(&self, _: &Archive, only: Option<&Tenant>) -> Result<Tail> {
-        if !self.exists() {
-            return Ok(Tail::default());
-        }
-        let connection = connection::open(&self.path)?;
-        tail::open(connection, only)
+        self.open_tail(only, View::Held)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The unarchived events in SQLite, seen through one read transaction.
+//! The unarchived events in SQLite, as they stood at one moment.
 
 use super::{connection::BUSY_PAUSE, error::SqlContext, events::Stored, rows::from_json};
 use crate::domain::{
@@ -12,7 +12,12 @@ use crate::storage::{
     trail::Flow,
 };
 use rusqlite::{Connection, Params, params};
-use std::{collections::BTreeMap, sync::Mutex, thread};
+use std::{
+    collections::BTreeMap,
+    sync::Mutex,
+    thread,
+    time::{Duration, Instant},
+};
 
 /// Rows are fetched a page at a time, so that a reader may start another read from inside its own.
 const PAGE_ROWS: usize = 512;
@@ -20,11 +25,25 @@ const PAGE_ROWS: usize = 512;
 const TRIM_ROWS_LEAST: usize = 256;
 const TRIM_ROWS_MOST: usize = 16_384;
 
-struct SqliteTail {
-    connection: Mutex<Connection>,
+/// A trim counts as alone once nobody else has written for this long.
+const ALONE_AFTER: Duration = Duration::from_millis(100);
+
+/// What becomes of the read transaction in which a tail is opened.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum View {
+    /// It lasts, so the tail keeps its events. No checkpoint can pass it meanwhile.
+    Held,
+    /// It ends at once, so events that are trimmed meanwhile are left out.
+    Released,
 }
 
-pub(super) fn open(connection: Connection, only: Option<&Tenant>) -> Result<Tail> {
+struct SqliteTail {
+    connection: Mutex<Connection>,
+    /// Where each chain ended, if the view is released.
+    ends: Option<BTreeMap<Tenant, Tip>>,
+}
+
+pub(super) fn open(connection: Connection, only: Option<&Tenant>, view: View) -> Result<Tail> {
     connection.execute_batch("BEGIN").or_sql_error()?;
     let mut tail = Tail { tips: read_tips(&connection, only)?, ..Tail::default() };
     let sql = "SELECT tenant, event FROM events WHERE kind IN ('policy.activated', 'payload.erased') \
@@ -35,7 +54,12 @@ pub(super) fn open(connection: Connection, only: Option<&Tenant>) -> Result<Tail
             tail.index(&event);
         }
     }
-    tail.source = Some(Box::new(SqliteTail { connection: Mutex::new(connection) }));
+    let mut ends = None;
+    if view == View::Released {
+        connection.execute_batch("COMMIT").or_sql_error()?;
+        ends = Some(tail.tips.clone());
+    }
+    tail.source = Some(Box::new(SqliteTail { connection: Mutex::new(connection), ends }));
     Ok(tail)
 }
 
@@ -63,10 +87,11 @@ impl SqliteTail {
     /// The tenant's next rows from `first` on, each with its `seq`. A pack ends the page.
     fn page(&self, tenant: &Tenant, first: Seq) -> rusqlite::Result<Vec<(Seq, Stored)>> {
         let connection = lock(&self.connection);
-        let sql =
-            "SELECT CAST(seq AS INTEGER), event FROM events WHERE tenant = ? AND seq >= ? ORDER BY events.seq LIMIT ?";
+        let last = self.ends.as_ref().and_then(|ends| ends.get(tenant)).map_or(Seq::MAX, |tip| tip.seq);
+        let sql = "SELECT CAST(seq AS INTEGER), event FROM events WHERE tenant = ? AND seq >= ? AND seq <= ? \
+                   ORDER BY events.seq LIMIT ?";
         let mut statement = connection.prepare_cached(sql)?;
-        let mut rows = statement.query(params![tenant.as_str(), first, PAGE_ROWS])?;
+        let mut rows = statement.query(params![tenant.as_str(), first, last, PAGE_ROWS])?;
         let mut page = Vec::new();
         while let Some(row) = rows.next()? {
             page.push((row.get(0)?, row.get(1)?));
@@ -105,8 +130,11 @@ impl TailSource for SqliteTail {
 
     fn trim(self: Box<Self>, tips: &BTreeMap<Tenant, Tip>, has_erasures: bool) -> Result<()> {
         let connection = lock(&self.connection);
+        if !connection.is_autocommit() {
+            connection.execute_batch("COMMIT").or_sql_error()?;
+        }
         // A trim that a power cut undoes is simply done again, so its commits need not wait for the disk.
-        connection.execute_batch("COMMIT; PRAGMA synchronous = NORMAL").or_sql_error()?;
+        connection.execute_batch("PRAGMA synchronous = NORMAL").or_sql_error()?;
         delete_in_turns(&connection, tips).or_sql_error()?;
         if has_erasures {
             empty_write_ahead_log(&connection)?;
@@ -124,6 +152,7 @@ fn delete_in_turns(connection: &Connection, tips: &BTreeMap<Tenant, Tip>) -> rus
     let others_version = || connection.query_row("PRAGMA data_version", [], |row| row.get::<_, i64>(0));
     let mut turn_rows = TRIM_ROWS_LEAST;
     let mut rows_left = turn_rows;
+    let mut alone_since = Instant::now();
     connection.execute_batch("BEGIN IMMEDIATE")?;
     for (tenant, tip) in tips {
         loop {
@@ -135,7 +164,10 @@ fn delete_in_turns(connection: &Connection, tips: &BTreeMap<Tenant, Tip>) -> rus
             connection.execute_batch("COMMIT")?;
             thread::sleep(2 * BUSY_PAUSE);
             connection.execute_batch("BEGIN IMMEDIATE")?;
-            let is_alone = others_version()? == version;
+            if others_version()? != version {
+                alone_since = Instant::now();
+            }
+            let is_alone = alone_since.elapsed() >= ALONE_AFTER;
             turn_rows = if is_alone { TRIM_ROWS_MOST.min(2 * turn_rows) } else { TRIM_ROWS_LEAST };
             rows_left = turn_rows;
         }
@@ -153,4 +185,44 @@ fn empty_write_ahead_log(connection: &Connection) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::domain::{Tenant, event::Event, time::Time};
+    use crate::encoding::chain::{self, Tip};
+    use crate::storage::log::{StateStore, sqlite::Sqlite};
+
+    fn append(log: &Sqlite, tenant: &Tenant) {
+        let append_one = |state_store: &mut dyn StateStore| {
+            let head = state_store.tenant_store(tenant)?.head();
+            let mut event = Event::draft(tenant.clone(), "test.noted", Time(1));
+            chain::link(&mut event, head.tip);
+            head.tip = Tip::of(&event);
+            state_store.append(event)
+        };
+        log.transact(append_one).unwrap();
+    }
+
+    #[test]
+    fn the_archivers_tail_holds_no_checkpoint_back_and_ends_where_it_was_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let log = Sqlite::new(folder.path());
+        log.create(|_| Ok(())).unwrap();
+        let tenant: Tenant = "acme".parse().unwrap();
+        append(&log, &tenant);
+        let tail = log.tail_to_archive().unwrap();
+        append(&log, &tenant);
+
+        let pages_left = |row: &rusqlite::Row| Ok(row.get::<_, i64>(1)? - row.get::<_, i64>(2)?);
+        let left = log.with_writer(|writer| Ok(writer.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], pages_left)));
+        assert_eq!(left.unwrap().unwrap(), 0);
+        let mut seqs = Vec::new();
+        let mut note = |event: Event| {
+            seqs.push(event.seq);
+            Ok(true)
+        };
+        tail.read(&tenant, 1, &mut note).unwrap();
+        assert_eq!(seqs, [1]);
+    }
 }
