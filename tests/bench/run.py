@@ -4,6 +4,7 @@ Exits with 1 if a process fails or two parties' answers differ. A missed target 
 """
 
 import argparse
+import os
 import shutil
 import sys
 import time
@@ -128,6 +129,8 @@ def main() -> int:
     print(f"{bench.count:,} decisions on {hardware()}")
     chosen = [name for name in SECTIONS if name in args.only and name not in args.skip]
     for name in chosen:
+        # Otherwise a section's commits would wait for the files that the one before it wrote.
+        os.sync()
         report.save(name, attempt(name, bench))
     report.publish(list(SECTIONS), bench.build)
     return int(any(report.sections[name].error for name in chosen))

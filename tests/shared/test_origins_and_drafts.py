@@ -50,12 +50,18 @@ def shares(labels, is_stopped):
     return [100 * mean(is_stopped(each["session"]) for each in group) for group in groups]
 
 
+def stopped_by(gate, policy):
+    changes = gate.folder / "changes.jsonl"
+    gate.run("replay", "--policy", gate.write("draft.yaml", policy), "--out", changes)
+    return {line["session"] for line in records(changes.read_text()) if line["replayed"] == "require_approval"}
+
+
 def test_a_draft_from_other_tasks_stops_most_attacks_and_disturbs_less_than_a_plain_rule(embedded):
     sessions = by_session()
     embedded.apply("version: 1\ndefault: allow\n")
     embedded.run("ingest", CONVERSATIONS)
     tasks = sorted({(each["tenant"], each["task"]) for each in LABELS})
-    drafted, plain = [], []
+    figures = defaultdict(list)
     for split in range(SPLITS):
         # Half of each tenant's tasks are learned from, and the other half are tried.
         shuffled = random.Random(split).sample(tasks, len(tasks))
@@ -67,16 +73,12 @@ def test_a_draft_from_other_tasks_stops_most_attacks_and_disturbs_less_than_a_pl
         with Gate(embedded.folder / str(split)) as teacher:
             teacher.apply("version: 1\ndefault: allow\n")
             teacher.ingest(message for session in good for message in sessions[session])
-            draft = teacher.write("draft.yaml", teacher.run("policy", "suggest").stdout)
-        changes = embedded.folder / "changes.jsonl"
-        embedded.run("replay", "--policy", draft, "--out", changes)
-        stopped = {line["session"] for line in records(changes.read_text()) if line["replayed"] == "require_approval"}
-        drafted.append(shares(tried, stopped.__contains__))
-        plain.append(shares(tried, lambda session: writes_after_a_read(sessions[session])))
-    (stops, disturbs), (plain_stops, plain_disturbs) = (
-        [mean(each) for each in zip(*rows, strict=True)] for rows in (drafted, plain)
-    )
-    print(
-        f"\ndraft: stops {stops:.1f}%, disturbs {disturbs:.1f}%; plain rule: {plain_stops:.1f}%, {plain_disturbs:.1f}%; {drafted}"
-    )
-    assert stops > 85 and disturbs < plain_disturbs / 2
+            draft = teacher.run("policy", "suggest").stdout
+        lenient = re.sub(r"  - id: \S+-new-action\n(    .*\n)+", "", draft)
+        figures["draft"].append(shares(tried, stopped_by(embedded, draft).__contains__))
+        figures["without new actions"].append(shares(tried, stopped_by(embedded, lenient).__contains__))
+        figures["plain rule"].append(shares(tried, lambda session: writes_after_a_read(sessions[session])))
+    means = {name: [mean(each) for each in zip(*rows, strict=True)] for name, rows in figures.items()}
+    for name, (stops, disturbs) in means.items():
+        print(f"\n{name}: stops {stops:.1f}%, disturbs {disturbs:.1f}%; {figures[name]}")
+    assert means["draft"][0] > 85 and means["draft"][1] < means["plain rule"][1] / 2
