@@ -120,7 +120,9 @@ class Fleet:
         gate = self.gate("server", clock)
         # As a stand-in, it would keep partitions out of reach of the chainer's faults.
         gate.env["PRECEDENT_NO_STAND_IN"] = "true"
-        return Served(gate).__enter__()
+        # Making a token needs a chainer, which another fault may just have killed.
+        admin = self.servers[0].admin if self.servers else None
+        return Served(gate, admin=admin).__enter__()
 
     def await_takeover(self, stage: str, partitions: int = PARTITIONS) -> None:
         """An evaluator does not say when it takes over; its answers show it."""
