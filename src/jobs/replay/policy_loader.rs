@@ -23,8 +23,8 @@ pub(super) struct PolicyLoader<'a> {
     pub candidates: &'a [Candidate],
     pub reference: &'a Reference<'a>,
     pub cache: PolicyCache,
-    /// The baseline that the chain `_default` has in force, once it has been read.
-    pub current_baseline: OnceLock<Option<Arc<Policy>>>,
+    /// The baseline that the chain `_default` has in force, once it has been read. Chains that start together share one read.
+    pub current_baseline: OnceLock<Result<Option<Arc<Policy>>>>,
 }
 
 impl PolicyLoader<'_> {
@@ -65,18 +65,13 @@ impl PolicyLoader<'_> {
     }
 
     fn baseline_in_force(&self, tenant: &Tenant) -> Result<Option<Arc<Policy>>> {
-        let current = match self.current_baseline.get() {
-            Some(current) => current,
-            None => {
-                let current = policies::baseline::current(self.trail, &self.cache)?;
-                self.current_baseline.get_or_init(|| current)
-            }
-        };
+        let read = || policies::baseline::current(self.trail, &self.cache);
+        let current = self.current_baseline.get_or_init(read).clone()?;
         let is_from_file = self.reference.in_force.is_some();
         if current.is_none() && is_from_file {
             return policies::baseline::last_recorded(self.trail, tenant, &self.cache);
         }
-        Ok(current.clone())
+        Ok(current)
     }
 
     fn in_force(&self, tenant: &Tenant) -> Result<Arc<Policy>> {
