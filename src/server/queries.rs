@@ -207,11 +207,12 @@ pub fn replay_session(stores: &Stores, selection: Selection, session: &str, cand
     let Some((report, decisions)) = replay::session(&trail, &selection, candidate)? else {
         return Err(Error::not_found(format!("there is no session {}", text::quote(session))));
     };
-    let mut answer = json!({ "session_id": session,
-    "policy_hash": report.policy_hash,
-    "decisions": decisions,
-    "changed_count": report.changed_count,
-    "unsupported_kinds": report.unsupported_kinds,
+    let mut answer = json!({
+        "session_id": session,
+        "policy_hash": report.policy_hash,
+        "decisions": decisions,
+        "changed_count": report.changed_count,
+        "unsupported_kinds": report.unsupported_kinds,
     });
     // Each warning is given only if there is one.
     if report.not_replayed.count > 0 {

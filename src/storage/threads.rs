@@ -63,9 +63,8 @@ pub(crate) fn spawn_in<'scope, T: Send + 'scope>(
 }
 
 /// How some work competes for the cores with the threads that answer agents.
-#[derive(Clone, Copy, Default, PartialEq, Debug)]
+#[derive(Clone, Copy, PartialEq, Debug)]
 pub(crate) enum Priority {
-    #[default]
     Normal,
     /// On Linux, the work gets about a tenth of a core that another thread also wants. It must hold no lock that an
     /// answer waits for.

@@ -3,8 +3,8 @@
 //! The work on one proposal, testing the rules that need no state and masking its inputs, is in
 //! `domain::submission::prepare`.
 
-pub(crate) mod batch;
-mod registry;
+mod batch;
+pub(crate) mod registry;
 mod requests;
 pub mod service;
 mod sources;

@@ -11,7 +11,7 @@ use crate::domain::{
 use crate::encoding::{batch::Batch, chain};
 use crate::storage::{
     archive::{EventFile, OpenFile},
-    trail::parallel::{Flow, cores, in_order, in_order_sharing},
+    trail::parallel::{Flow, Sharers, cores, in_order, in_order_sharing},
 };
 use std::ops::Range;
 
@@ -185,15 +185,14 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M, T> {
                 None => Ok(true),
             }
         };
-        let run_step = |step: &Step| self.run_step(step);
-        let is_remote = self.trail.archive.store.is_remote();
-        match &self.deferral {
-            Some(deferral) => {
-                let workers = cores() + if is_remote { EXTRA_DEFERRING_WORKERS } else { 0 };
-                in_order_sharing(steps, workers, deferral.sharers, run_step, deliver)
-            }
-            None => in_order(steps, cores() + if is_remote { EXTRA_REMOTE_WORKERS } else { 0 }, run_step, deliver),
-        }
+        let extra_workers = match self.deferral {
+            _ if !self.trail.archive.store.is_remote() => 0,
+            Some(_) => EXTRA_DEFERRING_WORKERS,
+            None => EXTRA_REMOTE_WORKERS,
+        };
+        let alone = Sharers::default();
+        let sharers = self.deferral.as_ref().map_or(&alone, |deferral| deferral.sharers);
+        in_order_sharing(steps, cores() + extra_workers, sharers, |step| self.run_step(step), deliver)
     }
 
     fn run_step(&self, step: &Step) -> StepOutput<T> {
