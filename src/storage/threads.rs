@@ -47,7 +47,7 @@ fn guarded<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Starts a long-lived thread, whose panic `check_alive` will report.
-pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> JoinHandle<()> {
+pub(crate) fn spawn<T: Send + 'static>(name: &str, work: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
     let builder = Builder::new().name(name.to_owned());
     builder.spawn(|| guarded(work)).expect("the system can start threads")
 }

@@ -7,7 +7,7 @@ use precedent::{
         lock,
         log::kafka::{
             Address, Topic,
-            broker::{Broker, Cursor, Entry, Headers, Producer},
+            broker::{Broker, Commit, Cursor, Entry, Headers, Producer},
         },
         trail::Flow,
     },
@@ -272,6 +272,13 @@ struct Writer {
 }
 
 impl Writer {
+    fn commit(&self) -> Result<()> {
+        let mut state = self.state()?;
+        state.may_fail("commit lost", 0.5)?;
+        state.settle(&self.name, true);
+        state.may_fail("commit unacknowledged", 0.5)
+    }
+
     fn state(&self) -> Result<MutexGuard<'_, State>> {
         let mut state = self.cluster.state();
         if state.epochs[&self.name] != self.epoch && state.flaw != Some(Flaw::NeverFences) {
@@ -292,9 +299,32 @@ impl Producer for Writer {
 
     fn transact(&self, write: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         write()?;
-        let mut state = self.state()?;
-        state.may_fail("commit lost", 0.5)?;
-        state.settle(&self.name, true);
-        state.may_fail("commit unacknowledged", 0.5)
+        self.commit()
+    }
+
+    fn start_commit(self: Arc<Self>, write: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Commit>> {
+        write()?;
+        Ok(Box::new(SlowCommit { writer: self, looks_left: 6 }))
+    }
+}
+
+/// It lands only when it is waited for, so the chainer answers some more submissions before that.
+struct SlowCommit {
+    writer: Arc<Writer>,
+    looks_left: u8,
+}
+
+impl Commit for SlowCommit {
+    fn has_ended(&mut self) -> bool {
+        self.looks_left = self.looks_left.saturating_sub(1);
+        self.looks_left == 0
+    }
+
+    fn wait(self: Box<Self>) -> Result<()> {
+        let waited = self.writer.commit();
+        if waited.is_err() && self.looks_left < 6 {
+            self.writer.cluster.state().count("commit failed behind later answers");
+        }
+        waited
     }
 }

@@ -41,6 +41,7 @@ fn no_seed_breaks_a_promise() {
     for what in [
         "fenced",
         "commit lost",
+        "commit failed behind later answers",
         "commit unacknowledged",
         "put unacknowledged",
         "seeding",

@@ -140,6 +140,10 @@ impl World<'_> {
         let start =
             || chainer::service::Worker::start(self.chainer, Arc::new(self.cluster.clone()), self.archive, place.0);
         let mut worker = self.chainers.remove(&place).map_or_else(start, Ok)?;
+        if most.is_multiple_of(2) {
+            // The second round then begins while this one's commit is under way.
+            worker.start_round(most / 2)?;
+        }
         worker.round(most).map(|()| drop(self.chainers.insert(place, worker)))
     }
 

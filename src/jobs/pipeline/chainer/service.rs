@@ -55,9 +55,9 @@ fn run_partition(mut worker: Worker, number: i32, state_bytes_max: usize, shutdo
     let mut reported_offset = None;
     let mut reported_at = Instant::now();
     while !shutdown.requested() {
-        worker.round(BATCH_RECORDS_MAX)?;
+        worker.start_round(BATCH_RECORDS_MAX)?;
         memory_gauge.set(worker.state_bytes());
-        let next_offset = worker.next_offset();
+        let next_offset = worker.committed_offset();
         let is_idle = reported_offset == Some(next_offset);
         let interval = if is_idle { REPORT_EVERY_WHEN_IDLE } else { REPORT_EVERY_WHEN_BUSY };
         if reported_at.elapsed() > interval {
@@ -66,5 +66,5 @@ fn run_partition(mut worker: Worker, number: i32, state_bytes_max: usize, shutdo
             reported_at = Instant::now();
         }
     }
-    Ok(())
+    worker.finish_commit()
 }

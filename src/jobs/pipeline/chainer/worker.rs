@@ -1,6 +1,7 @@
 //! The one writer of a partition's chains on Kafka: it reads submissions, answers them and commits.
 //!
-//! Between two commits everything is in memory. `Worker::commit` is the only write, and says what a crash leaves.
+//! Between two commits everything is in memory. `Worker::start_commit` is the only write, and says what a crash leaves.
+//! While one commit is under way, the worker answers the next batch. If that commit fails, both are dropped.
 
 use super::{
     Chainer,
@@ -30,7 +31,7 @@ use crate::storage::{
         kafka::{
             Topic, batch_of,
             broker::{Broker, Cursor},
-            state::{Outgoing, Partition},
+            state::{Outgoing, Partition, StartedCommit},
         },
         memory::MemoryStateStore,
     },
@@ -54,6 +55,8 @@ const PARKED_MAX: usize = 2 * PARKED_PROPOSALS_MAX;
 const WAIT_WHEN_IDLE: Duration = Duration::from_millis(100);
 /// The same while a tenant is parked. It is short, so that the end of the backfill is noticed soon.
 const WAIT_WHEN_PARKED: Duration = Duration::from_millis(5);
+/// The same while a commit is under way, so that the next one starts soon after it.
+const WAIT_WHEN_COMMITTING: Duration = Duration::from_millis(1);
 /// How often the worker makes sure that the decisions topic is still the one that its offsets belong to.
 const TOPIC_CHECK_EVERY: Duration = Duration::from_secs(1);
 
@@ -70,6 +73,9 @@ pub struct Worker<'a> {
     outgoing: Vec<Outgoing>,
     /// What the next commit adds to the metrics.
     answered: Answered,
+    in_flight: Option<InFlight>,
+    /// How far the decisions topic had been read when the last commit that landed was started.
+    committed_offset: i64,
     parked: BTreeMap<Tenant, ParkedTenant>,
     /// Each is kept until it is used or its chain grows, since a submission that is declined activates nothing.
     finished_backfills: BTreeMap<Tenant, FinishedBackfill>,
@@ -81,6 +87,13 @@ pub struct Worker<'a> {
     lookups: Lookups,
     /// The offsets of the messages whose search in the trail has ended, until they are answered.
     looked_up: BTreeSet<i64>,
+}
+
+/// A commit that is under way, and what holds once it has landed.
+struct InFlight {
+    commit: StartedCommit,
+    answered: Answered,
+    next_offset: i64,
 }
 
 struct FinishedBackfill {
@@ -126,6 +139,8 @@ impl<'a> Worker<'a> {
             state_store,
             outgoing: Vec::new(),
             answered: Answered::default(),
+            in_flight: None,
+            committed_offset: first_offset,
             parked: BTreeMap::new(),
             finished_backfills: BTreeMap::new(),
             stalled_history: BTreeMap::new(),
@@ -139,7 +154,15 @@ impl<'a> Worker<'a> {
 
     /// Reads up to `most` waiting submissions, and commits what comes of them.
     pub fn round(&mut self, most: usize) -> Result<()> {
+        self.start_round(most)?;
+        self.finish_commit()
+    }
+
+    /// As `round`, but its commit may still be under way. The next round reads on meanwhile, and gives its error.
+    #[doc(hidden)]
+    pub fn start_round(&mut self, most: usize) -> Result<()> {
         let records = self.read_batch(most)?;
+        self.finish_commit()?;
         // This comes before the commit, so that nothing read from a new topic at the old one's offsets is recorded.
         if self.topic_checked_at.elapsed() >= TOPIC_CHECK_EVERY {
             self.partition.check_topic()?;
@@ -148,8 +171,10 @@ impl<'a> Worker<'a> {
         let has_resumed = self.resume_parked_tenants()?;
         let has_looked_up = self.finish_lookups()?;
         if records > 0 || has_resumed || has_looked_up || self.partition.wants_snapshot() {
-            self.commit()?;
-        } else if self.partition.position.parked.len() >= PARKED_MAX {
+            return self.start_commit();
+        }
+        self.committed_offset = self.reader.next_offset();
+        if self.partition.position.parked.len() >= PARKED_MAX {
             self.broker.wait();
         }
         Ok(())
@@ -168,8 +193,8 @@ impl<'a> Worker<'a> {
         self.state_store.halted().len()
     }
 
-    pub(super) fn next_offset(&self) -> i64 {
-        self.reader.next_offset()
+    pub(super) fn committed_offset(&self) -> i64 {
+        self.committed_offset
     }
 
     /// Tells those who watch lag how far the worker has read. Recovery never uses this offset.
@@ -182,33 +207,58 @@ impl<'a> Worker<'a> {
     /// A crash before the transaction commits leaves none of them: the next worker reads the same submissions again.
     /// A crash afterwards leaves all of them, and the next worker goes on from the new position. After an error either
     /// may be the case, which is why this worker must not be used again.
-    fn commit(&mut self) -> Result<()> {
+    fn start_commit(&mut self) -> Result<()> {
+        self.finish_commit()?;
         let was_rebuilt = false;
-        self.partition.commit(&mut self.state_store, &self.outgoing, was_rebuilt)?;
+        let commit = self.partition.start_commit(&mut self.state_store, &self.outgoing, was_rebuilt)?;
+        let answered = mem::take(&mut self.answered);
+        self.in_flight = Some(InFlight { commit, answered, next_offset: self.reader.next_offset() });
         self.outgoing.clear();
-        mem::take(&mut self.answered).committed();
         self.drop_outdated_backfills()?;
-        // A backfill reads the trail, so it can start only now that the tenant's earlier events are committed.
+        if self.parked.is_empty() && self.lookups.is_empty() {
+            return Ok(());
+        }
+
+        // A backfill or a look-up reads the trail, so it can start only once the tenant's earlier events are committed.
+        self.finish_commit()?;
         for parked in self.parked.values_mut() {
             parked.start_backfill(&self.broker, self.archive, self.chainer.digester());
         }
         self.lookups.start(&self.broker, self.archive);
         Ok(())
     }
+
+    /// Waits for the commit that is under way, if there is one.
+    pub(super) fn finish_commit(&mut self) -> Result<()> {
+        let Some(InFlight { commit, answered, next_offset }) = self.in_flight.take() else { return Ok(()) };
+        commit.wait()?;
+        answered.committed();
+        self.committed_offset = next_offset;
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.start_commit()?;
+        self.finish_commit()
+    }
 }
 
 // Reading the decisions topic.
 impl Worker<'_> {
-    /// Reads records until the batch is full or none waits, and answers or parks each. Gives how many it read.
+    /// Reads records until the batch is full, or none waits and no commit is under way. It answers or parks each, and
+    /// gives how many it read.
     fn read_batch(&mut self, records_max: usize) -> Result<usize> {
         let mut records = 0;
         let mut bytes = 0;
-        let mut wait =
-            if self.parked.is_empty() && self.lookups.is_empty() { WAIT_WHEN_IDLE } else { WAIT_WHEN_PARKED };
         while records < records_max && bytes < BATCH_BYTES_MAX && self.may_park_more() {
+            if self.in_flight.as_mut().is_some_and(|in_flight| in_flight.commit.has_ended()) {
+                self.finish_commit()?;
+            }
             let expected_offset = self.reader.next_offset();
-            let Some(record) = self.read_record(wait)? else {
-                break;
+            let record = match self.read_record(self.wait_after(records))? {
+                Some(record) => record,
+                None if self.in_flight.is_some() => continue,
+                None => break,
             };
             if record.offset < expected_offset {
                 return Err(Error::failed("the decisions topic has gone back, as when it is made anew"));
@@ -220,10 +270,22 @@ impl Worker<'_> {
             }
             records += 1;
             bytes += record.bytes;
-            wait = Duration::ZERO;
             self.accept(record.offset, record.submission)?;
         }
         Ok(records)
+    }
+
+    /// How long to wait for a record, once the batch has this many.
+    fn wait_after(&self, records: usize) -> Duration {
+        if self.in_flight.is_some() {
+            WAIT_WHEN_COMMITTING
+        } else if records > 0 {
+            Duration::ZERO
+        } else if self.parked.is_empty() && self.lookups.is_empty() {
+            WAIT_WHEN_IDLE
+        } else {
+            WAIT_WHEN_PARKED
+        }
     }
 
     /// After a restart, all that was parked must be read again, however much it is.
@@ -249,6 +311,7 @@ impl Worker<'_> {
 
     /// Sends the answers to what came before the record at which the partition halts.
     fn commit_before_halting(&mut self) -> Result<()> {
+        self.finish_commit()?;
         self.partition.check_topic()?;
         if !self.outgoing.is_empty() {
             self.commit()?;
@@ -434,6 +497,8 @@ impl Worker<'_> {
     fn resolve_from_recent(&mut self, draft: &mut Event) -> Result<bool> {
         let Some(name) = message::unresolved_name(draft) else { return Ok(true) };
         if self.recent.is_none() {
+            // Each event must be either committed or staged.
+            self.finish_commit()?;
             let mut recent = RecentDecisions::load(&*self.broker, self.number)?;
             self.partition.staged_events().for_each(|event| recent.add(&event));
             self.recent = Some(recent);

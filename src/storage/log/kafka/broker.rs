@@ -4,7 +4,11 @@
 use super::{Address, topic::Topic};
 use crate::domain::{Result, Tenant, time::Time};
 use crate::storage::{pool::Pool, trail::Flow};
-use std::{sync::LazyLock, thread, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    thread,
+    time::Duration,
+};
 
 const BACKGROUND_WAIT: Duration = Duration::from_millis(5);
 /// The most backfills that one process runs at once. Each other parked tenant has one that waits its turn.
@@ -103,4 +107,31 @@ pub trait Producer: Send + Sync {
     /// Commits all that `write` sends, or none of it. After an error the commit may still have landed, and this
     /// producer must not be used again.
     fn transact(&self, write: &mut dyn FnMut() -> Result<()>) -> Result<()>;
+
+    /// As `transact`, but it may return before the commit has ended. Nothing more may be sent until it has.
+    fn start_commit(self: Arc<Self>, write: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Commit>> {
+        self.transact(write)?;
+        Ok(Box::new(Landed))
+    }
+}
+
+/// A transaction whose commit is under way.
+pub trait Commit: Send {
+    /// Whether `wait` would return at once.
+    fn has_ended(&mut self) -> bool;
+
+    /// After an error the commit may still have landed.
+    fn wait(self: Box<Self>) -> Result<()>;
+}
+
+struct Landed;
+
+impl Commit for Landed {
+    fn has_ended(&mut self) -> bool {
+        true
+    }
+
+    fn wait(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
 }

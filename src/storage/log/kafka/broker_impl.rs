@@ -3,7 +3,7 @@
 use super::{
     Address,
     admin::DEFAULT_REPLICAS,
-    broker::{Broker, Cursor, Entry, Headers, Producer},
+    broker::{Broker, Commit, Cursor, Entry, Headers, Producer},
     handle::Kafka,
     metadata::{self, TopicLookup},
     native,
@@ -13,9 +13,11 @@ use super::{
     writer::Writer,
 };
 use crate::domain::{Result, Tenant, time::Time};
+use crate::storage::threads;
 use crate::storage::trail::Flow;
 use rdkafka::{Message, Timestamp, consumer::Consumer, message::BorrowedMessage};
 use std::time::Duration;
+use std::{panic::resume_unwind, sync::Arc, thread::JoinHandle};
 
 /// How long `topic_id_at_once` waits for the cluster.
 const AT_ONCE_TIMEOUT: Duration = Duration::from_millis(250);
@@ -146,5 +148,23 @@ impl Producer for Writer {
 
     fn transact(&self, write: &mut dyn FnMut() -> Result<()>) -> Result<()> {
         Writer::transact(self, write)
+    }
+
+    fn start_commit(self: Arc<Self>, write: &mut dyn FnMut() -> Result<()>) -> Result<Box<dyn Commit>> {
+        self.begin()?;
+        write()?;
+        Ok(Box::new(CommitThread(threads::spawn("commit", move || self.commit()))))
+    }
+}
+
+struct CommitThread(JoinHandle<Result<()>>);
+
+impl Commit for CommitThread {
+    fn has_ended(&mut self) -> bool {
+        self.0.is_finished()
+    }
+
+    fn wait(self: Box<Self>) -> Result<()> {
+        self.0.join().unwrap_or_else(|cause| resume_unwind(cause))
     }
 }

@@ -7,7 +7,7 @@ pub use super::{answers::Outgoing, position::Position};
 
 use super::{
     answers::AnswerRouter,
-    broker::{Broker, Producer},
+    broker::{Broker, Commit, Producer},
     handle::Kafka,
     notices::NoticeRouter,
     older_ids::Pieces,
@@ -19,6 +19,7 @@ use super::{
 };
 use crate::domain::{
     Context, Error, Result, Tenant,
+    approval::HoldChange,
     event::{Event, Kind, Row},
 };
 use crate::encoding::avro::{Record, State};
@@ -47,12 +48,32 @@ struct AuditRecord {
     value: Vec<u8>,
 }
 
+/// A partition's transaction, from when its records are queued until it is known to have landed.
+pub(crate) struct StartedCommit {
+    commit: Box<dyn Commit>,
+    hold_changes: Vec<HoldChange>,
+    steps: slow::Steps,
+}
+
+impl StartedCommit {
+    pub fn has_ended(&mut self) -> bool {
+        self.commit.has_ended()
+    }
+
+    pub fn wait(mut self) -> Result<()> {
+        self.commit.wait()?;
+        self.steps.end("transaction");
+        self.hold_changes.iter().for_each(metrics::hold_changed);
+        Ok(())
+    }
+}
+
 type SharedState = (Option<String>, Arc<Controls>);
 
 pub struct Partition {
     broker: Arc<dyn Broker>,
     number: i32,
-    writer: Box<dyn Producer>,
+    writer: Arc<dyn Producer>,
     pub position: Position,
     answers: AnswerRouter,
     notices: NoticeRouter,
@@ -78,7 +99,7 @@ impl Partition {
             snapshots: Snapshots::new(broker.clone(), number),
             broker,
             number,
-            writer,
+            writer: writer.into(),
             position,
             saved_shared: SharedState::default(),
             staged: Staged::default(),
@@ -164,6 +185,16 @@ impl Partition {
     /// Commits the state store's new events with their answers. If the state was just `rebuilt`, the commit also writes
     /// a snapshot and publishes every tenant's policy again.
     pub fn commit(&mut self, state_store: &mut MemoryStateStore, outgoing: &[Outgoing], rebuilt: bool) -> Result<()> {
+        self.start_commit(state_store, outgoing, rebuilt)?.wait()
+    }
+
+    /// As `commit`, without the wait. The caller may stage more meanwhile, but must wait before it commits again.
+    pub(crate) fn start_commit(
+        &mut self,
+        state_store: &mut MemoryStateStore,
+        outgoing: &[Outgoing],
+        rebuilt: bool,
+    ) -> Result<StartedCommit> {
         let mut steps = slow::Steps::new("a commit");
         self.stage(state_store)?;
         let mut staged = std::mem::take(&mut self.staged);
@@ -184,7 +215,7 @@ impl Partition {
         self.notices.prepare(&hold_changes)?;
 
         steps.end("routes");
-        self.writer.transact(&mut || {
+        let commit = self.writer.clone().start_commit(&mut || {
             self.send_events(&staged.records)?;
             staged.unpublished.send(&*self.writer, self.broker.address(), state_store)?;
             self.notices.send(&*self.writer, &hold_changes)?;
@@ -197,9 +228,7 @@ impl Partition {
             steps.end("queue");
             Ok(())
         })?;
-        steps.end("transaction");
-        hold_changes.iter().for_each(metrics::hold_changed);
-        Ok(())
+        Ok(StartedCommit { commit, hold_changes, steps })
     }
 
     /// A tenant's tail is folded under one policy and from whole payloads, so it may hold no activation and no erasure.

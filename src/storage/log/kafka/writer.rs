@@ -134,8 +134,16 @@ impl Writer {
     /// Commits all that `write` sends, or none of it. After an error the commit may still have landed, and this writer
     /// must not be used again.
     pub fn transact(&self, write: impl FnOnce() -> Result<()>) -> Result<()> {
-        self.producer.begin_transaction().map_err(|error| self.explain(error))?;
+        self.begin()?;
         write()?;
+        self.commit()
+    }
+
+    pub(super) fn begin(&self) -> Result<()> {
+        self.producer.begin_transaction().map_err(|error| self.explain(error))
+    }
+
+    pub(super) fn commit(&self) -> Result<()> {
         self.drain()?;
         self.producer.commit_transaction(self.address.timeout).map_err(|error| self.explain(error))
     }
