@@ -5,6 +5,12 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest as _, Sha256};
 use std::{array, fmt, str::FromStr};
 
+/// Longer messages are rare, so one would keep the other lanes of the processor idle for long.
+const SIDE_BY_SIDE_BYTES_MAX: usize = 4096;
+const BLOCK_BYTES: usize = 64;
+/// SHA-256 adds at least this many bytes to a message.
+const PADDING_BYTES_MIN: usize = 9;
+
 /// A SHA-256 digest. As text, it is 64 lowercase hex digits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Digest(pub [u8; 32]);
@@ -21,6 +27,35 @@ impl Digest {
             hasher.update(part);
         }
         Self(hasher.finalize().into())
+    }
+
+    /// The digest of each message. It hashes many side by side, which is up to three times as fast as `of`.
+    pub(crate) fn of_each(messages: &[&[u8]]) -> Vec<Self> {
+        let mut digests = vec![Self::default(); messages.len()];
+        let mut short = Vec::with_capacity(messages.len());
+        for (index, message) in messages.iter().enumerate() {
+            if message.len() > SIDE_BY_SIDE_BYTES_MAX {
+                digests[index] = Self::of(message);
+            } else {
+                short.push(index);
+            }
+        }
+        // Messages that are hashed together take as long as the longest of them.
+        short.sort_unstable_by_key(|index| (messages[*index].len() + PADDING_BYTES_MIN).div_ceil(BLOCK_BYTES));
+        // The library compares prefixes, and comparing `&[]` is slow on some processors, since it points at no memory.
+        let no_prefix = &b" "[..0];
+        let sorted: Vec<&[u8]> = short.iter().map(|index| messages[*index]).collect();
+        for (index, digest) in short.into_iter().zip(Self::of_each_after(no_prefix, &sorted)) {
+            digests[index] = digest;
+        }
+        digests
+    }
+
+    /// As `of_each`, for messages of about one length that all come after the same prefix.
+    pub(crate) fn of_each_after(prefix: &[u8], messages: &[&[u8]]) -> Vec<Self> {
+        let mut digests = vec![[0; 32]; messages.len()];
+        tape_sha256::hash_many_prefixed(prefix, messages, &mut digests);
+        digests.into_iter().map(Self).collect()
     }
 
     pub fn hmac(key: &[u8], message: &[u8]) -> Self {
@@ -146,3 +181,20 @@ impl RequestKey {
 
 serde_as_text!(Digest);
 serde_as_text!(Key);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn messages_hashed_side_by_side_have_their_own_digests() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let bytes: Vec<u8> = (0..6000).map(|_| random.u8(..)).collect();
+        let mut lengths: Vec<usize> = (0..200).chain([4095, 4096, 4097, 5000]).collect();
+        for count in [0, 1, 15, 33, lengths.len()] {
+            random.shuffle(&mut lengths);
+            let messages: Vec<&[u8]> = lengths[..count].iter().map(|length| &bytes[length % 7..][..*length]).collect();
+            assert_eq!(Digest::of_each(&messages), messages.iter().map(Digest::of).collect::<Vec<_>>());
+        }
+    }
+}

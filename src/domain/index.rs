@@ -21,6 +21,9 @@ const BLOCK_EVENTS: Seq = 1024;
 const KEYED: [Column; 6] =
     [Column::Id, Column::RequestId, Column::Session, Column::Ref, Column::PayloadHash, Column::Hash];
 
+/// Those of them whose key is always that of a digest, in the same order.
+const DIGESTED: [Column; 2] = [Column::RequestId, Column::Session];
+
 /// Whether events of this kind are rare enough to have a key.
 fn is_keyed_kind(name: &str) -> bool {
     [Kind::PolicyActivated.name(), Kind::Erased.name(), LaterKind::BaselineActivated.name()].contains(&name)
@@ -52,7 +55,10 @@ fn last_hex_digits(value: &str) -> Option<u64> {
 }
 
 fn digest_key(value: &str) -> u64 {
-    let digest = Digest::of(value);
+    key_in(Digest::of(value))
+}
+
+fn key_in(digest: Digest) -> u64 {
     let first_bytes = std::array::from_fn(|index| digest.0[index]);
     u64::from_be_bytes(first_bytes) >> (u64::BITS - KEY_BITS)
 }
@@ -119,6 +125,21 @@ pub(crate) struct Facts {
 
 impl Facts {
     pub fn of(event: &impl Row) -> Self {
+        Self::with_keys(event, key)
+    }
+
+    /// `of` for each event, with their ids hashed side by side.
+    pub fn of_each(events: &[impl Row]) -> Vec<Self> {
+        let values = events.iter().flat_map(|event| DIGESTED.iter().filter_map(|column| event.text(*column)));
+        let values: Vec<&[u8]> = values.map(str::as_bytes).collect();
+        let mut digests = Digest::of_each(&values).into_iter();
+        let mut key_of = |column, value: &str| {
+            if DIGESTED.contains(&column) { digests.next().map(key_in) } else { key(column, value) }
+        };
+        events.iter().map(|event| Self::with_keys(event, &mut key_of)).collect()
+    }
+
+    fn with_keys(event: &impl Row, mut key_of: impl FnMut(Column, &str) -> Option<u64>) -> Self {
         let kind = event.kind();
         let expires = match event.time(Column::ExpiresAt) {
             Some(expiry) if !event.is_history() => Some(expiry),
@@ -130,7 +151,7 @@ impl Facts {
         Self {
             segment: Segment { first: seq, last: seq, earliest: at, latest: at, expires, has_reviews },
             keeps_time: kind.is_some_and(Kind::keeps_time),
-            keys: KEYED.map(|column| key(column, event.text(column)?)),
+            keys: KEYED.map(|column| key_of(column, event.text(column)?)),
             kind_key: event.text(Column::Kind).and_then(|name| key(Column::Kind, name)),
         }
     }

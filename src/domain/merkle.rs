@@ -18,6 +18,18 @@ fn node(left: &Digest, right: &Digest) -> Digest {
     Digest::of_parts(&[&[NODE_PREFIX], &left.0, &right.0])
 }
 
+/// The root of a tree whose number of leaves is a power of two. Each level is hashed side by side.
+fn perfect_root(leaves: &[Digest]) -> Digest {
+    let data: Vec<&[u8]> = leaves.iter().map(|leaf| leaf.0.as_slice()).collect();
+    let mut level = Digest::of_each_after(&[LEAF_PREFIX], &data);
+    while level.len() > 1 {
+        let hashes: Vec<[u8; 32]> = level.iter().map(|hash| hash.0).collect();
+        let pairs: Vec<&[u8]> = hashes.chunks(2).map(<[_]>::as_flattened).collect();
+        level = Digest::of_each_after(&[NODE_PREFIX], &pairs);
+    }
+    level[0]
+}
+
 /// A tree that grows leaf by leaf, in logarithmic memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
@@ -31,6 +43,16 @@ impl Tree {
     /// Adds a leaf.
     pub fn push(&mut self, data: &[u8]) {
         self.append(1, leaf(data));
+    }
+
+    /// Adds a leaf for each hash. With many, it is faster than `push`.
+    pub(crate) fn push_all(&mut self, mut hashes: &[Digest]) {
+        while !hashes.is_empty() {
+            let size = largest_subtree(self.size, self.size + hashes.len() as u64);
+            let (subtree, rest) = hashes.split_at(size as usize);
+            self.append(size, perfect_root(subtree));
+            hashes = rest;
+        }
     }
 
     /// Adds the next `size` leaves, given only their root.
@@ -179,6 +201,20 @@ mod tests {
             assert_eq!(tree, tree_of(0..end), "from {start} to {end}");
         }
         assert!(!tree_of(0..3).push_subtree(2, Digest::default()));
+    }
+
+    #[test]
+    fn leaves_added_together_give_the_tree_that_they_do_one_by_one() {
+        let hashes: Vec<Digest> = (0..150_u8).map(|number| Digest::of([number])).collect();
+        for step in [1, 3, 64, 70, 150] {
+            let mut one_by_one = Tree::default();
+            let mut together = Tree::default();
+            for chunk in hashes.chunks(step) {
+                chunk.iter().for_each(|hash| one_by_one.push(&hash.0));
+                together.push_all(chunk);
+                assert_eq!(together, one_by_one);
+            }
+        }
     }
 
     #[test]

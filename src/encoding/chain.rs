@@ -3,8 +3,8 @@
 //! The chainer, the archiver and the verifier all use these functions, so they cannot disagree about a hash.
 
 use super::{
-    batch::Batch,
-    event_json::{canonical_writer, write_canonical},
+    batch::{Batch, BatchRow},
+    event_json::{canonical_forms_writer, write_canonical},
 };
 use crate::domain::{
     Tenant,
@@ -18,6 +18,8 @@ use serde::{Deserialize, Serialize};
 const ID_HEX_DIGITS: usize = 24;
 /// Enough for the canonical form of most events.
 const CANONICAL_CAPACITY: usize = 1024;
+/// How many events of a batch are hashed side by side. Their canonical forms stay in the processor's cache.
+const EVENTS_AT_ONCE: usize = 256;
 
 /// The `seq` and hash of a chain's last event. `Tip::default()` is the tip of an empty chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -69,13 +71,8 @@ pub fn link(event: &mut Event, tip: Tip) {
 fn compute_hash(event: &impl Row, scratch: &mut String) -> Digest {
     scratch.clear();
     write_canonical(event, scratch);
-    finish_hash(event, scratch)
-}
-
-/// Appends the event's `prev_hash` to its canonical form, and hashes the two.
-fn finish_hash(event: &impl Row, canonical: &mut String) -> Digest {
-    canonical.push_str(event.text(Column::PrevHash).unwrap_or_default());
-    Digest::of(canonical)
+    scratch.push_str(event.text(Column::PrevHash).unwrap_or_default());
+    Digest::of(scratch)
 }
 
 /// Checks an event by itself: its hash, its tenant, and the hashes of its inputs. Gives the event's hash.
@@ -83,22 +80,52 @@ fn finish_hash(event: &impl Row, canonical: &mut String) -> Digest {
 /// An absent input passes, because it may have been erased. `scratch` is a buffer to reuse from call to call.
 pub fn check(event: &impl Row, tenant: &Tenant, scratch: &mut String) -> Result<Digest, Fault> {
     let computed = compute_hash(event, scratch);
-    check_content(computed, event, tenant)
+    check_content(computed, event, tenant, |input| Digest::of(input))
 }
 
 /// The result of `check` for each row of a batch.
 pub fn check_batch<'a>(batch: &'a Batch, tenant: &'a Tenant) -> impl Iterator<Item = Result<Digest, Fault>> {
-    let mut write_row = canonical_writer(batch);
-    let mut canonical = String::new();
-    batch.rows().map(move |row| {
-        canonical.clear();
-        write_row(&row, &mut canonical);
-        let computed = finish_hash(&row, &mut canonical);
-        check_content(computed, &row, tenant)
+    let mut write_forms = canonical_forms_writer(batch);
+    let mut forms = vec![String::new(); EVENTS_AT_ONCE];
+    let mut rows = batch.rows();
+    (0..batch.len().div_ceil(EVENTS_AT_ONCE)).flat_map(move |_| {
+        let rows: Vec<BatchRow> = rows.by_ref().take(EVENTS_AT_ONCE).collect();
+        let forms = &mut forms[..rows.len()];
+        write_forms(&rows, forms);
+        for (row, form) in rows.iter().zip(forms.iter_mut()) {
+            form.push_str(row.text(Column::PrevHash).unwrap_or_default());
+        }
+        let messages: Vec<&[u8]> = forms.iter().map(String::as_bytes).collect();
+        check_contents(&Digest::of_each(&messages), &rows, tenant)
     })
 }
 
-fn check_content(computed: Digest, event: &impl Row, tenant: &Tenant) -> Result<Digest, Fault> {
+/// `check_content` for several events, whose inputs are hashed side by side.
+fn check_contents(computed: &[Digest], rows: &[BatchRow], tenant: &Tenant) -> Vec<Result<Digest, Fault>> {
+    let mut inputs = Vec::new();
+    let mut first_inputs = Vec::with_capacity(rows.len());
+    for row in rows {
+        first_inputs.push(inputs.len());
+        inputs.extend(INPUTS.iter().filter_map(|(input, _)| row.text(*input)).map(str::as_bytes));
+    }
+    let input_digests = Digest::of_each(&inputs);
+
+    let mut results = Vec::with_capacity(rows.len());
+    for ((row, computed), first_input) in rows.iter().zip(computed).zip(first_inputs) {
+        let mut digests = input_digests[first_input..].iter();
+        let next_digest = |_: &str| *digests.next().expect("each input was hashed");
+        results.push(check_content(*computed, row, tenant, next_digest));
+    }
+    results
+}
+
+/// `digest_of` is called for the event's inputs in the order of `INPUTS`.
+fn check_content(
+    computed: Digest,
+    event: &impl Row,
+    tenant: &Tenant,
+    mut digest_of: impl FnMut(&str) -> Digest,
+) -> Result<Digest, Fault> {
     let recorded = event.text(Column::Hash).unwrap_or_default();
     if !computed.is(recorded) || event.text(Column::Tenant) != Some(tenant.as_str()) {
         return Err(Fault::Content);
@@ -106,7 +133,7 @@ fn check_content(computed: Digest, event: &impl Row, tenant: &Tenant) -> Result<
     for (input_column, hash_column) in INPUTS {
         let Some(input) = event.text(input_column) else { continue };
         let input_hash = event.text(hash_column).unwrap_or_default();
-        if !Digest::of(input).is(input_hash) {
+        if !digest_of(input).is(input_hash) {
             return Err(Fault::Payload);
         }
     }

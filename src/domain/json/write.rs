@@ -28,8 +28,12 @@ fn first_escape(bytes: &[u8]) -> Option<usize> {
 
     // Unlike `any`, `fold` has no early exit, so the compiler can test many bytes at once.
     let is_plain = |chunk: &&[u8; CHUNK_BYTES]| !chunk.iter().fold(false, |found, byte| found | needs_escape(*byte));
-    let (chunks, _) = bytes.as_chunks::<CHUNK_BYTES>();
+    let (chunks, rest) = bytes.as_chunks::<CHUNK_BYTES>();
     let skipped = chunks.iter().take_while(is_plain).count() * CHUNK_BYTES;
+    let is_only_rest_left = skipped + rest.len() == bytes.len();
+    if is_only_rest_left && bytes.last_chunk().as_ref().is_some_and(is_plain) {
+        return None;
+    }
     let offset = bytes[skipped..].iter().position(|byte| needs_escape(*byte))?;
     Some(skipped + offset)
 }

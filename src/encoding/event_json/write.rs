@@ -11,7 +11,7 @@ use crate::encoding::{
 };
 use serde::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
-use std::{fmt::Write, sync::LazyLock};
+use std::{fmt::Write, slice, sync::LazyLock};
 
 /// Enough for the exported line of most events.
 const LINE_CAPACITY: usize = 2048;
@@ -98,6 +98,17 @@ fn write_fields(event: &impl Row, fields: &[Field], out: &mut String) {
 /// A faster `write_canonical` for the rows of one batch. It skips the columns that are null in every row, and formats
 /// each value of a column with few distinct values only once.
 pub fn canonical_writer(batch: &Batch) -> impl FnMut(&BatchRow, &mut String) {
+    let mut write_rows = canonical_forms_writer(batch);
+    let mut form = String::new();
+    move |row, out| {
+        write_rows(slice::from_ref(row), slice::from_mut(&mut form));
+        out.push_str(&form);
+    }
+}
+
+/// As `canonical_writer`, but it replaces one text for each of several rows. It goes field by field, so that it reads
+/// each column's memory in order.
+pub(crate) fn canonical_forms_writer(batch: &Batch) -> impl FnMut(&[BatchRow], &mut [String]) {
     let mut writers = Vec::new();
     for field in CANONICAL_FIELDS.iter() {
         if !batch.has(field.column) {
@@ -109,15 +120,16 @@ pub fn canonical_writer(batch: &Batch) -> impl FnMut(&BatchRow, &mut String) {
         }
         writers.push(MemberWriter { field, memo });
     }
-    move |row, out| {
-        let start = out.len();
+    move |rows, forms| {
+        forms.iter_mut().for_each(String::clear);
         for writer in &mut writers {
-            writer.write(row, out);
+            writer.write(rows, forms);
         }
-        // Every member starts with a comma, and the opening brace takes the place of the first.
-        let first_comma = start..out.len().min(start + 1);
-        out.replace_range(first_comma, "{");
-        out.push('}');
+        for form in forms {
+            // Every member starts with a comma, and the opening brace takes the place of the first.
+            form.replace_range(..form.len().min(1), "{");
+            form.push('}');
+        }
     }
 }
 
@@ -129,27 +141,30 @@ struct MemberWriter<F> {
 }
 
 impl<F: FnMut(Option<&str>) -> String> MemberWriter<F> {
-    /// Writes `,"key":value`, or nothing if the value is null.
-    #[inline]
-    fn write(&mut self, row: &BatchRow, out: &mut String) {
+    /// Adds `,"key":value` to each row's form, or nothing if the value is null.
+    fn write(&mut self, rows: &[BatchRow], forms: &mut [String]) {
+        let Field { column, key } = self.field;
+        let rows = rows.iter().zip(forms);
         if let Some(memo) = &mut self.memo {
-            out.push_str(memo.get(row));
-            return;
-        }
-        // Most fields that remain are ids and hashes, which are read more quickly as text than as a cell.
-        if matches!(self.field.column.kind(), Type::Label | Type::Text) {
-            if let Some(text) = row.text(self.field.column) {
-                out.push(',');
-                out.push_str(&self.field.key);
-                json::write_text(out, text);
+            rows.for_each(|(row, form)| form.push_str(memo.get(row)));
+        } else if matches!(column.kind(), Type::Label | Type::Text) {
+            // Most fields that remain are ids and hashes, which are read more quickly as text than as a cell.
+            for (row, form) in rows {
+                if let Some(text) = row.text(*column) {
+                    form.push(',');
+                    form.push_str(key);
+                    json::write_text(form, text);
+                }
             }
-            return;
-        }
-        let cell = row.cell(self.field.column);
-        if !matches!(cell, Cell::Null) {
-            out.push(',');
-            out.push_str(&self.field.key);
-            write_cell(self.field.column, cell, out);
+        } else {
+            for (row, form) in rows {
+                let cell = row.cell(*column);
+                if !matches!(cell, Cell::Null) {
+                    form.push(',');
+                    form.push_str(key);
+                    write_cell(*column, cell, form);
+                }
+            }
         }
     }
 }

@@ -195,12 +195,14 @@ fn check_events(
     let tenant = verifier.tenant().clone();
     let log_tip = trail.tail.tips.get(&tenant).copied().unwrap_or_default();
     let query = Query { thorough: true, ..Query::whole().seqs(verifier.next_seq(), Seq::MAX) };
-    let inspect_batch = |batch: &Batch| -> Vec<(Inspection, Facts)> {
+    let inspect_batch = |batch: &Batch| {
+        let rows: Vec<_> = batch.rows().collect();
         let hashes = chain::check_batch(batch, &tenant);
-        batch.rows().zip(hashes).map(|(row, hash)| (Inspection::new(&row, hash), Facts::of(&row))).collect()
+        let inspections: Vec<_> = rows.iter().zip(hashes).map(|(row, hash)| Inspection::new(row, hash)).collect();
+        (inspections, Facts::of_each(&rows))
     };
-    trail.scan(&tenant, &query, inspect_batch, |batch, inspections| {
-        for (row, (inspection, facts)) in batch.rows().zip(&inspections) {
+    trail.scan(&tenant, &query, inspect_batch, |batch, (inspections, all_facts)| {
+        for ((row, inspection), facts) in batch.rows().zip(&inspections).zip(&all_facts) {
             verifier.add(&row, inspection);
             if verifier.tip.seq == log_tip.seq && verifier.tip != log_tip {
                 let detail = "the log ended this chain with another event: history was rewritten";

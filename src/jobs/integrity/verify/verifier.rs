@@ -18,6 +18,9 @@ use std::{cmp::Reverse, collections::BTreeMap, fmt::Display};
 pub(super) const ROOT_MISMATCH: &str =
     "the events up to here are not those that the checkpoint signs: history was rewritten";
 
+/// Events are added to the tree whenever the chain's length is a multiple of this, and at each checkpoint.
+const LEAVES_AT_ONCE: u64 = 4096;
+
 /// What an event shows by itself. It does not depend on other events, so it can be worked out in parallel.
 pub(super) struct Inspection {
     hash: Result<Digest, Fault>,
@@ -43,8 +46,10 @@ pub(super) struct ChainVerifier {
     tenant: Tenant,
     /// The last event that passed its checks.
     pub tip: Tip,
-    /// The Merkle tree of the events so far. It grows only while a checkpoint is pending.
+    /// The Merkle tree, at least up to the last checkpoint that was reached. It grows only while one is pending.
     pub tree: Tree,
+    /// The hashes of the events that the tree has yet to take.
+    new_leaves: Vec<Digest>,
     /// The events that the chain's erasures name.
     pub erased: SeqRanges,
     /// The hash of each policy version that the chain activates, with the `seq` of its latest activation.
@@ -79,6 +84,7 @@ impl ChainVerifier {
             tenant: tenant.clone(),
             tip: Tip::default(),
             tree: Tree::default(),
+            new_leaves: Vec::new(),
             erased: SeqRanges::default(),
             policies: BTreeMap::new(),
             events: 0,
@@ -157,7 +163,7 @@ impl ChainVerifier {
             self.policies.insert(baseline_hash.into_owned(), event.seq());
         }
         if self.has_pending_checkpoints() {
-            self.tree.push(&hash.0);
+            self.new_leaves.push(hash);
             self.check_reached_checkpoints(event);
         }
     }
@@ -191,7 +197,12 @@ impl ChainVerifier {
 
     /// Compares the tree with each checkpoint that ends at `event`.
     fn check_reached_checkpoints(&mut self, event: &impl Row) {
-        let size = self.tree.size;
+        let size = self.tree.size + self.new_leaves.len() as u64;
+        let has_reached_one = self.pending_checkpoints.last().is_some_and(|next| next.checkpoint.size == size);
+        if has_reached_one || size.is_multiple_of(LEAVES_AT_ONCE) {
+            self.tree.push_all(&self.new_leaves);
+            self.new_leaves.clear();
+        }
         while let Some(reached) = self.pending_checkpoints.pop_if(|pending| pending.checkpoint.size == size) {
             if reached.checkpoint.root != self.tree.root() {
                 self.fail(self.tip.seq, event.text(Column::Hash), Fault::Checkpoint, ROOT_MISMATCH);
