@@ -16,6 +16,14 @@ pub enum Cell<'a> {
     Map(Vec<(&'a str, &'a str)>),
 }
 
+impl<'a> Cell<'a> {
+    #[inline]
+    pub(super) fn into_text(self) -> Option<&'a str> {
+        let Self::Text(text) = self else { return None };
+        Some(text)
+    }
+}
+
 /// The type of a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {

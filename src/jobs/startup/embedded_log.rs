@@ -181,8 +181,9 @@ impl EventLog for EmbeddedLog {
     }
 
     fn limits(&self) -> LogLimits {
-        // SQLite has one writer. Each transaction rewrites most of the index of ids, so few large ones are best.
-        LogLimits { batches_in_flight: 1, timeout: None, history_batch: 20_000 }
+        // SQLite has one writer. A transaction rewrites most of the index of ids for each tenant that it touches, so
+        // large ones of a single tenant are best.
+        LogLimits { batches_in_flight: 1, timeout: None, history_batch: 10_000, history_tenants: 1 }
     }
 }
 

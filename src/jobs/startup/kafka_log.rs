@@ -182,6 +182,8 @@ impl EventLog for KafkaLog {
         LogLimits {
             batches_in_flight: BATCHES_IN_FLIGHT,
             timeout: Some(self.kafka.address.timeout),
+            // Several tenants keep several partitions busy. With thousands, each archiving would leave a small file for each.
+            history_tenants: 64,
             history_batch: 4096,
         }
     }

@@ -102,4 +102,6 @@ pub(crate) struct LogLimits {
     pub timeout: Option<Duration>,
     /// How many records of history are best submitted together.
     pub history_batch: usize,
+    /// How many tenants' histories an ingest loads side by side.
+    pub history_tenants: usize,
 }

@@ -124,16 +124,17 @@ fn read_archived_end(
 }
 
 /// Keeps each event that is the next of the chain, and drops each identical repeat. Any other event is damage.
-fn check_and_drop_repeats(tenant: &Tenant, archived: ArchivedEnd, events: Vec<Event>) -> Result<Vec<Event>> {
+fn check_and_drop_repeats(tenant: &Tenant, archived: ArchivedEnd, mut events: Vec<Event>) -> Result<Vec<Event>> {
     let ArchivedEnd { mut tip, mut hashes } = archived;
-    let mut new_events = Vec::with_capacity(events.len());
+    let mut are_repeats = Vec::with_capacity(events.len());
     let mut scratch = String::new();
-    for event in events {
+    for event in &events {
         let is_repeat = event.seq <= tip.seq && hashes.get(&event.seq).is_none_or(|hash| hash.is(&event.hash));
+        are_repeats.push(is_repeat);
         if is_repeat {
             continue;
         }
-        let checked = chain::check_place(&event, tip).and_then(|()| chain::check(&event, tenant, &mut scratch));
+        let checked = chain::check_place(event, tip).and_then(|()| chain::check(event, tenant, &mut scratch));
         let hash = checked.map_err(|fault| {
             Error::damaged(format!(
                 "event #{} of {tenant} does not fit the chain, which reaches #{} ({fault}); check that --archive is this log's, and run `precedent audit verify`",
@@ -142,9 +143,11 @@ fn check_and_drop_repeats(tenant: &Tenant, archived: ArchivedEnd, events: Vec<Ev
         })?;
         tip = Tip { seq: event.seq, hash };
         hashes.insert(event.seq, hash);
-        new_events.push(event);
     }
-    Ok(new_events)
+    // This is done in place, since a second list of the events would double their memory.
+    let mut are_repeats = are_repeats.into_iter();
+    events.retain(|_| are_repeats.next() == Some(false));
+    Ok(events)
 }
 
 /// Removes the inputs whose erasure these events record, from the archive and from the events themselves.

@@ -17,6 +17,9 @@ use crate::storage::{
 };
 use std::{collections::BTreeMap, mem};
 
+/// It is less than a file may hold, since an ingest has its own batches in memory at the same time.
+const WAITING_BYTES_MAX: usize = FILE_BYTES_MAX / 2;
+
 /// Archives on request, whichever log it is.
 pub struct Archiver<'a> {
     log: &'a dyn EventLog,
@@ -140,7 +143,7 @@ impl<'a> Archiver<'a> {
         tail.read(tenant, 1, &mut |event| {
             waiting_bytes += event.estimated_bytes();
             waiting.push(event);
-            if waiting_bytes >= FILE_BYTES_MAX {
+            if waiting_bytes >= WAITING_BYTES_MAX {
                 waiting_bytes = 0;
                 self.flush(tenant, mem::take(&mut waiting), progress, archived)?;
             }

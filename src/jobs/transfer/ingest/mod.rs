@@ -4,6 +4,7 @@
 //! read, `repeats` finds those whose id was used before, and `run` hands the rest to the chainer.
 
 mod backlog;
+mod batches;
 mod evaluators;
 mod line;
 mod repeats;

@@ -2,26 +2,22 @@
 
 use super::{
     backlog::Backlog,
+    batches::{self, Batch},
     evaluators::{Evaluators, Task},
     line::Line,
-    repeats::{IdStatus, RepeatFinder, Repeats},
+    repeats::{RepeatFinder, Repeats},
     spool::Spool,
 };
 use crate::domain::{
     Error, Result, Tenant,
     decision::Outcome,
     digest::RequestKey,
-    message::{Answer, Status, Submission},
+    message::{Answer, Status},
     policy::{self, Policy},
     proposal::{Proposal, message::MessageKind},
     time::{SECOND, Time},
 };
-use crate::jobs::{
-    Progress, Stores,
-    decide::gate::Gate,
-    pipeline::{archiver::Archiver, chainer},
-    transfer::import::Imported,
-};
+use crate::jobs::{Progress, Stores, decide::gate::Gate, pipeline::archiver::Archiver, transfer::import::Imported};
 use crate::storage::now;
 use serde::Serialize;
 use std::{
@@ -30,8 +26,6 @@ use std::{
     sync::Arc,
     thread,
 };
-
-const BATCH_BYTES_MAX: usize = 16 << 20;
 
 /// A record may be this far in the future, since clocks differ a little.
 const CLOCK_SKEW_MAX: i64 = 5 * SECOND;
@@ -67,15 +61,6 @@ pub struct Ingest<'a> {
     report: &'a mut dyn FnMut(Line, &Error),
 }
 
-/// The submissions that go to the chainer together.
-#[derive(Default)]
-struct Batch {
-    submissions: Vec<Submission>,
-    /// The line of each submission.
-    lines: Vec<Line>,
-    bytes: usize,
-}
-
 impl<'a> Ingest<'a> {
     /// `report` is called for each record that is rejected.
     pub fn new(stores: &'a Stores, allow_future: bool, report: &'a mut dyn FnMut(Line, &Error)) -> Result<Self> {
@@ -89,7 +74,7 @@ impl<'a> Ingest<'a> {
             request_key,
             policies: BTreeMap::new(),
             evaluators: Evaluators::new(request_key, stores.settings.refuse_unknown_tenants),
-            spool: Spool::new(),
+            spool: Spool::new(stores.event_log.limits().history_tenants),
             summary: Summary::default(),
             messages: 0,
             report,
@@ -174,37 +159,22 @@ impl<'a> Ingest<'a> {
     }
 
     fn submit_new(&mut self, repeats: &Repeats, backlog: &mut Backlog, progress: &dyn Progress) -> Result<()> {
+        let limits = self.stores.event_log.limits();
         // The spool is taken out, so that `self` can be changed while the spool is read.
-        let mut spool = mem::replace(&mut self.spool, Spool::new());
-        let records_max = self.stores.event_log.limits().history_batch;
-        let mut batch = Batch::default();
+        let mut spool = mem::replace(&mut self.spool, Spool::new(limits.history_tenants));
         progress.begin("deciding", Some(repeats.statuses.len() as u64));
-        spool.for_each(|record| {
-            progress.advance(1)?;
-            match repeats.statuses[record.index] {
-                IdStatus::Repeat => self.summary.duplicates += 1,
-                IdStatus::Conflict => {
-                    let id = record.submission()?.draft.request_id.unwrap_or_default();
-                    let earlier_use = repeats.describe_earlier_use(record.index);
-                    self.reject(record.line(), &Error::input(chainer::conflict(&id, &earlier_use)));
-                }
-                IdStatus::New => {
-                    batch.submissions.push(record.submission()?);
-                    batch.lines.push(record.line());
-                    batch.bytes += record.size();
-                    if batch.submissions.len() == records_max || batch.bytes >= BATCH_BYTES_MAX {
-                        self.submit(mem::take(&mut batch))?;
-                        backlog.limit()?;
-                    }
-                }
-            }
-            Ok(())
-        })?;
-
-        self.submit(batch)
+        batches::for_each(&mut spool, repeats, limits.history_batch, |batch| {
+            progress.advance(batch.record_count() as u64)?;
+            self.submit(batch)?;
+            backlog.limit()
+        })
     }
 
     fn submit(&mut self, batch: Batch) -> Result<()> {
+        self.summary.duplicates += batch.repeats;
+        for (line, conflict) in &batch.conflicts {
+            self.reject(*line, conflict);
+        }
         let answers = self.gate.submit(batch.submissions)?;
         for (line, answer) in batch.lines.into_iter().zip(answers) {
             self.count_answer(line, answer)?;

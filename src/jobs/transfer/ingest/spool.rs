@@ -25,10 +25,6 @@ pub(super) const SORT_BYTES: usize = 64 << 20;
 pub(super) const UNREADABLE: &str = "cannot read a temporary file";
 const UNWRITABLE: &str = "cannot write a temporary file";
 
-/// Tenants are loaded this many at a time. With thousands taking turns, every batch would touch the state of them all,
-/// and every archiving would leave a small file for each.
-const TENANTS_PER_GROUP: usize = 64;
-
 /// Takes only submissions, which are masked already, so that nothing unmasked reaches the temporary file.
 pub(super) struct Spool {
     sorter: Sorter,
@@ -36,6 +32,7 @@ pub(super) struct Spool {
     count: u64,
     /// Each tenant's group, which goes by where the tenant first appears in the input.
     groups: HashMap<Tenant, u16>,
+    tenants_per_group: usize,
 }
 
 /// A submission that is ready for the spool. Any thread may make one.
@@ -124,8 +121,8 @@ impl Encoded {
 }
 
 impl Spool {
-    pub fn new() -> Self {
-        Self { sorter: Sorter::new(SORT_BYTES), count: 0, groups: HashMap::new() }
+    pub fn new(tenants_per_group: usize) -> Self {
+        Self { sorter: Sorter::new(SORT_BYTES), count: 0, groups: HashMap::new(), tenants_per_group }
     }
 
     pub fn push(&mut self, record: &Encoded) -> Result<()> {
@@ -145,7 +142,7 @@ impl Spool {
         if let Some(group) = self.groups.get(tenant) {
             return *group;
         }
-        let group = u16::try_from(self.groups.len() / TENANTS_PER_GROUP).unwrap_or(u16::MAX);
+        let group = u16::try_from(self.groups.len() / self.tenants_per_group).unwrap_or(u16::MAX);
         self.groups.insert(tenant.clone(), group);
         group
     }
