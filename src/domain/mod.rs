@@ -19,6 +19,7 @@ pub mod proposal;
 mod seq_ranges;
 pub(crate) mod stop;
 pub mod submission;
+pub(crate) mod tally;
 mod tenant;
 pub mod text;
 pub mod time;

@@ -12,4 +12,5 @@ pub(crate) mod manifest;
 pub mod ocsf;
 pub mod parquet;
 pub(crate) mod raw_json;
+pub(crate) mod tallies;
 pub mod yaml;

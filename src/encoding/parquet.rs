@@ -1,10 +1,11 @@
 //! Writes events as Parquet, and checks an archive file's checksum.
 
-use super::batch::to_arrow;
+use super::{batch::to_arrow, tallies};
 use crate::domain::{
     Context, Result,
     digest::Digest,
     event::{Column, Row, Type},
+    tally::Tallies,
 };
 use arrow::array::RecordBatch;
 use memchr::memmem;
@@ -65,6 +66,11 @@ pub(crate) fn archive_file_anew<R: Row>(events: &[R], replaces: Digest) -> Resul
 }
 
 fn write_archive_file<R: Row>(events: &[R], mut footer_entries: Vec<KeyValue>) -> Result<Vec<u8>> {
+    for (group, events) in events.chunks(GROUP_ROWS).enumerate() {
+        if let Some(text) = Tallies::of(events).as_ref().and_then(tallies::encode) {
+            footer_entries.push(KeyValue::new(tallies::footer_key(group), text));
+        }
+    }
     let zeros = Digest::default().to_string();
     footer_entries.push(KeyValue::new(CHECKSUM_KEY.to_owned(), zeros));
     let properties = archive_properties(events.len(), footer_entries);

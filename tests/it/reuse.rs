@@ -4,10 +4,17 @@ use crate::{
     exact::{START, pick, some_members},
     support::{On, Site, text},
 };
+use base64::{Engine, prelude::BASE64_STANDARD};
 use fastrand::Rng;
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use precedent::domain::time::{DAY, HOUR};
-use std::fs;
+use precedent::domain::{
+    digest::Digest,
+    time::{DAY, HOUR},
+};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 #[derive(Clone)]
 struct Draft {
@@ -111,22 +118,36 @@ fn the_report_equals_that_of_a_full_replay() {
             site.run("audit erase --tenant default --session s1 --reason test --yes", "").is(0, &[]);
         }
         site.write("baseline.yaml", baseline.yaml().replace("gt: 50", "gt: 10"));
+        let since = format!(" --since {}", START.plus(-393 * DAY + HOUR));
         for turn in 0..8 {
             site.write("candidate.yaml", versions[turn % 4].edited(random).yaml());
-            let options = pick(random, &["", "", " --against current", " --agent b", " --baseline baseline.yaml"]);
+            let options =
+                pick(random, &["", "", " --against current", " --agent b", &since, " --baseline baseline.yaml"]);
             let [quick, full] = ["", " --full"].map(|flag| {
                 let report = site.json(&format!("replay --policy candidate.yaml --out lines.jsonl{options}{flag}"));
                 (report, site.read("lines.jsonl"), site.json(&format!("replay --policy candidate.yaml{options}{flag}")))
             });
             assert_eq!(quick, full, "seed {seed}, turn {turn}");
+            // A replay that writes lines reads the inputs of every change, so its examples are never put off.
+            assert_eq!(full.0["groups"], full.2["groups"], "seed {seed}, turn {turn}");
             changed += full.0["changed_count"].as_u64().unwrap();
+            assert!(full.0["groups"].is_array());
         }
     }
     assert!(changed > 500, "the candidates changed only {changed} decisions");
 }
 
 #[test]
-fn the_arguments_of_an_action_that_meets_no_changed_rule_are_not_read() {
+fn the_rows_of_a_file_that_meets_no_changed_rule_are_not_read() {
+    replay_past_ruined_columns("", |_| true);
+}
+
+#[test]
+fn a_replay_that_needs_the_rows_reads_no_arguments_of_an_action_that_meets_no_changed_rule() {
+    replay_past_ruined_columns(" --agent a", |column| column == "args");
+}
+
+fn replay_past_ruined_columns(options: &str, is_ruined: fn(&str) -> bool) {
     let site = Site::new(On::Embedded);
     let policy = "version: 1\ndefault: allow\nrules:
   - {id: large, match: {action: pay}, when: {args.n: {gt: 20}}, outcome: block}
@@ -140,18 +161,89 @@ fn the_arguments_of_an_action_that_meets_no_changed_rule_are_not_read() {
     };
     site.run("ingest -", &[("a", "pay"), ("b", "mail")].map(call).join("\n")).is(0, &[]);
 
-    let file = site.folder.path().join("data/archive/events/chain=b/date=2020-01-01/00000000000000000001.parquet");
-    let reader = SerializedFileReader::new(fs::File::open(&file).unwrap()).unwrap();
-    let mut chunks = reader.metadata().row_group(0).columns().iter();
-    let (start, length) = chunks.find(|chunk| chunk.column_path().string() == "args").unwrap().byte_range();
-    let mut bytes = fs::read(&file).unwrap();
-    bytes[start as usize..(start + length) as usize].fill(0xff);
-    fs::write(&file, bytes).unwrap();
+    ruin_columns(&file_of(&site, "b", "2020-01-01", 1), is_ruined);
 
     site.write("candidate.yaml", policy.replacen("gt: 20", "gt: 40", 1));
-    let report = site.json("replay --policy candidate.yaml --out changes.jsonl");
+    let report = site.json(&format!("replay --policy candidate.yaml --out changes.jsonl{options}"));
     assert_eq!((report["loosened"].as_u64(), report["after"]["warn"].as_u64()), (Some(1), Some(1)));
     for line in ["replay --policy candidate.yaml --full", "replay"] {
         assert!(site.run(line, "").err.contains("unreadable"), "{line}");
     }
+}
+
+#[test]
+fn a_full_replay_reads_no_arguments_that_neither_a_rule_nor_an_example_needs() {
+    let site = Site::new(On::Embedded);
+    site.apply(None, "version: 1\ndefault: allow\n");
+    // A scan reads three files ahead for each core, and those may not know yet that the examples are found.
+    let days = 4 + 3 * std::thread::available_parallelism().unwrap().get() as i64;
+    let time = |day| START.plus((day - 2000) * DAY);
+    let call = |day| text(&format!(r#""time": "{}", "action": "book", "args": {{"day": {day}}}"#, time(day)));
+    site.run("ingest -", &(1..=days).map(call).collect::<Vec<_>>().join("\n")).is(0, &[]);
+    ruin_columns(&file_of(&site, "default", &time(days).to_string()[..10], days + 1), |column| column == "args");
+
+    let rules = "  - {id: large, match: {action: pay}, when: {args.n: {gt: 20}}, outcome: block}
+  - {id: books, match: {action: book}, outcome: warn}\n";
+    site.write("candidate.yaml", format!("version: 1\ndefault: allow\nrules:\n{rules}"));
+    let report = site.json("replay --policy candidate.yaml --full");
+    let examples = report["groups"][0]["examples"].as_array().unwrap();
+    let args: Vec<_> = examples.iter().map(|example| example["args"].as_str().unwrap()).collect();
+    assert_eq!(args, [r#"{"day":1}"#, r#"{"day":2}"#, r#"{"day":3}"#]);
+    assert_eq!(report["tightened"], days);
+}
+
+#[test]
+fn verification_finds_tallies_that_would_hide_a_change() {
+    let site = Site::new(On::Embedded);
+    site.apply(None, "version: 1\ndefault: allow\n");
+    site.run("ingest -", &text(r#""time": "2020-01-01T00:00:00Z", "action": "pay""#)).is(0, &[]);
+    site.run("audit verify", "").is(0, &[]);
+
+    let file = file_of(&site, "default", "2020-01-01", 1);
+    let reader = SerializedFileReader::new(fs::File::open(&file).unwrap()).unwrap();
+    let entries = reader.metadata().file_metadata().key_value_metadata().unwrap();
+    let value_of = |key| entries.iter().find(|entry| entry.key == key).unwrap().value.clone().unwrap();
+    let honest = value_of("precedent.tallies.0");
+    let json = String::from_utf8(zstd::decode_all(&BASE64_STANDARD.decode(&honest).unwrap()[..]).unwrap()).unwrap();
+    let forge = |letter: char| {
+        let renamed = json.replace(r#""pay""#, &format!(r#""pa{letter}""#));
+        BASE64_STANDARD.encode(zstd::bulk::compress(renamed.as_bytes(), 1).unwrap())
+    };
+    let forged = ('a'..'y').map(forge).find(|forged| forged.len() == honest.len()).unwrap();
+
+    let mut bytes = fs::read(&file).unwrap();
+    let replace = |bytes: &mut [u8], old: &str, new: &str| {
+        let start = memchr::memmem::rfind(bytes, old.as_bytes()).unwrap();
+        bytes[start..start + old.len()].copy_from_slice(new.as_bytes());
+        start
+    };
+    replace(&mut bytes, &honest, &forged);
+    let start = replace(&mut bytes, &value_of("precedent.sha256"), &"0".repeat(64));
+    let checksum = Digest::of(&bytes).hex();
+    bytes[start..start + 64].copy_from_slice(&checksum);
+    assert!(precedent::encoding::parquet::checksum_holds(&bytes));
+    fs::write(&file, bytes).unwrap();
+
+    site.run("audit verify", "").is(1, &["tallies in the footer"]);
+    site.write(
+        "candidate.yaml",
+        "version: 1\ndefault: allow\nrules: [{id: no, match: {action: pay}, outcome: block}]\n",
+    );
+    assert_eq!(site.json("replay --policy candidate.yaml --full")["tightened"], 1);
+}
+
+fn file_of(site: &Site, tenant: &str, day: &str, first: i64) -> PathBuf {
+    site.folder.path().join(format!("data/archive/events/chain={tenant}/date={day}/{first:020}.parquet"))
+}
+
+fn ruin_columns(file: &Path, is_ruined: impl Fn(&str) -> bool) {
+    let reader = SerializedFileReader::new(fs::File::open(file).unwrap()).unwrap();
+    let mut bytes = fs::read(file).unwrap();
+    for chunk in reader.metadata().row_group(0).columns() {
+        if is_ruined(&chunk.column_path().string()) {
+            let (start, length) = chunk.byte_range();
+            bytes[start as usize..(start + length) as usize].fill(0xff);
+        }
+    }
+    fs::write(file, bytes).unwrap();
 }

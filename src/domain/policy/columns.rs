@@ -1,12 +1,27 @@
 //! Lists the columns of the trail that a policy reads, so that a scan can skip the others.
 
-use super::{condition::Scope, field::Field, tracker::Tracker};
+use super::{
+    compiled::{Plan, Policy},
+    condition::Scope,
+    field::Field,
+    tracker::Tracker,
+};
 use crate::domain::event::Column;
 use std::sync::Arc;
 
 /// The columns that counting an event reads, whatever the trackers are.
 const COUNTING_COLUMNS: [Column; 7] =
     [Column::Engine, Column::Kind, Column::At, Column::Action, Column::Outcome, Column::Enforced, Column::Withheld];
+
+/// `risk.score` is computed from these columns and the action's name, which every caller reads.
+const RISK_COLUMNS: [Column; 2] = [Column::Args, Column::Target];
+
+/// The columns that the plan's rules and the policy's risk score read. A column may be listed more than once.
+pub(crate) fn plan_columns(policy: &Policy, plan: &Plan) -> impl Iterator<Item = Column> {
+    let of_rules = plan.rules.iter().flat_map(|rule| scope_columns(&policy.rule(*rule).scope));
+    let scored_parts = policy.each_part().filter(|part| !part.risk.keywords.is_empty());
+    of_rules.chain(scored_parts.flat_map(|_| RISK_COLUMNS))
+}
 
 /// The columns that the scope's fields are read from. A column may be listed more than once.
 pub(crate) fn scope_columns(scope: &Scope) -> impl Iterator<Item = Column> {
@@ -16,8 +31,7 @@ pub(crate) fn scope_columns(scope: &Scope) -> impl Iterator<Item = Column> {
 fn field_columns(field: &Field) -> Vec<Column> {
     match field.column {
         Some(column) => vec![column],
-        // `risk.score` is computed from these columns and the action's name, which every caller reads.
-        None => vec![Column::Args, Column::Target],
+        None => RISK_COLUMNS.to_vec(),
     }
 }
 

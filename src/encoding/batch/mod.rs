@@ -10,7 +10,7 @@ use crate::domain::{
     event::{Cell, Column, Event, Row, Seq, SeqRanges},
     time::Time,
 };
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, Int64Array, RecordBatch};
 use column::ColumnData;
 use std::{iter, ops::Range, sync::Arc};
 
@@ -36,6 +36,15 @@ impl Batch {
 
     pub fn of_events(events: &[Event]) -> Result<Self> {
         Self::new(&to_arrow(events)).or_failed("cannot lay events out in columns")
+    }
+
+    /// Events of which only the `seq` is known.
+    pub(crate) fn of_seqs(seqs: Range<Seq>) -> Self {
+        let seqs = Int64Array::from_iter_values(seqs);
+        let rows = 0..seqs.len();
+        let mut columns = vec![ColumnData::Absent; Column::ALL.len()];
+        columns[Column::Seq as usize] = ColumnData::Int(seqs);
+        Self { columns, rows, erased: None }
     }
 
     /// Takes these columns from another batch of the same rows.
@@ -75,6 +84,15 @@ impl Batch {
             ColumnData::Dictionary { values, .. } => values.len() * ROWS_PER_MEMO_ENTRY < self.len(),
             _ => false,
         }
+    }
+
+    /// The dictionary of a column, which may have values that no row has. A column without one gives nothing.
+    pub(crate) fn distinct(&self, column: Column) -> impl Iterator<Item = &str> {
+        let dictionary = match self.data(column) {
+            ColumnData::Dictionary { values, .. } => Some(values),
+            _ => None,
+        };
+        dictionary.into_iter().flatten().flatten()
     }
 
     /// Drops the first `skip` rows, and then keeps at most `keep`.

@@ -5,10 +5,10 @@
 use super::{
     chain_replay::{ChainReplay, Lines},
     field_coverage::{FieldCoverage, WatchedField},
+    groups::EarlierChanges,
     origins,
     pending::{Pending, PendingRow, Role, uses_counters},
     policy_set::PolicySet,
-    reuse::RecordedFindings,
     sums::{Sums, TimeRange},
 };
 use crate::domain::{
@@ -17,9 +17,8 @@ use crate::domain::{
         self, Count, ENGINE, Finding, MemoryCounterStore, Outcome,
         origins::{Digester, Questions},
     },
-    event::{Column, Kind, LaterKind, Row},
-    policy::{Plan, Policy, engine::engine_of, tracker::Tracker},
-    time::Time,
+    event::{Column, INPUTS, Kind, LaterKind, Row},
+    policy::{Plan, Policy, columns::plan_columns, engine::engine_of, tracker::Tracker},
 };
 use crate::encoding::batch::{Batch, BatchRow};
 use crate::jobs::query::selection::Selection;
@@ -34,6 +33,7 @@ pub(super) struct BatchEvaluator<'a> {
     pub selection: &'a Selection,
     pub set: &'a PolicySet,
     pub field_coverage: &'a FieldCoverage,
+    pub earlier_changes: &'a EarlierChanges,
     /// Whether every selected row is left for the ordered step.
     pub every_line: bool,
     /// Whether changed and not replayed decisions are left for the ordered step, which makes their lines.
@@ -65,12 +65,14 @@ pub(super) struct Evaluated {
 }
 
 /// What one policy does with every action of one name.
-struct ActionPlan {
+pub(super) struct ActionPlan {
     plan: Plan,
     /// The fields that the plan reads, and that no record has had so far.
-    unseen_fields: Vec<Arc<WatchedField>>,
+    pub unseen_fields: Vec<Arc<WatchedField>>,
     /// Whether no rule and no tracker applies, so that the action gets the default outcome.
-    is_idle: bool,
+    pub is_idle: bool,
+    /// Whether evaluating the action reads one of its inputs, or may leave a row for the ordered step.
+    needs_inputs: bool,
 }
 
 /// A tracker, with its index in the policy set.
@@ -130,6 +132,10 @@ impl<'a> BatchEvaluator<'a> {
         // Each version gets its memo of plans when its first decision is met.
         let mut plans_by_version: Vec<_> = set.policies.iter().map(|_| None).collect();
 
+        // Giving up now saves the work that would be done twice.
+        if !self.has_inputs && set.reuse.is_none() && self.has_action_that_needs_inputs(batch) {
+            return Err(Interruption::NeedsInputs);
+        }
         let mut recorded_findings = set.reuse.as_ref().map(|reuse| reuse.findings(self.trail, batch));
 
         let mut evaluated = Evaluated::default();
@@ -183,14 +189,16 @@ impl<'a> BatchEvaluator<'a> {
                     let policy = &*set.policies[version];
                     let plans = plans_by_version[version]
                         .get_or_insert_with(|| batch.memo(Column::Action, move |action| self.plan(policy, action)));
-                    let ActionPlan { plan, unseen_fields, is_idle } = plans.get(&row);
+                    let ActionPlan { plan, unseen_fields, is_idle, needs_inputs } = plans.get(&row);
                     let default = policy.default_outcome();
                     let keeps_default = *is_idle && default <= Outcome::Warn && *outcomes.get(&row) == Some(default);
                     if !keeps_default && (selected || !plan.trackers.is_empty()) {
                         if let Some(recorded) = recorded_findings.as_mut().and_then(|findings| findings.get(&row)) {
                             finding = recorded;
                         } else {
-                            self.need_inputs()?;
+                            if *needs_inputs {
+                                self.need_inputs()?;
+                            }
                             let is_candidate = recorded_version.is_none();
                             let engine = if set.is_recorded { engine_of(&row) } else { ENGINE };
                             finding = decision::evaluate_as(engine, policy, plan, &row, is_candidate);
@@ -240,6 +248,12 @@ impl<'a> BatchEvaluator<'a> {
         if self.has_inputs { Ok(()) } else { Err(Interruption::NeedsInputs) }
     }
 
+    fn has_action_that_needs_inputs(&self, batch: &Batch) -> bool {
+        let reads_inputs =
+            |action: &str| self.set.policies.iter().any(|policy| reads_inputs(policy, &policy.plan(action)));
+        batch.distinct(Column::Action).any(reads_inputs)
+    }
+
     fn version_with_hash(&self, hash: Option<&str>) -> Option<usize> {
         self.set.policies.iter().position(|policy| Some(&*policy.hash) == hash)
     }
@@ -256,7 +270,7 @@ impl<'a> BatchEvaluator<'a> {
         found
     }
 
-    fn plan(&self, policy: &Policy, action: Option<&str>) -> ActionPlan {
+    pub fn plan(&self, policy: &Policy, action: Option<&str>) -> ActionPlan {
         let mut plan = policy.plan(action.unwrap_or_default());
         if self.set.is_recorded {
             // A recorded version's own trackers are among those of the set, which are counted instead.
@@ -264,7 +278,9 @@ impl<'a> BatchEvaluator<'a> {
         }
         let is_idle = plan.rules.is_empty() && plan.trackers.is_empty();
         let unseen_fields = self.field_coverage.watch(policy, &plan, action);
-        ActionPlan { plan, unseen_fields, is_idle }
+        let is_summed_at_once = self.set.trackers.is_empty() && !self.every_line && !self.wants_lines;
+        let needs_inputs = !is_summed_at_once || reads_inputs(policy, &plan);
+        ActionPlan { plan, unseen_fields, is_idle, needs_inputs }
     }
 
     /// The version's default outcome, if the decision gets it and needs neither a judgement nor a line. A default
@@ -289,7 +305,7 @@ impl<'a> BatchEvaluator<'a> {
         finding: &Finding,
         no_counters: &mut MemoryCounterStore,
         sums: &mut Sums,
-    ) -> Result<bool> {
+    ) -> Result<bool, Interruption> {
         if self.every_line || uses_counters(finding) {
             return Ok(false);
         }
@@ -297,63 +313,19 @@ impl<'a> BatchEvaluator<'a> {
         if self.wants_lines && judgement.is_notable() {
             return Ok(false);
         }
+        let groups_before = sums.groups.started();
         sums.add(self.tenant, row, &judgement);
+        let starts_group = sums.groups.started() > groups_before;
+        // An example shows its decision's `args`.
+        if starts_group && !self.has_inputs && !self.earlier_changes.have_examples_for_last(&sums.groups) {
+            return Err(Interruption::NeedsInputs);
+        }
         Ok(true)
     }
+}
 
-    /// A fast path. Most decisions stay as they were, because no rule names their action, or because the record shows
-    /// that none fired. This counts them column by column, and gives a flag for each row that says whether it was
-    /// counted. The list is empty if the fast path does not apply.
-    fn sum_idle_decisions(&self, batch: &Batch, recorded: Option<&mut RecordedFindings>, sums: &mut Sums) -> Vec<bool> {
-        let [policy] = &self.set.policies[..] else { return Vec::new() };
-        let Some(times) = batch.times() else { return Vec::new() };
-        let default = policy.default_outcome();
-        if self.every_line || self.selection.is_narrow() || default > Outcome::Warn {
-            return Vec::new();
-        }
-
-        let mut flags: Vec<_> = times.iter().map(|at| self.selection.in_range(Time(*at))).collect();
-        batch.sift(&mut flags, Column::Kind, |kind| kind == Some(Kind::Decided.name()));
-        batch.sift(&mut flags, Column::Outcome, |recorded| recorded == Some(default.name()));
-        if self.set.is_recorded {
-            batch.sift(&mut flags, Column::PolicyHash, |hash| hash == Some(&policy.own().hash));
-        }
-        let has_default_outcome = flags.clone();
-        batch.sift(&mut flags, Column::Action, |action| self.is_idle(policy, action));
-        if let Some(recorded) = recorded {
-            let mut unfired: Vec<_> = has_default_outcome.iter().zip(&flags).map(|(kept, idle)| kept & !idle).collect();
-            recorded.sift_unfired(&mut unfired);
-            batch.sift(&mut unfired, Column::Action, |action| self.plan(policy, action).unseen_fields.is_empty());
-            for (flag, is_unfired) in flags.iter_mut().zip(unfired) {
-                *flag |= is_unfired;
-            }
-        }
-
-        // Every row takes the same steps, whatever its flag, so that the compiler can vectorise the loop.
-        let mut count = 0;
-        let mut first = i64::MAX;
-        let mut last = i64::MIN;
-        for (flag, at) in flags.iter().zip(times) {
-            count += u64::from(*flag);
-            first = first.min(if *flag { *at } else { i64::MAX });
-            last = last.max(if *flag { *at } else { i64::MIN });
-        }
-        if count > 0 {
-            sums.add_unchanged(default, count);
-            sums.add_times(TimeRange { first: Time(first), last: Time(last) });
-        }
-        flags
-    }
-
-    /// Whether no rule of the policy and no tracker of the set applies to an action of this name.
-    fn is_idle(&self, policy: &Policy, action: Option<&str>) -> bool {
-        let name = action.unwrap_or_default();
-        // The plan of a recorded version lists no trackers, so those of the set are asked.
-        if self.set.is_recorded && self.set.trackers.iter().any(|tracker| tracker.scope.takes(name)) {
-            return false;
-        }
-        self.plan(policy, action).is_idle
-    }
+fn reads_inputs(policy: &Policy, plan: &Plan) -> bool {
+    plan_columns(policy, plan).any(|column| INPUTS.iter().any(|(input, _)| *input == column))
 }
 
 /// What the row adds to each of these trackers, as it really happened.

@@ -14,8 +14,9 @@ use crate::domain::{
     event::{Column, Row},
     text,
 };
+use crate::storage::lock;
 use serde::{Deserialize, Serialize};
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, sync::Mutex};
 
 const GROUPS_MAX: usize = 5000;
 const AGENTS_MAX: usize = 200;
@@ -33,6 +34,8 @@ pub(super) struct GroupSums {
     /// A buffer that is reused, so that finding a group allocates no key.
     #[serde(skip)]
     key: String,
+    #[serde(skip)]
+    started: usize,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +45,33 @@ struct GroupSum {
     other_agents: u64,
 }
 
+/// How many changes of each group a scan has delivered so far. A later batch adds no example to a group that has enough.
+#[derive(Default)]
+pub(super) struct EarlierChanges(Mutex<BTreeMap<String, u64>>);
+
+impl EarlierChanges {
+    /// Takes the groups of the next batch in the chain's order.
+    pub fn add(&self, groups: &GroupSums) {
+        let mut counts = lock(&self.0);
+        for (key, sum) in &groups.by_action {
+            if counts.len() < GROUPS_MAX {
+                update(&mut counts, key, || 0, |count| *count += sum.group.count);
+            }
+        }
+    }
+
+    /// Whether the group that got the last change has all its examples from earlier batches.
+    pub fn have_examples_for_last(&self, groups: &GroupSums) -> bool {
+        lock(&self.0).get(&groups.key).is_some_and(|count| *count >= EXAMPLES_MAX as u64)
+    }
+}
+
 impl GroupSums {
+    /// How often `add` has had to start a group.
+    pub fn started(&self) -> usize {
+        self.started
+    }
+
     pub fn add(&mut self, tenant: &Tenant, row: &impl Row, comparison: &Comparison, change: Change) {
         let sides = comparison.sides(row);
         let nuance = comparison.nuance(row);
@@ -66,6 +95,7 @@ impl GroupSums {
         }
 
         let new_group = || {
+            self.started += 1;
             let group = Group {
                 change,
                 from: sides.before.to_owned(),

@@ -16,6 +16,7 @@ mod chain_replay;
 mod evaluate;
 mod field_coverage;
 mod groups;
+mod idle;
 mod judge;
 mod line;
 mod maps;
@@ -33,6 +34,7 @@ mod scan_query;
 mod shadow;
 pub mod shards;
 mod sums;
+mod tallied;
 mod timeline;
 
 pub use crate::compat::types::jobs_replay::*;

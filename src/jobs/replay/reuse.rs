@@ -70,6 +70,37 @@ impl Reuse {
         }
     }
 
+    /// As `RecordedFindings::get`, for one decision whose inputs are not erased.
+    pub fn finding(&self, trail: &Trail, row: &impl Row) -> Option<Finding> {
+        let recorded = self.version(trail, &baseline::recorded_name(row)?)?;
+        let plan = self.shared_plan(&recorded, row.text(Column::Action).unwrap_or_default())?;
+        self.finding_under(&plan, row)
+    }
+
+    /// `plan` is the one that the candidate shares with the version that decided the row.
+    #[inline]
+    fn finding_under(&self, plan: &Plan, row: &impl Row) -> Option<Finding> {
+        let is_whole = matches!(row.cell(Column::Withheld), Cell::Null);
+        if !is_whole || row.int(Column::Engine) != Some(ENGINE) || !row.list(Column::Undetermined).is_empty() {
+            return None;
+        }
+        // A stop records no rules.
+        if stop::was_stopped(row) {
+            return None;
+        }
+
+        let matched = row.list(Column::Matched);
+        let signals = row.list(Column::Signals);
+        let mut finding = Finding::default();
+        for &rule in &plan.rules {
+            let id = self.candidate.policy.rule(rule).id.as_str();
+            if matched.contains(&id) || signals.contains(&id) {
+                finding.hits.push(Hit { rule, truth: Truth::TRUE, session: None, probe: None });
+            }
+        }
+        (finding.hits.len() == matched.len() + signals.len()).then_some(finding)
+    }
+
     fn version(&self, trail: &Trail, name: &str) -> Option<Arc<Version>> {
         let mut recorded = lock(&self.recorded);
         if recorded.len() == VERSIONS_MAX {
@@ -96,25 +127,7 @@ impl<'a> RecordedFindings<'a> {
         self.follow_version(row);
         let plan = self.plans.as_mut()?.get(row).as_ref()?;
         let lacks_inputs = self.may_lack_inputs && INPUTS.iter().any(|(input, hash)| row.lacks(*input, *hash));
-        let is_whole = !lacks_inputs && matches!(row.cell(Column::Withheld), Cell::Null);
-        if !is_whole || row.int(Column::Engine) != Some(ENGINE) || !row.list(Column::Undetermined).is_empty() {
-            return None;
-        }
-        // A stop records no rules.
-        if stop::was_stopped(row) {
-            return None;
-        }
-
-        let matched = row.list(Column::Matched);
-        let signals = row.list(Column::Signals);
-        let mut finding = Finding::default();
-        for &rule in &plan.rules {
-            let id = self.reuse.candidate.policy.rule(rule).id.as_str();
-            if matched.contains(&id) || signals.contains(&id) {
-                finding.hits.push(Hit { rule, truth: Truth::TRUE, session: None, probe: None });
-            }
-        }
-        (finding.hits.len() == matched.len() + signals.len()).then_some(finding)
+        if lacks_inputs { None } else { self.reuse.finding_under(plan, row) }
     }
 
     /// Leaves a flag set only where `get` would give a finding with no hits. No flagged row may be a block.

@@ -6,6 +6,7 @@ use super::{
     chain_replay::{ChainReplay, Lines},
     evaluate::{BatchEvaluator, Evaluated, Interruption},
     field_coverage::FieldCoverage,
+    groups::EarlierChanges,
     line::Sink,
     pending::PendingRow,
     policy_loader::PolicyLoader,
@@ -18,11 +19,12 @@ use super::{
 use crate::domain::{
     Error, Result, Tenant,
     event::Row,
+    tally::Tally,
     time::{DAY, Time},
 };
 use crate::encoding::batch::Batch;
 use crate::jobs::{PolicyCache, Progress, query::selection::Selection};
-use crate::storage::trail::{Deferral, Query, Sharers, Trail, cores, parallel::in_order};
+use crate::storage::trail::{Deferral, MapTallies, Query, Sharers, Trail, cores, parallel::in_order};
 use std::sync::{
     Arc, OnceLock,
     atomic::{AtomicBool, Ordering::Relaxed},
@@ -264,18 +266,32 @@ impl Replay<'_> {
         if scan.wants_lines {
             scan.query.columns.extend(LINE_COLUMNS);
         }
-        let coverages = &shared.coverages;
-        let evaluate = |batch: &Batch, has_inputs| match self.evaluate_batch(&scan, coverages, batch, has_inputs) {
+        let earlier_changes: Vec<_> = scan.policy_sets.iter().map(|_| EarlierChanges::default()).collect();
+        let evaluators = self.evaluators(&scan, &shared.coverages, &earlier_changes);
+        let sum_tallies = |tallies: &[Tally]| {
+            let sums = evaluators.iter().map(|evaluator| evaluator.sum_tallies(tallies));
+            let evaluated: Option<Vec<_>> =
+                sums.map(|sums| Some(Evaluated { sums: sums?, pending: Vec::new() })).collect();
+            evaluated.map(Ok)
+        };
+        let can_use_tallies = evaluators.iter().all(BatchEvaluator::can_use_tallies);
+        let map_tallies = can_use_tallies.then_some(&sum_tallies as &MapTallies<_>);
+        let evaluate = |batch: &Batch, has_inputs| match evaluate_batch(&evaluators, batch, has_inputs) {
             Ok(evaluated) => Some(Ok(evaluated)),
             Err(Interruption::Failed(error)) => Some(Err(error)),
             Err(Interruption::NeedsInputs) => None,
         };
         let with_inputs = |batch: &Batch| evaluate(batch, true).expect("a batch with inputs needs no more");
-        let columns = deferred_columns(self.selection, scan.policy_sets);
-        let deferral =
-            Deferral { columns: &columns, map_without: &|batch| evaluate(batch, false), sharers: &shared.scans };
+        let columns = deferred_columns(self.trail, self.selection, scan.policy_sets);
+        let deferral = Deferral {
+            map_tallies,
+            columns: &columns,
+            map_without: &|batch| evaluate(batch, false),
+            sharers: &shared.scans,
+        };
         self.trail.scan_deferring(scan.tenant, &scan.query, deferral, with_inputs, |batch, evaluated| {
             for (comparison, evaluated) in evaluated?.into_iter().enumerate() {
+                earlier_changes[comparison].add(&evaluated.sums.groups);
                 take(comparison, batch, evaluated)?;
             }
             self.progress.advance(batch.len() as u64)?;
@@ -284,29 +300,25 @@ impl Replay<'_> {
         Ok(())
     }
 
-    /// Evaluates one batch for each comparison.
-    fn evaluate_batch(
-        &self,
-        scan: &ChainScan,
-        coverages: &[Arc<FieldCoverage>],
-        batch: &Batch,
-        has_inputs: bool,
-    ) -> Result<Vec<Evaluated>, Interruption> {
-        let mut evaluated = Vec::with_capacity(coverages.len());
-        for (set, field_coverage) in scan.policy_sets.iter().zip(coverages) {
-            let evaluator = BatchEvaluator {
-                trail: self.trail,
-                has_inputs,
-                tenant: scan.tenant,
-                selection: self.selection,
-                set,
-                field_coverage,
-                every_line: self.every_line,
-                wants_lines: scan.wants_lines,
-            };
-            evaluated.push(evaluator.evaluate(batch)?);
-        }
-        Ok(evaluated)
+    /// One evaluator for each comparison.
+    fn evaluators<'a>(
+        &'a self,
+        scan: &ChainScan<'a>,
+        coverages: &'a [Arc<FieldCoverage>],
+        earlier_changes: &'a [EarlierChanges],
+    ) -> Vec<BatchEvaluator<'a>> {
+        let evaluator = |comparison: usize| BatchEvaluator {
+            trail: self.trail,
+            has_inputs: true,
+            tenant: scan.tenant,
+            selection: self.selection,
+            set: &scan.policy_sets[comparison],
+            field_coverage: &coverages[comparison],
+            earlier_changes: &earlier_changes[comparison],
+            every_line: self.every_line,
+            wants_lines: scan.wants_lines,
+        };
+        (0..scan.policy_sets.len()).map(evaluator).collect()
     }
 
     /// Refuses a bundle that lacks earlier actions which a limit would count, since the totals would be too low.
@@ -328,4 +340,12 @@ impl Replay<'_> {
             "the candidate counts earlier actions of {tenant} than this bundle holds; make it again with --lookback {lookback}"
         )))
     }
+}
+
+fn evaluate_batch(
+    evaluators: &[BatchEvaluator],
+    batch: &Batch,
+    has_inputs: bool,
+) -> Result<Vec<Evaluated>, Interruption> {
+    evaluators.iter().map(|evaluator| BatchEvaluator { has_inputs, ..*evaluator }.evaluate(batch)).collect()
 }

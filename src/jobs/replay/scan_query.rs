@@ -50,9 +50,12 @@ pub(super) fn scan_query(trail: &Trail, tenant: &Tenant, selection: &Selection, 
 }
 
 /// The inputs that a scan need fetch only where some decision has to be evaluated.
-pub(super) fn deferred_columns(selection: &Selection, sets: &[PolicySet]) -> Vec<Column> {
+pub(super) fn deferred_columns(trail: &Trail, selection: &Selection, sets: &[PolicySet]) -> Vec<Column> {
     let mut all_sets = sets.iter().flat_map(PolicySet::and_reference);
-    if all_sets.any(|set| set.reuse.is_none() || set.reads_origins()) {
+    // In a bucket, a second request for most groups would cost more than the others' inputs do.
+    let is_local = !trail.archive.store.is_remote();
+    let may_do_without = |set: &PolicySet| set.reuse.is_some() || (is_local && set.trackers.is_empty());
+    if all_sets.any(|set| !may_do_without(set) || set.reads_origins()) {
         return Vec::new();
     }
     let filtered = selection.query(&[]).columns;

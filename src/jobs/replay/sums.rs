@@ -113,23 +113,29 @@ impl Sums {
 
     #[inline]
     fn add_compared(&mut self, tenant: &Tenant, row: &impl Row, comparison: &Comparison) {
-        self.outcomes[comparison.before as usize][comparison.verdict.outcome as usize] += 1;
-        self.add_rules(comparison);
-        if comparison.before == Outcome::RequireApproval && row.enforced() {
-            self.add_holds(&row.list(Column::Approvers), HoldSums { before: 1, after: 0 });
-        }
-        if let Some(terms) = &comparison.terms
-            && comparison.enforced
-        {
-            self.add_holds(&terms.approvers, HoldSums { before: 0, after: 1 });
-        }
+        self.add_alike(row, comparison, 1);
         if let Some(change) = comparison.change {
             self.add_change(tenant, row, comparison, change);
         }
     }
 
+    /// Adds the outcomes, rules and holds of `count` decisions like this one.
     #[inline]
-    fn add_rules(&mut self, comparison: &Comparison) {
+    pub fn add_alike(&mut self, row: &impl Row, comparison: &Comparison, count: u64) {
+        self.outcomes[comparison.before as usize][comparison.verdict.outcome as usize] += count;
+        self.add_rules(comparison, count);
+        if comparison.before == Outcome::RequireApproval && row.enforced() {
+            self.add_holds(&row.list(Column::Approvers), HoldSums { before: count, after: 0 });
+        }
+        if let Some(terms) = &comparison.terms
+            && comparison.enforced
+        {
+            self.add_holds(&terms.approvers, HoldSums { before: 0, after: count });
+        }
+    }
+
+    #[inline]
+    fn add_rules(&mut self, comparison: &Comparison, count: u64) {
         let Comparison { policy, verdict, change, .. } = comparison;
         let changed_by = if change.is_some() { verdict.rule } else { None };
         if verdict.fired.is_empty() && verdict.undetermined.is_empty() && changed_by.is_none() {
@@ -138,13 +144,13 @@ impl Sums {
         let zeroes = || vec![RuleSums::default(); policy.rules.len()];
         update(&mut self.rules, &policy.hash, zeroes, |rules| {
             for rule in &verdict.fired {
-                rules[*rule as usize].fired += 1;
+                rules[*rule as usize].fired += count;
             }
             for rule in &verdict.undetermined {
-                rules[*rule as usize].undetermined += 1;
+                rules[*rule as usize].undetermined += count;
             }
             if let Some(rule) = changed_by {
-                rules[rule as usize].changed += 1;
+                rules[rule as usize].changed += count;
             }
         });
     }

@@ -4,11 +4,13 @@ use super::{decoder, event_file::EventFile, fetched::FetchedRanges, footer, stor
 use crate::domain::{
     Error, Result,
     event::{Column, Event, INPUTS, Seq, Type, check_format},
+    tally::Tallies,
     time::{DAY, Time},
 };
 use crate::encoding::{
     batch::Batch,
     parquet::{CREATED_BY, checksum_holds},
+    tallies,
 };
 use arrow::array::RecordBatch;
 use parquet::{
@@ -260,11 +262,26 @@ impl OpenFile {
         Ok(events)
     }
 
+    /// False if another tool rewrote the file. Such a tool may change rows, and keep the footer's entries.
+    fn is_as_archived(&self) -> bool {
+        self.metadata.metadata().file_metadata().created_by() == Some(CREATED_BY)
+    }
+
+    /// The group's tallies, if the footer has some that can be read.
+    pub(crate) fn tallies(&self, group: usize) -> Option<Tallies> {
+        if !self.is_as_archived() {
+            return None;
+        }
+        let key = tallies::footer_key(group);
+        let entries = self.metadata.metadata().file_metadata().key_value_metadata()?;
+        let entry = entries.iter().find(|entry| entry.key == key)?;
+        tallies::decode(entry.value.as_ref()?)
+    }
+
     /// Checks the file's checksum, which protects the bytes that the chain's hashes do not cover. A file that another
     /// tool rewrote has no checksum, and passes.
     pub fn check_bytes(&self) -> Result<()> {
-        let created_by = self.metadata.metadata().file_metadata().created_by();
-        if created_by != Some(CREATED_BY) {
+        if !self.is_as_archived() {
             return Ok(());
         }
         let object = &self.file.object;

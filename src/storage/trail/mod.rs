@@ -16,5 +16,5 @@ pub use query::Query;
 pub(crate) use tiles::Subtrees;
 pub(crate) use {
     parallel::{Sharers, cores},
-    scan::Deferral,
+    scan::{Deferral, MapTallies},
 };

@@ -7,8 +7,9 @@ use super::context::{Consumer, Deferral, MappedBatch, Scan};
 use crate::domain::{
     Damage, Error, Result,
     event::{Column, INPUTS, Row, Seq},
+    tally::{TALLIED, Tallies},
 };
-use crate::encoding::{batch::Batch, chain};
+use crate::encoding::{batch::Batch, chain, parquet::GROUP_ROWS};
 use crate::storage::{
     archive::{EventFile, OpenFile},
     trail::parallel::{Flow, Sharers, cores, in_order, in_order_sharing},
@@ -214,7 +215,10 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M, T> {
             return Ok(StepOutput::EMPTY);
         }
         if self.query.thorough {
-            return Ok(self.check_and_map(group, file.read(group.index, &self.query.columns)?));
+            let batch = file.read(group.index, &self.query.columns)?;
+            let false_tallies = self.check_tallies(group, &batch).err();
+            let output = self.check_and_map(group, batch);
+            return Ok(StepOutput { fault: output.fault.or(false_tallies), ..output });
         }
         let hides_inputs = self.erased.overlaps(group.first, group.first + file.rows_in(group.index));
         let columns = file.needed(group.index, &self.query.columns, hides_inputs);
@@ -234,6 +238,9 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M, T> {
         columns.retain(|column| !file.is_all_null(group.index, *column));
         // Only the inputs themselves tell which rows have lost theirs.
         let may_lack_inputs = INPUTS.iter().any(|(_, hash)| columns.contains(hash));
+        if !may_lack_inputs && let Some(rows) = self.map_tallies(group, deferral) {
+            return Ok(StepOutput { rows: Some(rows), fault: None });
+        }
         let (later, first): (Vec<_>, Vec<_>) =
             columns.into_iter().partition(|column| !may_lack_inputs && deferral.columns.contains(column));
 
@@ -249,6 +256,36 @@ impl<T: Send, M: Fn(&Batch) -> T + Sync> Scan<'_, M, T> {
         }
         batch.add_columns(&later, &file.read(group.index, &later)?);
         Ok(self.check_and_map(group, batch))
+    }
+
+    /// Maps a group without reading it, if the query wants all of it and its tallies are enough for the caller.
+    fn map_tallies(&self, group: &RowGroup, deferral: &Deferral<T>) -> Option<MappedBatch<T>> {
+        let map = deferral.map_tallies?;
+        let rows = group.file.rows_in(group.index);
+        let end = group.first + rows;
+        if group.repeated_rows > 0 || group.first < self.query.first || end - 1 > self.query.last {
+            return None;
+        }
+        let tallies = group.file.tallies(group.index)?;
+        if tallies.first != group.first || tallies.event_count() != rows as u64 || rows > GROUP_ROWS as i64 {
+            return None;
+        }
+        let mapped = map(&tallies.tallies)?;
+        Some(MappedBatch { batch: Batch::of_seqs(group.first..end), mapped })
+    }
+
+    /// No hash covers the tallies, and false ones could hide a change from a replay. So they are counted again.
+    fn check_tallies(&self, group: &RowGroup, batch: &Batch) -> Result<()> {
+        if !TALLIED.iter().all(|column| self.query.columns.contains(column)) {
+            return Ok(());
+        }
+        let Some(stored) = group.file.tallies(group.index) else { return Ok(()) };
+        let rows: Vec<_> = batch.rows().collect();
+        if Tallies::of(&rows) == Some(stored) {
+            return Ok(());
+        }
+        let cause = format!("the tallies in the footer of {} do not match its events", group.file.name());
+        Err(Error::damaged(cause).with_hint("restore the file").with_damage(Damage::BadFile { seq: group.first }))
     }
 
     /// Cuts the batch at the first row that is out of place, and maps the rows before the cut.

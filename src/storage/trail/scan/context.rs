@@ -3,6 +3,7 @@
 use crate::domain::{
     Damage, Error, Tenant,
     event::{Column, Seq, SeqRanges},
+    tally::Tally,
 };
 use crate::encoding::batch::Batch;
 use crate::storage::trail::{
@@ -15,8 +16,13 @@ use std::{ops::Range, sync::Arc};
 /// The caller's function that takes each batch in order, with what `map` made of it.
 pub(super) type Consumer<'a, T> = dyn FnMut(&Batch, T) -> Flow + 'a;
 
-/// Large columns that a scan fetches only for the row groups that turn out to need them.
+pub(crate) type MapTallies<'a, T> = dyn Fn(&[Tally]) -> Option<T> + Sync + 'a;
+
+/// What a scan fetches only for the row groups that turn out to need it.
 pub(crate) struct Deferral<'a, T> {
+    /// Maps a whole row group by its tallies, or gives `None` to ask for its rows. Its batch then has only `seq`.
+    pub map_tallies: Option<&'a MapTallies<'a, T>>,
+    /// Large columns.
     pub columns: &'a [Column],
     /// Maps a batch that lacks those columns, or gives `None` to ask for them.
     pub map_without: &'a (dyn Fn(&Batch) -> Option<T> + Sync),

@@ -19,8 +19,8 @@ use crate::encoding::{
     manifest::Manifest,
 };
 use crate::storage::archive::EventFile;
-pub(crate) use context::Deferral;
 use context::{Consumer, Scan};
+pub(crate) use context::{Deferral, MapTallies};
 use plan::Stretch;
 use std::{collections::BTreeSet, mem, sync::Arc};
 
