@@ -188,11 +188,11 @@ mod tests {
 
     #[test]
     fn messages_hashed_side_by_side_have_their_own_digests() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let bytes: Vec<u8> = (0..6000).map(|_| random.u8(..)).collect();
+        let bytes: Vec<u8> = (0..200_u8).flat_map(|number| Digest::of([number]).0).collect();
         let mut lengths: Vec<usize> = (0..200).chain([4095, 4096, 4097, 5000]).collect();
         for count in [0, 1, 15, 33, lengths.len()] {
-            random.shuffle(&mut lengths);
+            // Each round has another order, in which long and short messages are mixed.
+            lengths.sort_by_key(|length| Digest::of(format!("{count} {length}")).0);
             let messages: Vec<&[u8]> = lengths[..count].iter().map(|length| &bytes[length % 7..][..*length]).collect();
             assert_eq!(Digest::of_each(&messages), messages.iter().map(Digest::of).collect::<Vec<_>>());
         }

@@ -38,12 +38,12 @@ pub(crate) struct Tallies {
     /// The `seq` of the first event.
     pub first: Seq,
     /// In order of action, and then of each tally's first event.
-    pub tallies: Vec<Tally>,
+    pub tallies: Vec<AlikeEvents>,
 }
 
-/// Events that are alike. As a `Row` it has the values that they share, and the earliest of their times.
+/// One tally. As a `Row` it has the values that its events share, and the earliest of their times.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Tally {
+pub(crate) struct AlikeEvents {
     pub count: u64,
     pub earliest: Time,
     pub latest: Time,
@@ -66,7 +66,7 @@ impl Tallies {
     /// `None` if there is no event, if they are not consecutive, or if they are too varied.
     pub fn of(events: &[impl Row]) -> Option<Self> {
         let first = events.first()?.seq();
-        let mut by_action = BTreeMap::<Option<&str>, Vec<Tally>>::new();
+        let mut by_action = BTreeMap::<Option<&str>, Vec<AlikeEvents>>::new();
         let mut tally_count = 0;
         for (event, seq) in events.iter().zip(first..=Seq::MAX) {
             if event.seq() != seq {
@@ -83,7 +83,7 @@ impl Tallies {
                 return None;
             }
             let columns = if is_decision { &TALLIED[..] } else { &TALLIED[..1] };
-            tallies.push(Tally::starting_with(event, columns));
+            tallies.push(AlikeEvents::starting_with(event, columns));
             tally_count += 1;
         }
         Some(Self { first, tallies: by_action.into_values().flatten().collect() })
@@ -94,7 +94,7 @@ impl Tallies {
     }
 }
 
-impl Tally {
+impl AlikeEvents {
     fn starting_with(event: &impl Row, columns: &[Column]) -> Self {
         let values = columns.iter().map(|column| Value::of(event.cell(*column))).collect();
         Self { count: 1, earliest: event.at(), latest: event.at(), values }
@@ -115,7 +115,7 @@ impl Tally {
     }
 }
 
-impl Row for Tally {
+impl Row for AlikeEvents {
     fn cell(&self, column: Column) -> Cell<'_> {
         if column == Column::At {
             return Cell::Time(self.earliest);

@@ -19,7 +19,7 @@ use super::{
 use crate::domain::{
     Error, Result, Tenant,
     event::Row,
-    tally::Tally,
+    tally::AlikeEvents,
     time::{DAY, Time},
 };
 use crate::encoding::batch::Batch;
@@ -268,7 +268,7 @@ impl Replay<'_> {
         }
         let earlier_changes: Vec<_> = scan.policy_sets.iter().map(|_| EarlierChanges::default()).collect();
         let evaluators = self.evaluators(&scan, &shared.coverages, &earlier_changes);
-        let sum_tallies = |tallies: &[Tally]| {
+        let sum_tallies = |tallies: &[AlikeEvents]| {
             let sums = evaluators.iter().map(|evaluator| evaluator.sum_tallies(tallies));
             let evaluated: Option<Vec<_>> =
                 sums.map(|sums| Some(Evaluated { sums: sums?, pending: Vec::new() })).collect();

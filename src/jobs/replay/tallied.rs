@@ -8,7 +8,7 @@ use super::{
 use crate::domain::{
     decision::{Finding, MemoryCounterStore},
     event::{Column, Kind, LaterKind, Row},
-    tally::Tally,
+    tally::AlikeEvents,
 };
 
 impl BatchEvaluator<'_> {
@@ -20,7 +20,7 @@ impl BatchEvaluator<'_> {
     }
 
     /// What `evaluate` would sum up from the rows, which must all have their inputs. `None` if the rows are needed.
-    pub fn sum_tallies(&self, tallies: &[Tally]) -> Option<Sums> {
+    pub fn sum_tallies(&self, tallies: &[AlikeEvents]) -> Option<Sums> {
         let mut sums = Sums::default();
         for tally in tallies {
             if !self.selection.in_range(tally.earliest) || !self.selection.in_range(tally.latest) {
@@ -37,7 +37,7 @@ impl BatchEvaluator<'_> {
         Some(sums)
     }
 
-    fn sum_decisions(&self, tally: &Tally, sums: &mut Sums) -> Option<()> {
+    fn sum_decisions(&self, tally: &AlikeEvents, sums: &mut Sums) -> Option<()> {
         let plan = self.plan(&self.set.policies[0], tally.text(Column::Action));
         if !plan.unseen_fields.is_empty() {
             return None;

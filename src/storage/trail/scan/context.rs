@@ -3,7 +3,7 @@
 use crate::domain::{
     Damage, Error, Tenant,
     event::{Column, Seq, SeqRanges},
-    tally::Tally,
+    tally::AlikeEvents,
 };
 use crate::encoding::batch::Batch;
 use crate::storage::trail::{
@@ -16,7 +16,7 @@ use std::{ops::Range, sync::Arc};
 /// The caller's function that takes each batch in order, with what `map` made of it.
 pub(super) type Consumer<'a, T> = dyn FnMut(&Batch, T) -> Flow + 'a;
 
-pub(crate) type MapTallies<'a, T> = dyn Fn(&[Tally]) -> Option<T> + Sync + 'a;
+pub(crate) type MapTallies<'a, T> = dyn Fn(&[AlikeEvents]) -> Option<T> + Sync + 'a;
 
 /// What a scan fetches only for the row groups that turn out to need it.
 pub(crate) struct Deferral<'a, T> {
